@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.25)
+project(attnops VERSION 0.1.0 LANGUAGES CXX)
+
+option(ATTNOPS_BUILD_TESTS "Build the tests (needs GoogleTest)" OFF)
+option(ATTNOPS_BUILD_EXAMPLES "Build the examples (needs CLI11)" OFF)
+option(ATTNOPS_BUILD_BENCHMARKS "Build attnops_bench (needs CLI11 and nlohmann_json)" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+include(cmake/LibTorch.cmake)
+include(cmake/CpuKernels.cmake)
+
+# What every target of this project compiles with.
+add_library(attnops_warnings INTERFACE)
+target_compile_features(attnops_warnings INTERFACE cxx_std_20)
+target_compile_options(attnops_warnings INTERFACE -Wall -Wextra -Wshadow)
+
+add_subdirectory(csrc)
+if(ATTNOPS_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(ATTNOPS_BUILD_BENCHMARKS)
+  add_subdirectory(benchmarks)
+endif()
+if(ATTNOPS_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

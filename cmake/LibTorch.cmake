@@ -1,0 +1,48 @@
+# Defines attnops::libtorch and attnops::fmt.
+#
+# find_package(Torch) stops on a CUDA build of LibTorch when the machine has no CUDA Toolkit, so
+# the libraries are located directly. The usual hints work: CMAKE_PREFIX_PATH (LibTorch's root or
+# torch.utils.cmake_prefix_path) and Torch_DIR.
+
+set(torch_roots)
+if(Torch_DIR)
+  list(APPEND torch_roots ${Torch_DIR}/../../..)
+endif()
+foreach(prefix IN LISTS CMAKE_PREFIX_PATH)
+  list(APPEND torch_roots ${prefix} ${prefix}/../..)
+endforeach()
+
+find_library(ATTNOPS_TORCH_CPU_LIBRARY torch_cpu HINTS ${torch_roots} PATH_SUFFIXES lib)
+if(NOT ATTNOPS_TORCH_CPU_LIBRARY)
+  message(FATAL_ERROR "LibTorch was not found. Pass -DCMAKE_PREFIX_PATH=<LibTorch's root folder>.")
+endif()
+file(REAL_PATH ${ATTNOPS_TORCH_CPU_LIBRARY} torch_cpu_library)
+cmake_path(GET torch_cpu_library PARENT_PATH torch_library_dir)
+cmake_path(GET torch_library_dir PARENT_PATH torch_root)
+set(torch_api_include_dir ${torch_root}/include/torch/csrc/api/include)
+
+include(${torch_root}/share/cmake/Torch/TorchConfigVersion.cmake)
+if(PACKAGE_VERSION VERSION_LESS 2.11)
+  message(FATAL_ERROR "attnops needs LibTorch 2.11 or later; ${torch_root} is ${PACKAGE_VERSION}.")
+endif()
+message(STATUS "LibTorch ${PACKAGE_VERSION}: ${torch_root}")
+
+# at::parallel_for is a template that runs serially unless its caller is compiled with OpenMP.
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+add_library(attnops::libtorch INTERFACE IMPORTED GLOBAL)
+target_compile_features(attnops::libtorch INTERFACE cxx_std_20)
+target_include_directories(attnops::libtorch INTERFACE ${torch_root}/include ${torch_api_include_dir})
+target_link_libraries(attnops::libtorch INTERFACE
+  ${torch_cpu_library} ${torch_library_dir}/libc10${CMAKE_SHARED_LIBRARY_SUFFIX} OpenMP::OpenMP_CXX)
+
+# Where LibTorch carries fmt's headers they come first on the include path, so they are the ones
+# to use: two versions of fmt in one program break it.
+add_library(attnops::fmt INTERFACE IMPORTED GLOBAL)
+if(EXISTS ${torch_root}/include/fmt/format.h)
+  target_include_directories(attnops::fmt INTERFACE ${torch_root}/include)
+  target_compile_definitions(attnops::fmt INTERFACE FMT_HEADER_ONLY)
+else()
+  find_package(fmt 9 REQUIRED)
+  target_link_libraries(attnops::fmt INTERFACE fmt::fmt-header-only)
+endif()

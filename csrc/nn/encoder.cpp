@@ -1,0 +1,35 @@
+#include "attnops/nn/encoder.h"
+
+#include "attnops/nn/encoder_layer.h"
+#include "nn/checks.h"
+#include "nn/layer_blocks.h"
+
+namespace attnops::nn {
+
+EncoderImpl::EncoderImpl(const StackOptions& module_options) : options(module_options) {
+  EncoderImpl::reset();
+}
+
+void EncoderImpl::reset() {
+  detail::Checks("Encoder").positive("num_layers", options.num_layers());
+
+  layers_ = register_module("layers", torch::nn::ModuleList());
+  for (int64_t index = 0; index < options.num_layers(); ++index) {
+    layers_->push_back(EncoderLayer(options.layer()));
+  }
+  norm_ = register_module("norm", detail::make_norm(options.layer()));
+}
+
+void EncoderImpl::pretty_print(std::ostream& stream) const {
+  stream << "attnops::nn::Encoder(num_layers=" << options.num_layers() << ")";
+}
+
+at::Tensor EncoderImpl::forward(const at::Tensor& source, const SequenceMasks& masks) {
+  at::Tensor x = source;
+  for (size_t index = 0; index < layers_->size(); ++index) {
+    x = layers_->at<EncoderLayerImpl>(index).forward(x, masks);
+  }
+  return norm_(x);
+}
+
+}  // namespace attnops::nn

@@ -110,8 +110,9 @@ std::vector<Case> quick_cases() {
     selected.only_mode = mode;
     return selected;
   };
-  return {row("dense", Mode::Forward),  row("causal", Mode::Train),   row("dropout", Mode::Forward),
-          row("decode", Mode::Forward), row("window", Mode::Forward), row("additive", Mode::Train)};
+  return {row("dense", Mode::Forward),   row("causal", Mode::Train),
+          row("dropout", Mode::Forward), row("decode", Mode::Forward),
+          row("window", Mode::Forward),  row("additive", Mode::Forward)};
 }
 
 Group memory_group() {

@@ -162,11 +162,24 @@ std::vector<Way> sdpa_ways(const Problem& problem, const Inputs& inputs) {
   return ways;
 }
 
-double sdpa_bytes(const Problem& problem, const Inputs& inputs, int64_t element_size) {
+/// The fused CPU kernel has no dropout, and gives no gradient to a mask.
+bool sdpa_is_fused(const Problem& problem, const Inputs& inputs) {
   const bool learns_bias =
       inputs.grad_output.defined() && (problem.mask == Mask::Learned || problem.relative_reach);
-  if (problem.dropout > 0 || learns_bias) {
-    // The fused kernel does neither. Its fallback builds the scores, and repeats grouped keys.
+  return problem.dropout == 0 && !learns_bias;
+}
+
+/// Long sequences whose scores outgrow every cache: plain operators then take several times as long
+/// as the fused kernel, and their trial would take longer than the rest of the row.
+bool plain_is_hopeless(const Problem& problem) {
+  const Shape& shape = problem.shape;
+  return score_count(problem) >= 1 << 25 &&
+         std::min(shape.queries, shape.keys) >= 8 * shape.head_size;
+}
+
+double sdpa_bytes(const Problem& problem, const Inputs& inputs, int64_t element_size) {
+  if (!sdpa_is_fused(problem, inputs)) {
+    // The fallback builds the scores, and repeats grouped keys.
     const Shape& shape = problem.shape;
     const double repeated_keys = static_cast<double>(shape.batch * shape.heads) *
                                  static_cast<double>(shape.keys * shape.head_size);
@@ -186,6 +199,9 @@ std::vector<Way> native_ways(const Problem& problem, const Inputs& inputs, doubl
   std::vector<Way> ways;
   if (sdpa_applies && sdpa_bytes(problem, inputs, element_size) <= budget_bytes) {
     ways = sdpa_ways(problem, inputs);
+    if (sdpa_is_fused(problem, inputs) && plain_is_hopeless(problem)) {
+      return ways;
+    }
   }
   if (plain_way_bytes(problem, element_size) <= budget_bytes) {
     ways.push_back(plain_way(problem, inputs));

@@ -32,16 +32,17 @@ template <typename Scalar, int kVectorBytes, int kSums>
 [[gnu::always_inline]] inline double multiply_adds() {
   using Vector [[gnu::vector_size(kVectorBytes)]] = Scalar;
   constexpr int kLanes = kVectorBytes / sizeof(Scalar);
-  volatile Scalar half = 0.5;
-  const Vector factor = Vector{} + half;
+  volatile Scalar one = 1;
+  // Each sum grows by a factor of e in all, so it never overflows or becomes subnormal.
+  const Vector growth = Vector{} + one / kSteps;
   Vector sums[kSums];
   for (Vector& sum : sums) {
-    sum = Vector{} + half;
+    sum = Vector{} + one;
   }
   for (int step = 0; step < kSteps; ++step) {
 #pragma GCC unroll 32
     for (Vector& sum : sums) {
-      sum = sum * factor + factor;
+      sum += sum * growth;
     }
   }
   for (const Vector& sum : sums) {

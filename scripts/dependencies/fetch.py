@@ -1,0 +1,42 @@
+"""Unpacks C++ packages from conda-forge, each into a folder of its own. Needs no root."""
+
+import argparse
+import asyncio
+from pathlib import Path
+
+import rattler
+
+# By CMake package name. GoogleTest is the one binary: this build needs no libstdc++ newer than
+# that of the oldest compiler that has C++20.
+PINNED_PACKAGES = {
+    "GTest": ["gtest ==1.11.0", "gmock ==1.11.0"],
+    "CLI11": ["cli11 ==2.6.2"],
+    "nlohmann_json": ["nlohmann_json ==3.12.0"],
+}
+
+
+async def fetch(package: str, prefix: Path) -> None:
+    """Installs the package alone.
+
+    Its dependencies are conda's own libstdc++ and OpenMP runtime, which must not displace the
+    compiler's and LibTorch's.
+    """
+    specs = [rattler.MatchSpec(spec) for spec in PINNED_PACKAGES[package]]
+    solution = await rattler.solve(
+        ["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect()
+    )
+    records = [record for record in solution if any(spec.matches(record) for spec in specs)]
+    await rattler.install(records, target_prefix=prefix, show_progress=False)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="gets one sub-folder for each package")
+    parser.add_argument("packages", nargs="+", choices=PINNED_PACKAGES)
+    arguments = parser.parse_args()
+    for package in arguments.packages:
+        asyncio.run(fetch(package, arguments.folder / package))
+
+
+if __name__ == "__main__":
+    main()

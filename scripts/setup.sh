@@ -1,0 +1,86 @@
+#!/usr/bin/env bash
+# Prepares .venv, the build tools and the C++ dependencies, and configures the build. Needs a C++20
+# compiler and Python 3.10 or later, but not root. Installs only what the machine lacks.
+#
+# Run it, or source it to get $root, $build_dir, $python, $site_packages and build_targets.
+#
+#   ATTNOPS_BUILD_DIR           the build folder (default: build)
+#   CMAKE_BUILD_PARALLEL_LEVEL  compile jobs (default: one a core)
+#   PYTHON                      the interpreter that creates .venv (default: python3)
+#   CI=true                     makes compiler warnings errors
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build_dir=$(realpath -m "${ATTNOPS_BUILD_DIR:-$root/build}")
+venv=$root/.venv
+python=$venv/bin/python
+fetched_packages=$venv/cpp-packages
+export PATH=$venv/bin:$PATH
+export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+
+pip_install() {
+  "$python" -m pip install --disable-pip-version-check \
+    --constraint "$root/scripts/dependencies/constraints.txt" "$@"
+}
+
+install_python_packages() {
+  local requirements=("$root/requirements.txt" "$root/requirements-dev.txt")
+  local installed=$venv/installed-requirements.txt
+  if [[ ! -x $venv/bin/pip ]]; then
+    if ! "${PYTHON:-python3}" -c 'import sys; sys.exit(sys.version_info < (3, 10))'; then
+      echo "attnops needs Python 3.10 or later. Set PYTHON to such an interpreter." >&2
+      exit 1
+    fi
+    "${PYTHON:-python3}" -m venv --clear "$venv"
+  fi
+  if [[ ! -f $installed || $(<"$installed") != "$(cat "${requirements[@]}")" ]]; then
+    pip_install "${requirements[@]/#/--requirement=}"
+    cat "${requirements[@]}" >"$installed"
+  fi
+}
+
+# ensure_tool NAME MINIMUM_VERSION: the tool's PyPI package has the same name.
+ensure_tool() {
+  local version
+  version=$("$1" --version 2>/dev/null | grep -Eom1 '[0-9]+(\.[0-9]+)+') || version=0
+  if ! printf '%s\n' "$2" "$version" | sort --version-sort --check=quiet; then
+    pip_install "$1"
+    hash -r
+  fi
+}
+
+ensure_cpp_packages() {
+  local probe=$build_dir/dependencies missing
+  cmake -S "$root/scripts/dependencies" -B "$probe" -G Ninja \
+    -DCMAKE_PREFIX_PATH="$fetched_packages" >/dev/null
+  mapfile -t missing <"$probe/missing.txt"
+  if ((${#missing[@]} > 0)); then
+    echo "Fetching the C++ packages that are not installed: ${missing[*]}"
+    pip_install py-rattler
+    "$python" "$root/scripts/dependencies/fetch.py" "$fetched_packages" "${missing[@]}"
+  fi
+}
+
+configure_build() {
+  local warnings_are_errors=OFF
+  if [[ ${CI:-} == true ]]; then
+    warnings_are_errors=ON
+  fi
+  cmake -S "$root" -B "$build_dir" -G Ninja --log-level=WARNING \
+    -DCMAKE_PREFIX_PATH="$site_packages/torch;$fetched_packages" \
+    -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache || true)" \
+    -DCMAKE_COMPILE_WARNING_AS_ERROR=$warnings_are_errors \
+    -DPython_EXECUTABLE="$python" \
+    -DATTNOPS_BUILD_TESTS=ON -DATTNOPS_BUILD_EXAMPLES=ON -DATTNOPS_BUILD_BENCHMARKS=ON
+}
+
+build_targets() {
+  cmake --build "$build_dir" --target "$@"
+}
+
+install_python_packages
+site_packages=$("$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
+ensure_tool cmake 3.25
+ensure_tool ninja 1.10
+ensure_cpp_packages
+configure_build

@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+set -euo pipefail
+
+usage() {
+  cat <<EOF
+Usage: scripts/test.sh [--quick] [CTEST_ARGUMENT...]
+
+Sets up, builds everything and runs every test.
+
+  --quick  Build and run only the operators' quick tests: the loop for editing a kernel.
+
+Other arguments go to ctest, as in: scripts/test.sh -R Causal
+scripts/setup.sh lists the environment variables.
+EOF
+}
+
+target=all
+ctest_arguments=()
+for argument in "$@"; do
+  case $argument in
+    -h | --help)
+      usage
+      exit
+      ;;
+    --quick)
+      target=attnops_tests
+      ctest_arguments+=(-L quick)
+      ;;
+    *) ctest_arguments+=("$argument") ;;
+  esac
+done
+
+# shellcheck source=scripts/setup.sh
+source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
+build_targets "$target"
+ctest --test-dir "$build_dir" --output-on-failure --no-tests=error "${ctest_arguments[@]}"

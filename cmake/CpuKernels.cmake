@@ -1,0 +1,74 @@
+# Builds csrc/cpu/kernels once per instruction set, and links those builds into programs.
+
+set(attnops_cpu_dir ${PROJECT_SOURCE_DIR}/csrc/cpu)
+set(attnops_sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+
+# The object library NAME: the kernels in namespace ISA, on vectors of VECTOR_BYTES.
+function(attnops_add_isa name isa vector_bytes)
+  set(sources additive_scorer backward dot_scorer entry_points forward logit_tiles merge
+    packed_products streaming_products transfer weights)
+  if(vector_bytes EQUAL 64)
+    list(APPEND sources bfloat16_pair_products)
+  endif()
+  list(TRANSFORM sources REPLACE ".+" "${attnops_cpu_dir}/kernels/\\0.cpp")
+  add_library(${name} OBJECT ${sources})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
+  target_link_libraries(${name} PRIVATE attnops_warnings)
+  target_compile_definitions(${name} PRIVATE ATTNOPS_ISA=${isa} ATTNOPS_VECTOR_BYTES=${vector_bytes})
+  # Without contraction, a formula rounds the same wherever it is inlined.
+  target_compile_options(${name} PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math ${ARGN})
+endfunction()
+
+# Sets OUT to the object libraries of one variant, narrowest instruction set first. The sanitized
+# variant has the AVX-512 kernels in baseline instructions, so that any x86 CPU can test them.
+function(attnops_kernel_libraries out sanitized)
+  set(prefix attnops_cpu)
+  set(flags)
+  set(avx512_flags -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c)
+  if(sanitized)
+    set(prefix attnops_cpu_sanitized)
+    set(flags ${attnops_sanitizers} -O1 -g1 -fno-omit-frame-pointer)
+    set(avx512_flags -Wno-psabi)
+  endif()
+  set(libraries ${prefix}_common ${prefix}_portable)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    list(APPEND libraries ${prefix}_avx2 ${prefix}_avx512)
+  endif()
+  set(${out} ${libraries} PARENT_SCOPE)
+  if(TARGET ${prefix}_common)
+    return()
+  endif()
+
+  add_library(${prefix}_common OBJECT ${attnops_cpu_dir}/paths.cpp ${attnops_cpu_dir}/schedule.cpp)
+  target_include_directories(${prefix}_common PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
+  target_link_libraries(${prefix}_common PRIVATE attnops_warnings)
+  target_compile_options(${prefix}_common PRIVATE ${flags})
+  attnops_add_isa(${prefix}_portable portable 16 ${flags})
+  if(${prefix}_avx2 IN_LIST libraries)
+    attnops_add_isa(${prefix}_avx2 avx2 32 ${flags} -mavx2 -mfma -mf16c)
+    attnops_add_isa(${prefix}_avx512 avx512 64 ${flags} ${avx512_flags})
+  endif()
+  if(sanitized)
+    target_compile_definitions(${prefix}_common PRIVATE ATTNOPS_EMULATE_AVX512)
+  else()
+    set_source_files_properties(${attnops_cpu_dir}/kernels/bfloat16_pair_products.cpp
+      PROPERTIES COMPILE_OPTIONS $<$<STREQUAL:$<TARGET_PROPERTY:NAME>,attnops_cpu_avx512>:-mavx512bf16>)
+  endif()
+endfunction()
+
+# Puts the operators and the kernels into TARGET. With SANITIZED, the kernels get ASan and UBSan.
+#
+# The order matters. Builds for different instruction sets share inline functions such as
+# std::vector's, and the linker keeps the first copy, which has to be the one that runs anywhere.
+function(attnops_link_kernels target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg SANITIZED "" "")
+  attnops_kernel_libraries(libraries ${arg_SANITIZED})
+  target_link_libraries(${target} PRIVATE attnops_ops)
+  foreach(library IN LISTS libraries)
+    target_link_libraries(${target} PRIVATE $<TARGET_OBJECTS:${library}>)
+    add_dependencies(${target} ${library})
+  endforeach()
+  if(arg_SANITIZED)
+    target_link_options(${target} PRIVATE ${attnops_sanitizers})
+  endif()
+endfunction()

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/view.h"
+
+// What a kernel is given. "The accumulation type" is double for float64 inputs, otherwise float.
+namespace attnops::core {
+
+enum class Score : uint8_t { Dot, Cosine, Additive };
+
+/// Positions stay within +-kMaxQueryOffset plus a length, so a window of kUnbounded hides nothing
+/// and no sum of the two overflows.
+constexpr int64_t kMaxQueryOffset = int64_t{1} << 60;
+constexpr int64_t kUnbounded = int64_t{1} << 61;
+
+/// Dropout numbers batches, heads, queries and keys with 32 bits each.
+constexpr int64_t kMaxAxisSize = INT32_MAX;
+
+constexpr double kMinCosineNorm = 1e-12;
+
+/// A validated call. Packed inputs are views with batch stride 0 whose rows are all the tokens.
+struct Problem {
+  BatchShape batch_shape;
+  int64_t batches = 0;
+  int64_t heads = 0;                 // Hq
+  int64_t queries = 0;               // L, or the longest packed sequence
+  int64_t keys = 0;                  // S, likewise
+  int64_t depth = 0;                 // D
+  int64_t value_depth = 0;           // Dv
+  int64_t heads_per_key_head = 1;    // Hq / Hk
+  int64_t heads_per_value_head = 1;  // Hq / Hv
+  /// This many consecutive query heads share both their key head and their value head.
+  int64_t group = 1;
+
+  View query, key, value;  // value is absent for attention_weights
+  View mask;               // rows are queries, columns are keys
+
+  Score score = Score::Dot;
+  double scale = 1;
+  double softcap = 0;  // 0 for none
+  HeadTable score_weight;
+  HeadTable relative_bias;
+  int64_t relative_radius = 0;
+  HeadTable alibi_slopes;
+
+  int64_t window_left = kUnbounded;
+  int64_t window_right = kUnbounded;  // 0 when causal
+  int64_t query_offset = 0;
+  bool align_end = false;
+  Lengths query_lengths, key_lengths;
+  Lengths query_starts, key_starts;  // cu_seqlens
+
+  double dropout_p = 0;
+  const int64_t* seed = nullptr;
+
+  ATTNOPS_HOST_DEVICE DType dtype() const { return query.first.dtype; }
+  ATTNOPS_HOST_DEVICE bool packed() const { return static_cast<bool>(query_starts); }
+  ATTNOPS_HOST_DEVICE int64_t groups() const { return heads / group; }
+};
+
+/// What the forward pass writes and the backward pass reads.
+struct Results {
+  /// The output, or for attention_weights the weights. Averaged weights have head stride 0.
+  View out;
+  /// One column, in the accumulation type. Optional.
+  View lse;
+  /// Two columns, in the accumulation type: a SoftmaxState per row.
+  View softmax;
+  bool is_weights = false;
+  bool average_heads = false;
+};
+
+/// Each is optional, except `out`.
+struct Gradients {
+  View out, lse;  // given
+
+  View query;
+  View key, value;  // with a head per group
+  /// Contiguous, zeroed and in the accumulation type. Kernels add to it, along broadcast axes too.
+  View mask;
+  int64_t mask_elements = 0;
+  /// Zeroed, and indexed as the parameters are. Double because each entry sums up to L x S terms.
+  double* score_weight = nullptr;
+  int64_t score_weight_elements = 0;
+  double* relative_bias = nullptr;
+  int64_t relative_bias_elements = 0;
+};
+
+}  // namespace attnops::core

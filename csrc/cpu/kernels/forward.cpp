@@ -1,0 +1,169 @@
+// Attention with an online softmax: a row's output is a running sum of values, weighted relative to
+// the largest logit so far, and is divided by the sum of those weights at the end.
+#include "cpu/kernels/dropout_rows.h"
+#include "cpu/kernels/passes.h"
+#include "cpu/kernels/shuffle.h"
+#include "cpu/kernels/softmax_rows.h"
+#include "cpu/kernels/transfer.h"
+
+namespace attnops::cpu::ATTNOPS_ISA {
+namespace {
+
+/// A block's rows after some of its keys.
+template <class T>
+struct RunningRows {
+  RunningRows() = default;
+  RunningRows(int64_t rows, int64_t value_depth)
+      : out(rows, value_depth), max(1, rows + kLanes<T>), sum(1, rows + kLanes<T>) {}
+
+  core::SoftmaxState<T> state(int64_t row) const { return {max.data[row], sum.data[row]}; }
+
+  Scratch<T> out;
+  Scratch<T> max, sum;  // a vector may be loaded from any row
+};
+
+template <class T>
+class ForwardWorker {
+ public:
+  ForwardWorker(const Setup<T>& setup, const core::Results& results,
+                Rendezvous<RunningRows<T>>& rendezvous)
+      : results_(results),
+        rendezvous_(rendezvous),
+        block_rows_(setup.tiling.block_rows),
+        value_depth_(setup.problem.value_depth),
+        tiles_(setup, false),
+        dropout_(setup),
+        values_(setup.products.weighted_sums(setup.shape(value_depth_))),
+        running_(block_rows_, value_depth_),
+        factors_(1, block_rows_) {}
+
+  void run(const Task& task, int64_t /*chunk*/) {
+    const int64_t rows = task.block.rows();
+    tiles_.start_block(task.block);
+    clear<T>(running_.out, rows);
+    std::fill_n(running_.max.data, rows + kLanes<T>, -kInfinity<T>);
+    std::fill_n(running_.sum.data, rows + kLanes<T>, T{0});
+    tiles_.for_each_tile([&](Range tile) {
+      tiles_.for_each_panel([&](const Panel<T>& panel) {
+        update_softmax(panel);
+        if (panel.is_first_of_tile) {
+          values_->load(tiles_.tile_values(), tile.size());
+        }
+        values_->add(panel.logits, panel.rows.size(), panel.keys, 1,
+                     running_.out.from(panel.rows.begin));
+      });
+    });
+    if (task.parts == 1 || join(task)) {
+      write_results();
+    }
+  }
+
+ private:
+  /// Turns the panel's logits into weights. Rows go a vector at a time, so that their maxima and
+  /// sums share one reduction.
+  void update_softmax(const Panel<T>& panel) {
+    const Range keys = panel.keys;
+    for (int64_t first = 0; first < panel.rows.size(); first += kLanes<T>) {
+      const int64_t count = std::min<int64_t>(kLanes<T>, panel.rows.size() - first);
+      const int64_t row = panel.rows.begin + first;
+      const Matrix<T> logits = panel.logits.from(first);
+      Vec<T> lanes[kLanes<T>];
+      for (int64_t r = 0; r < kLanes<T>; ++r) {
+        lanes[r] = r < count ? maximum_lanes(logits[r], keys) : splat(-kInfinity<T>);
+      }
+      const Vec<T> old_max = load(running_.max.data + row);
+      const Vec<T> max = maximum(reduce_each<T>(lanes, Maximum{}), old_max);
+      const Vec<T> shift = max == -kInfinity<T> ? Vec<T>{} : max;
+      // The rows that had no key yet hold zeros, and need no correction.
+      const Vec<T> correction =
+          old_max == -kInfinity<T> ? splat(T{1}) : exponential(old_max - shift);
+      for (int64_t r = 0; r < kLanes<T>; ++r) {
+        lanes[r] = r < count ? exponentiate(logits[r], keys, shift[r]) : Vec<T>{};
+      }
+      store(running_.max.data + row, max);
+      store(running_.sum.data + row, multiply_add(load(running_.sum.data + row), correction,
+                                                  reduce_each<T>(lanes, Add{})));
+      for (int64_t r = 0; r < count; ++r) {
+        if (correction[r] != 1) {
+          scale_row(running_.out[row + r], value_depth_, correction[r]);
+        }
+      }
+    }
+    for (int64_t r = 0; dropout_ && r < panel.rows.size(); ++r) {
+      dropout_.draw(tiles_, panel.rows.begin + r, keys);
+      dropout_.apply(panel.logits[r], keys);
+    }
+  }
+
+  /// Hands in this part. If it was the last, running_ then holds the rows over all their keys.
+  bool join(const Task& task) {
+    std::vector<RunningRows<T>> parts = rendezvous_.arrive(task, std::move(running_));
+    running_ = RunningRows<T>(block_rows_, value_depth_);
+    if (parts.empty()) {
+      return false;
+    }
+    clear<T>(running_.out, task.block.rows());
+    for (int64_t row = 0; row < task.block.rows(); ++row) {
+      core::SoftmaxState<T> whole;
+      for (const RunningRows<T>& part : parts) {
+        whole = whole.merged(part.state(row));
+      }
+      for (const RunningRows<T>& part : parts) {
+        add_row(running_.out[row], part.out[row], value_depth_, part.state(row).factor_to(whole));
+      }
+      running_.max.data[row] = whole.max;
+      running_.sum.data[row] = whole.sum;
+    }
+    return true;
+  }
+
+  void write_results() {
+    const int64_t queries = tiles_.block().queries.size();
+    const int64_t padding = tiles_.padding_rows();
+    for (int64_t row = 0; row < tiles_.block().rows(); ++row) {
+      factors_.data[row] = running_.state(row).inverse_sum() * dropout_.gain();
+    }
+    tiles_.for_each_head(results_.out, [&](int64_t first, const Slice& out) {
+      write_rows(running_.out.from(first), queries, value_depth_, out, factors_.data + first);
+      write_zeros(out.from(queries), padding, value_depth_);
+    });
+    const auto state_of = [&](int64_t first, int64_t query) {
+      return query < queries ? running_.state(first + query) : core::SoftmaxState<T>{};
+    };
+    tiles_.for_each_head(results_.softmax, [&](int64_t first, const Slice& softmax) {
+      for (int64_t query = 0; query < queries + padding; ++query) {
+        state_at<T>(softmax, query) = state_of(first, query);
+      }
+    });
+    if (results_.lse) {
+      tiles_.for_each_head(results_.lse, [&](int64_t first, const Slice& lse) {
+        for (int64_t query = 0; query < queries + padding; ++query) {
+          *lse.from(query).as<T>() = state_of(first, query).lse();
+        }
+      });
+    }
+  }
+
+  const core::Results& results_;
+  Rendezvous<RunningRows<T>>& rendezvous_;
+  int64_t block_rows_, value_depth_;
+  LogitTiles<T> tiles_;
+  DropoutRows<T> dropout_;
+  std::unique_ptr<WeightedSums<T>> values_;
+  RunningRows<T> running_;
+  Scratch<T> factors_;
+};
+
+}  // namespace
+
+template <class T>
+void attention_forward(const Setup<T>& setup, const core::Results& results) {
+  const Schedule schedule = schedule_forward(setup.problem, setup.tiling.block_rows);
+  Rendezvous<RunningRows<T>> rendezvous(schedule);
+  execute(schedule, [&] { return ForwardWorker<T>(setup, results, rendezvous); });
+}
+
+template void attention_forward(const Setup<float>&, const core::Results&);
+template void attention_forward(const Setup<double>&, const core::Results&);
+
+}  // namespace attnops::cpu::ATTNOPS_ISA

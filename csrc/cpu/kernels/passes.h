@@ -1,0 +1,28 @@
+#pragma once
+
+#include "core/merge_problem.h"
+#include "cpu/kernels/setup.h"
+
+// The passes over a whole problem, for T = float and double.
+namespace attnops::cpu::ATTNOPS_ISA {
+
+template <class T>
+void attention_forward(const Setup<T>& setup, const core::Results& results);
+
+template <class T>
+void weights_forward(const Setup<T>& setup, const core::Results& results);
+
+/// Each row's weights . the gradient of its weights, as a contiguous (batches, heads, queries).
+template <class T>
+void weights_dot_gradient(const Setup<T>& setup, const core::View& gradient, T* dots);
+
+/// Of attention and of attention_weights.
+template <class T>
+void backward(const Setup<T>& setup, const core::Results& results,
+              const core::Gradients& gradients);
+
+void merge(const core::MergeProblem& problem, const core::Attended& result);
+void merge_backward(const core::MergeProblem& problem, const core::Attended& result_gradient,
+                    const core::Attended* part_gradients);
+
+}  // namespace attnops::cpu::ATTNOPS_ISA

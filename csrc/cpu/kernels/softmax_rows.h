@@ -1,0 +1,59 @@
+#pragma once
+
+#include "core/softmax_state.h"
+#include "cpu/kernels/exponential.h"
+#include "cpu/kernels/matrix.h"
+
+// The steps of a softmax, over the whole vectors that cover `keys` in one row.
+namespace attnops::cpu::ATTNOPS_ISA {
+
+/// May pass over NaN, which the exponentials then carry into the sum.
+template <class T>
+ATTNOPS_INLINE Vec<T> maximum_lanes(const T* logits, Range keys) {
+  Vec<T> even = splat(-kInfinity<T>);
+  Vec<T> odd = even;
+  int64_t key = keys.begin;
+  for (; key + kLanes<T> < keys.end; key += 2 * kLanes<T>) {
+    even = maximum(even, load(logits + key));
+    odd = maximum(odd, load(logits + key + kLanes<T>));
+  }
+  if (key < keys.end) {
+    even = maximum(even, load(logits + key));
+  }
+  return maximum(even, odd);
+}
+
+/// Replaces each logit by exp(logit - shift). The lanes of the result add up to their sum.
+template <class T>
+ATTNOPS_INLINE Vec<T> exponentiate(T* logits, Range keys, T shift) {
+  Vec<T> sum{};
+  for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
+    const Vec<T> term = exponential(load(logits + key) - shift);
+    store(logits + key, term);
+    sum += term;
+  }
+  return sum;
+}
+
+/// Replaces each logit by its weight.
+template <class T>
+ATTNOPS_INLINE void to_weights(T* logits, Range keys, T shift, T inverse_sum) {
+  for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
+    store(logits + key, exponential(load(logits + key) - shift) * inverse_sum);
+  }
+}
+
+/// A loss such as log(weight) has no finite gradient at a weight of 0, and needs none.
+template <class T>
+ATTNOPS_INLINE void clear_where_unweighted(T* gradient, const T* weights, Range keys) {
+  for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
+    store(gradient + key, load(weights + key) == 0 ? Vec<T>{} : load(gradient + key));
+  }
+}
+
+template <class T>
+core::SoftmaxState<T>& state_at(const Slice& softmax, int64_t row) {
+  return *softmax.from(row).as<core::SoftmaxState<T>>();
+}
+
+}  // namespace attnops::cpu::ATTNOPS_ISA

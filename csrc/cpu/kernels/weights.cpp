@@ -1,0 +1,184 @@
+// attention_weights. A worker holds whole rows of weights for a few queries of one head, and where
+// heads are averaged, their running total.
+#include "cpu/kernels/logit_tiles.h"
+#include "cpu/kernels/passes.h"
+#include "cpu/kernels/shuffle.h"
+#include "cpu/kernels/softmax_rows.h"
+#include "cpu/kernels/transfer.h"
+
+namespace attnops::cpu::ATTNOPS_ISA {
+namespace {
+
+constexpr int64_t kMaxBlockRows = 96;
+
+/// Computes whole rows of exp(logit - max), a head at a time.
+template <class T>
+class WeightRows {
+ public:
+  WeightRows(const Setup<T>& setup, int64_t max_rows)
+      : tiles(setup, false), terms(max_rows, setup.problem.keys), states(max_rows) {}
+
+  /// Calls visit(keys) for each head. Terms outside `keys` count as 0, and are not stored.
+  template <class Visit>
+  void for_each_head(const Block& block, const Visit& visit) {
+    const Range keys{core::round_down(block.keys.begin, core::kDropoutRun), block.keys.end};
+    for (int64_t head = block.heads.begin; head < block.heads.end; ++head) {
+      tiles.start_block({block.batch, {head, head + 1}, block.queries, block.keys});
+      gather_logits(keys);
+      for (int64_t row = 0; row < block.queries.size(); ++row) {
+        core::SoftmaxState<T>& state = states[row];
+        state.max = reduce(maximum_lanes(terms[row], keys), Maximum{});
+        state.sum = reduce(exponentiate(terms[row], keys, state.shift()), Add{});
+      }
+      visit(keys);
+    }
+  }
+
+  LogitTiles<T> tiles;
+  Scratch<T> terms;
+  std::vector<core::SoftmaxState<T>> states;
+
+ private:
+  void gather_logits(Range keys) {
+    for (int64_t row = 0; row < tiles.block().rows(); ++row) {
+      std::fill_n(terms[row] + keys.begin, padded<T>(keys.size()), -kInfinity<T>);
+    }
+    tiles.for_each_tile([&](Range tile) {
+      tiles.for_each_panel([&](const Panel<T>& panel) {
+        for (int64_t r = 0; r < panel.rows.size(); ++r) {
+          std::copy_n(panel.logits[r] + panel.keys.begin, panel.keys.size(),
+                      terms[panel.rows.begin + r] + tile.begin + panel.keys.begin);
+        }
+      });
+    });
+  }
+};
+
+template <class T>
+class WeightsWorker {
+ public:
+  WeightsWorker(const Setup<T>& setup, const core::Results& results, int64_t max_rows)
+      : problem_(setup.problem),
+        results_(results),
+        rows_(setup, max_rows),
+        factors_(1, max_rows),
+        total_(results.average_heads ? max_rows : 0, problem_.keys) {}
+
+  void run(const Task& task, int64_t /*chunk*/) {
+    const int64_t queries = task.block.queries.size();
+    rows_.for_each_head(task.block, [&](Range keys) {
+      write_states();
+      const T heads = results_.average_heads ? static_cast<T>(problem_.heads) : 1;
+      for (int64_t row = 0; row < queries; ++row) {
+        factors_.data[row] = rows_.states[row].inverse_sum() / heads;
+      }
+      if (!results_.average_heads) {
+        write_weights(rows_.terms, keys, factors_.data);
+        return;
+      }
+      const Range head = rows_.tiles.block().heads;
+      for (int64_t row = 0; row < queries; ++row) {
+        if (head.begin == 0) {
+          std::fill_n(total_[row] + keys.begin, padded<T>(keys.size()), T{0});
+        }
+        add_row(total_[row] + keys.begin, rows_.terms[row] + keys.begin, keys.size(),
+                factors_.data[row]);
+      }
+      if (head.end == problem_.heads) {
+        write_weights(total_, keys, nullptr);
+      }
+    });
+  }
+
+ private:
+  void write_states() {
+    const int64_t queries = rows_.tiles.block().rows();
+    rows_.tiles.for_each_head(results_.softmax, [&](int64_t, const Slice& softmax) {
+      for (int64_t query = 0; query < queries + rows_.tiles.padding_rows(); ++query) {
+        state_at<T>(softmax, query) =
+            query < queries ? rows_.states[query] : core::SoftmaxState<T>{};
+      }
+    });
+  }
+
+  void write_weights(Matrix<T> weights, Range keys, const T* factors) {
+    const int64_t queries = rows_.tiles.block().rows();
+    rows_.tiles.for_each_head(results_.out, [&](int64_t, const Slice& out) {
+      write_zeros(out, queries, keys.begin);
+      write_rows(weights.from(0, keys.begin), queries, keys.size(), out.from(0, keys.begin),
+                 factors);
+      write_zeros(out.from(0, keys.end), queries, problem_.keys - keys.end);
+      write_zeros(out.from(queries), rows_.tiles.padding_rows(), problem_.keys);
+    });
+  }
+
+  const core::Problem& problem_;
+  const core::Results& results_;
+  WeightRows<T> rows_;
+  Scratch<T> factors_, total_;
+};
+
+template <class T>
+class DotGradientWorker {
+ public:
+  DotGradientWorker(const Setup<T>& setup, const core::View& gradient, T* dots, int64_t max_rows)
+      : problem_(setup.problem),
+        gradient_(gradient),
+        dots_(dots),
+        rows_(setup, max_rows),
+        gradient_row_(1, problem_.keys) {}
+
+  void run(const Task& task, int64_t /*chunk*/) {
+    rows_.for_each_head(task.block, [&](Range keys) {
+      const Block& block = rows_.tiles.block();
+      T* dots = dots_ + (block.batch * problem_.heads + block.heads.begin) * problem_.queries +
+                block.queries.begin;
+      T* given = gradient_row_.data;
+      rows_.tiles.for_each_head(gradient_, [&](int64_t, const Slice& gradient) {
+        for (int64_t row = 0; row < block.rows(); ++row) {
+          read_rows(gradient.from(row, keys.begin), 1, keys.size(),
+                    gradient_row_.from(0, keys.begin));
+          clear_where_unweighted(given, rows_.terms[row], keys);
+          const Vec<T> lanes =
+              dot_lanes(given + keys.begin, rows_.terms[row] + keys.begin, keys.size());
+          dots[row] = reduce(lanes, Add{}) * rows_.states[row].inverse_sum();
+        }
+      });
+    });
+  }
+
+ private:
+  const core::Problem& problem_;
+  const core::View& gradient_;
+  T* dots_;
+  WeightRows<T> rows_;
+  Scratch<T> gradient_row_;
+};
+
+template <class T>
+int64_t max_rows_of(const Setup<T>& setup) {
+  return std::min({kMaxBlockRows, setup.tiling.block_rows, setup.problem.queries});
+}
+
+}  // namespace
+
+template <class T>
+void weights_forward(const Setup<T>& setup, const core::Results& results) {
+  const int64_t max_rows = max_rows_of(setup);
+  execute(schedule_weights(setup.problem, max_rows, results.average_heads),
+          [&] { return WeightsWorker<T>(setup, results, max_rows); });
+}
+
+template <class T>
+void weights_dot_gradient(const Setup<T>& setup, const core::View& gradient, T* dots) {
+  const int64_t max_rows = max_rows_of(setup);
+  execute(schedule_weights(setup.problem, max_rows, false),
+          [&] { return DotGradientWorker<T>(setup, gradient, dots, max_rows); });
+}
+
+template void weights_forward(const Setup<float>&, const core::Results&);
+template void weights_forward(const Setup<double>&, const core::Results&);
+template void weights_dot_gradient(const Setup<float>&, const core::View&, float*);
+template void weights_dot_gradient(const Setup<double>&, const core::View&, double*);
+
+}  // namespace attnops::cpu::ATTNOPS_ISA

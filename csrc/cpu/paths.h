@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string_view>
+
+#include "core/merge_problem.h"
+#include "core/problem.h"
+
+namespace attnops::cpu {
+
+/// The entry points of one instruction set's build of cpu/kernels.
+struct Kernels {
+  void (*forward)(const core::Problem&, const core::Results&);
+  void (*backward)(const core::Problem&, const core::Results&, const core::Gradients&);
+  void (*merge)(const core::MergeProblem&, const core::Attended& result);
+  void (*merge_backward)(const core::MergeProblem&, const core::Attended& result_gradient,
+                         const core::Attended* part_gradients);
+};
+
+struct Path {
+  std::string_view name;
+  const Kernels* kernels;
+};
+
+/// The widest path that both this CPU and ATen's choice (ATEN_CPU_CAPABILITY) allow.
+const Path& current_path();
+
+/// For tests: switches to "portable", "avx2", "avx512" or "avx512_bf16". False if the CPU lacks it.
+bool use_path(std::string_view name);
+
+}  // namespace attnops::cpu

@@ -1,0 +1,100 @@
+// The functions of attnops/attention.h.
+#include <torch/version.h>
+
+#include "attnops/attention.h"
+#include "cpu/paths.h"
+#include "ops/check.h"
+#include "ops/private_ops.h"
+
+namespace attnops {
+namespace {
+
+ops::Call call_with(const char* op, const at::Tensor& query, const at::Tensor& key,
+                    const at::Tensor& value, const AttentionOptions& options) {
+  ops::Call call;
+  call.op = op;
+  call.query = query;
+  call.key = key;
+  call.value = value;
+  call.attn_mask = options.attn_mask();
+  call.dropout_p = options.dropout_p();
+  call.is_causal = options.is_causal();
+  call.scale = options.scale();
+  call.enable_gqa = options.enable_gqa();
+  call.score = options.score();
+  call.score_weight = options.score_weight();
+  call.softcap = options.softcap();
+  call.window_left = options.window_left();
+  call.window_right = options.window_right();
+  call.align_end = options.align_end();
+  call.relative_bias = options.relative_bias();
+  call.alibi_slopes = options.alibi_slopes();
+  call.query_offset = options.query_offset();
+  call.query_lengths = options.query_lengths();
+  call.key_lengths = options.key_lengths();
+  return call;
+}
+
+torch::jit::Stack dispatch(const c10::OperatorHandle& op, const ops::Call& call) {
+  torch::jit::Stack stack;
+  ops::push_public_call(stack, op.schema(), call);
+  for (size_t n = 0; n < stack.size(); ++n) {
+    const c10::Argument& argument = op.schema().arguments()[n];
+    ATTNOPS_CHECK(call.op, !stack[n].isNone() || argument.default_value(),
+                  "{} must be a tensor, got an undefined one", argument.name());
+  }
+  op.callBoxed(stack);
+  return stack;
+}
+
+}  // namespace
+
+at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                     const AttentionOptions& options) {
+  static const c10::OperatorHandle op = ops::find_operator("attnops::attention");
+  return dispatch(op, call_with("attention", query, key, value, options))[0].toTensor();
+}
+
+std::tuple<at::Tensor, at::Tensor> attention_with_lse(const at::Tensor& query,
+                                                      const at::Tensor& key,
+                                                      const at::Tensor& value,
+                                                      const AttentionOptions& options) {
+  static const c10::OperatorHandle op = ops::find_operator("attnops::attention_with_lse");
+  const torch::jit::Stack results =
+      dispatch(op, call_with("attention_with_lse", query, key, value, options));
+  return {results[0].toTensor(), results[1].toTensor()};
+}
+
+at::Tensor attention_weights(const at::Tensor& query, const at::Tensor& key,
+                             const AttentionOptions& options, bool average_heads) {
+  static const c10::OperatorHandle op = ops::find_operator("attnops::attention_weights");
+  ops::Call call = call_with("attention_weights", query, key, {}, options);
+  call.average_heads = average_heads;
+  return dispatch(op, call)[0].toTensor();
+}
+
+at::Tensor attention_packed(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                            const at::Tensor& cu_seqlens_q, const at::Tensor& cu_seqlens_k,
+                            int64_t max_seqlen_q, int64_t max_seqlen_k,
+                            const AttentionOptions& options) {
+  static const c10::OperatorHandle op = ops::find_operator("attnops::attention_packed");
+  ops::Call call = call_with("attention_packed", query, key, value, options);
+  call.cu_seqlens_q = cu_seqlens_q;
+  call.cu_seqlens_k = cu_seqlens_k;
+  call.max_seqlen_q = max_seqlen_q;
+  call.max_seqlen_k = max_seqlen_k;
+  return dispatch(op, call)[0].toTensor();
+}
+
+std::tuple<at::Tensor, at::Tensor> merge_attention(at::TensorList outputs, at::TensorList lses) {
+  static const auto op =
+      ops::find_operator("attnops::merge_attention").typed<decltype(merge_attention)>();
+  return op.call(outputs, lses);
+}
+
+std::string build_info() {
+  return fmt::format("attnops {}\nLibTorch {}\nCPU path: {}\nCUDA architectures: none",
+                     ATTNOPS_VERSION, TORCH_VERSION, cpu::current_path().name);
+}
+
+}  // namespace attnops

@@ -1,0 +1,155 @@
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
+#include <torch/csrc/autograd/custom_function.h>
+#include <torch/library.h>
+
+#include "ops/formulas.h"
+#include "ops/private_ops.h"
+
+namespace attnops::ops {
+namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+using OptionalTensor = std::optional<at::Tensor>;
+
+ForwardOutputs call_below_autograd(const Call& call) {
+  const at::AutoDispatchBelowADInplaceOrView guard;
+  return call_forward(call);
+}
+
+/// Tensors are saved as such, so that version checks and hooks see them.
+void save(AutogradContext* context, Call call, const ForwardOutputs& outputs) {
+  variable_list tensors = {outputs.out, outputs.softmax};
+  for_each_tensor(call, [&](std::string_view, at::Tensor& tensor) {
+    tensors.push_back(std::exchange(tensor, {}));
+  });
+  context->save_for_backward(std::move(tensors));
+  torch::jit::Stack scalars;
+  push_call(scalars, call);
+  c10::impl::GenericList list(c10::AnyType::get());
+  list.reserve(scalars.size());
+  for (c10::IValue& scalar : scalars) {
+    list.push_back(std::move(scalar));
+  }
+  context->saved_data["call"] = std::move(list);
+}
+
+BackwardCall restore(AutogradContext* context) {
+  const variable_list tensors = context->get_saved_variables();
+  torch::jit::Stack scalars = context->saved_data["call"].toListRef().vec();
+  BackwardCall backward;
+  backward.call = pop_call(scalars);
+  auto next = tensors.begin();
+  backward.out = *next++;
+  backward.softmax = *next++;
+  for_each_tensor(backward.call, [&](std::string_view, at::Tensor& tensor) { tensor = *next++; });
+  // Absent inputs have no edge, so they shift the numbers of the later ones.
+  size_t edge = 0;
+  for (size_t n = 0; n < kDifferentiable.size(); ++n) {
+    backward.wanted[n] =
+        (backward.call.*kDifferentiable[n]).defined() && context->needs_input_grad(edge++);
+  }
+  return backward;
+}
+
+/// From a head per group to the input's heads. Autograd itself sums over broadcast axes, a single
+/// head among them, and casts to the input's dtype.
+at::Tensor fold_groups(const at::Tensor& gradient, const at::Tensor& input, int64_t head_axis) {
+  if (!gradient.defined() || input.dim() < 3) {
+    return gradient;
+  }
+  const c10::SymInt heads = input.sym_size(head_axis);
+  const c10::SymInt groups = gradient.sym_size(head_axis);
+  if (heads == 1 || heads == groups) {
+    return gradient;
+  }
+  return gradient.unflatten_symint(head_axis, {heads, groups / heads}).sum(head_axis);
+}
+
+InputGradients fused_gradients(BackwardCall& backward) {
+  if (!backward.out_gradient.defined()) {
+    backward.out_gradient = backward.out.new_zeros({}).expand_symint(backward.out.sym_sizes());
+  }
+  InputGradients gradients = call_backward(backward);
+  const int64_t head_axis = backward.call.is_packed() ? -2 : -3;
+  gradients[1] = fold_groups(gradients[1], backward.call.key, head_axis);
+  gradients[2] = fold_groups(gradients[2], backward.call.value, head_axis);
+  return gradients;
+}
+
+variable_list differentiable_gradients(const BackwardCall& backward) {
+  variable_list inputs;
+  for (const auto field : kDifferentiable) {
+    inputs.push_back(backward.call.*field);
+  }
+  return differentiate(inputs, std::vector<bool>(backward.wanted.begin(), backward.wanted.end()),
+                       {backward.out_gradient, backward.lse_gradient},
+                       [&](const variable_list& aliases) {
+                         Call call = backward.call;
+                         for (size_t n = 0; n < aliases.size(); ++n) {
+                           call.*kDifferentiable[n] = aliases[n];
+                         }
+                         return attention_formula(call);
+                       });
+}
+
+struct Attention : torch::autograd::Function<Attention> {
+  /// The tensors repeat the call's, since autograd only finds those that are arguments.
+  static variable_list forward(AutogradContext* context, const OptionalTensor&,
+                               const OptionalTensor&, const OptionalTensor&, const OptionalTensor&,
+                               const OptionalTensor&, const OptionalTensor&, const Call& call) {
+    const ForwardOutputs outputs = call_below_autograd(call);
+    save(context, call, outputs);
+    context->set_materialize_grads(false);
+    context->mark_non_differentiable(call.has_lse() ? variable_list{outputs.softmax}
+                                                    : variable_list{outputs.lse, outputs.softmax});
+    return {outputs.out, outputs.lse, outputs.softmax};
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& given) {
+    BackwardCall backward = restore(context);
+    backward.out_gradient = given[0];
+    backward.lse_gradient = backward.call.has_lse() ? given[1] : at::Tensor();
+    variable_list gradients;
+    if (at::GradMode::is_enabled()) {
+      gradients = differentiable_gradients(backward);
+    } else {
+      const InputGradients fused = fused_gradients(backward);
+      gradients.assign(fused.begin(), fused.end());
+    }
+    gradients.resize(kDifferentiable.size() + 1);
+    return gradients;
+  }
+};
+
+/// A forward-mode tangent counts too, so that it is refused rather than dropped.
+bool is_differentiated(const Call& call) {
+  bool found = false;
+  for_each_tensor(call, [&](std::string_view, const at::Tensor& tensor) {
+    found |= tensor.defined() && ((tensor.requires_grad() && at::GradMode::is_enabled()) ||
+                                  tensor._fw_grad(0).defined());
+  });
+  return found;
+}
+
+void attention_autograd(const c10::OperatorHandle&, torch::jit::Stack* stack) {
+  const Call call = pop_call(*stack);
+  if (!is_differentiated(call)) {
+    push_outputs(*stack, call_below_autograd(call));
+    return;
+  }
+  const variable_list outputs = std::apply(
+      [&](auto... field) { return Attention::apply(OptionalTensor(call.*field)..., call); },
+      kDifferentiable);
+  push_outputs(*stack, {outputs[0], outputs[1], outputs[2]});
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(attnops, Autograd, library) {
+  library.impl("_attention", torch::CppFunction::makeFromBoxedFunction<&attention_autograd>());
+  // A backward pass that records a graph takes the formula instead, and never comes here.
+  library.impl("_attention_backward", torch::autograd::autogradNotImplementedFallback());
+}
+
+}  // namespace attnops::ops

@@ -1,0 +1,118 @@
+// The device kernels of _attention and _attention_backward. On the meta device they only allocate.
+#include <torch/library.h>
+
+#include "core/visibility.h"
+#include "cpu/paths.h"
+#include "ops/binding.h"
+#include "ops/check.h"
+#include "ops/private_ops.h"
+
+namespace attnops::ops {
+namespace {
+
+/// What the CPU learns by reading the lengths.
+struct Extent {
+  bool has_rows;
+  int64_t query_tokens, key_tokens;  // in use, of packed inputs
+};
+
+/// Also narrows a packed problem to its longest sequence.
+Extent read_lengths(const Call& call, core::Problem& problem) {
+  validate_lengths(call, problem);
+  Extent extent{};
+  if (problem.packed()) {
+    problem.queries = problem.keys = 0;
+    for (int64_t batch = 0; batch < problem.batches; ++batch) {
+      const core::Sequence sequence = core::sequence_of(problem, batch);
+      problem.queries = std::max(problem.queries, sequence.queries);
+      problem.keys = std::max(problem.keys, sequence.keys);
+    }
+    extent.query_tokens = problem.query_starts[problem.batches];
+    extent.key_tokens = problem.key_starts[problem.batches];
+  }
+  extent.has_rows = problem.batches > 0 && problem.heads > 0 && problem.queries > 0;
+  return extent;
+}
+
+/// Zeroes what the kernels will not write: everything, or the tokens past the last sequence.
+void zero_untouched(const at::Tensor& tensor, const Call& call, bool has_rows, int64_t tokens) {
+  if (!tensor.defined()) {
+    return;
+  }
+  if (!has_rows) {
+    tensor.zero_();
+  } else if (call.is_packed() && tokens < tensor.size(0)) {
+    tensor.slice(0, tokens).zero_();
+  }
+}
+
+void forward(const c10::OperatorHandle&, torch::jit::Stack* stack) {
+  const Call call = pop_call(*stack);
+  const Shapes shapes = validate(call);
+  ForwardOutputs outputs = allocate_outputs(call, shapes);
+  if (has_cpu_data(call.op, "query", call.query)) {
+    BoundCall bound(call, shapes);
+    const Extent extent = read_lengths(call, bound.problem);
+    zero_untouched(outputs.out, call, extent.has_rows, extent.query_tokens);
+    zero_untouched(outputs.softmax, call, extent.has_rows, extent.query_tokens);
+    if (extent.has_rows) {
+      cpu::current_path().kernels->forward(bound.problem, bound.results(outputs));
+    }
+  }
+  push_outputs(*stack, std::move(outputs));
+}
+
+void validate_saved(const BackwardCall& backward, const Shapes& shapes) {
+  const Call& call = backward.call;
+  const at::ScalarType dtype = call.query.scalar_type();
+  const c10::SymDimVector out = out_sizes(call, shapes);
+  const c10::SymDimVector softmax = shapes.sizes(shapes.heads, shapes.queries, 2);
+  check_like(call.op, "out", backward.out, out, dtype, call.query.device());
+  check_like(call.op, "out_gradient", backward.out_gradient, out, dtype, call.query.device());
+  check_like(call.op, "softmax", backward.softmax, softmax, accumulation_type(dtype),
+             call.query.device());
+  if (backward.lse_gradient.defined()) {
+    check_like(call.op, "lse_gradient", backward.lse_gradient, {softmax.data(), softmax.size() - 1},
+               accumulation_type(dtype), call.query.device());
+  }
+}
+
+void backward(const c10::OperatorHandle&, torch::jit::Stack* stack) {
+  const BackwardCall arguments = pop_backward_call(*stack);
+  const Call& call = arguments.call;
+  const Shapes shapes = validate(call);
+  validate_saved(arguments, shapes);
+  const InputGradients gradients = allocate_gradients(call, shapes, arguments.wanted);
+  if (has_cpu_data(call.op, "query", call.query)) {
+    BoundCall bound(call, shapes);
+    const Extent extent = read_lengths(call, bound.problem);
+    zero_untouched(gradients[0], call, extent.has_rows, extent.query_tokens);
+    zero_untouched(gradients[1], call, extent.has_rows, extent.key_tokens);
+    zero_untouched(gradients[2], call, extent.has_rows, extent.key_tokens);
+    if (extent.has_rows) {
+      const ForwardOutputs saved{arguments.out, {}, arguments.softmax.contiguous()};
+      cpu::current_path().kernels->backward(
+          bound.problem, bound.results(saved),
+          bound.gradients(arguments.out_gradient, arguments.lse_gradient, gradients));
+    }
+  }
+  push_gradients(*stack, gradients);
+}
+
+void register_kernels(torch::Library& library) {
+  library.impl("_attention", torch::CppFunction::makeFromBoxedFunction<&forward>());
+  library.impl("_attention_backward", torch::CppFunction::makeFromBoxedFunction<&backward>());
+}
+
+}  // namespace
+
+// Every back end comes here, so that those without kernels get an error that says so.
+TORCH_LIBRARY_IMPL(attnops, CompositeExplicitAutograd, library) {
+  register_kernels(library);
+}
+
+TORCH_LIBRARY_IMPL(attnops, Meta, library) {
+  register_kernels(library);
+}
+
+}  // namespace attnops::ops

@@ -1,0 +1,162 @@
+#include "ops/binding.h"
+
+#include <algorithm>
+
+namespace attnops::ops {
+namespace {
+
+core::DType core_dtype(at::ScalarType dtype) {
+  switch (dtype) {
+    case at::kDouble:
+      return core::DType::Float64;
+    case at::kFloat:
+      return core::DType::Float32;
+    case at::kBFloat16:
+      return core::DType::BFloat16;
+    case at::kHalf:
+      return core::DType::Float16;
+    default:
+      TORCH_INTERNAL_ASSERT(dtype == at::kBool);
+      return core::DType::Bool;
+  }
+}
+
+core::Lengths bind_lengths(const at::Tensor& lengths) {
+  if (!lengths.defined()) {
+    return {};
+  }
+  return {lengths.const_data_ptr(), lengths.stride(0), lengths.scalar_type() == at::kLong};
+}
+
+at::Tensor as_column(const at::Tensor& rows) {
+  return rows.defined() && rows.numel() > 0 ? rows.unsqueeze(-1) : at::Tensor();
+}
+
+}  // namespace
+
+ViewMaker::ViewMaker(c10::IntArrayRef batch, bool packed) : packed_(packed) {
+  for (int64_t axis = 0; axis < std::ssize(batch); ++axis) {
+    if (batch[axis] != 1) {
+      axes_from_end_.at(shape_.axes) = std::ssize(batch) - axis + 3;
+      shape_.sizes[shape_.axes++] = batch[axis];
+      batches_ *= batch[axis];
+    }
+  }
+}
+
+core::View ViewMaker::operator()(const at::Tensor& tensor) const {
+  core::View view;
+  if (!tensor.defined()) {
+    return view;
+  }
+  view.first.dtype = core_dtype(tensor.scalar_type());
+  if (tensor.numel() == 0) {
+    return view;
+  }
+  const auto stride = [&](int64_t from_end) {
+    return from_end <= tensor.dim() && tensor.size(-from_end) != 1 ? tensor.stride(-from_end) : 0;
+  };
+  // One struct serves inputs and outputs; kernels write only to the latter, which are fresh.
+  view.first.data = static_cast<std::byte*>(const_cast<void*>(tensor.const_data_ptr()));
+  view.first.column_stride = stride(1);
+  view.first.row_stride = stride(packed_ ? 3 : 2);
+  view.head_stride = stride(packed_ ? 2 : 3);
+  for (int axis = 0; axis < shape_.axes; ++axis) {
+    view.batch_strides[axis] = stride(axes_from_end_[axis]);
+  }
+  return view;
+}
+
+BoundCall::BoundCall(const Call& call, const Shapes& shapes)
+    : view_(C10_AS_INTARRAYREF_SLOW(shapes.batch), shapes.packed),
+      is_weights_(call.is_weights()),
+      average_heads_(call.average_heads),
+      sum_type_(accumulation_type(call.query.scalar_type())) {
+  problem.batch_shape = view_.batch_shape();
+  problem.batches = shapes.packed ? call.cu_seqlens_q.size(0) - 1 : view_.batches();
+  problem.heads = shapes.heads.expect_int();
+  problem.queries = shapes.queries.expect_int();
+  problem.keys = shapes.keys.expect_int();
+  problem.depth = shapes.depth.expect_int();
+  problem.value_depth = shapes.value_depth.expect_int();
+  if (problem.heads > 0) {
+    problem.heads_per_key_head = problem.heads / shapes.key_heads.expect_int();
+    problem.heads_per_value_head = problem.heads / shapes.value_heads.expect_int();
+    problem.group = problem.heads / shapes.groups.expect_int();
+  }
+  problem.query = view_(call.query);
+  problem.key = view_(call.key);
+  problem.value = view_(call.value);
+  problem.mask = view_(call.attn_mask);
+
+  problem.score = score_of(call);
+  problem.scale = scale_of(call, problem.depth);
+  if (call.softcap) {
+    // Beyond these, the cap or its inverse is no float, and a further change has no effect.
+    problem.softcap = sum_type_ == at::kFloat ? std::clamp(*call.softcap, 1e-30, 1e30)
+                                              : std::clamp(*call.softcap, 1e-290, 1e290);
+  }
+  if (call.score_weight.defined()) {
+    problem.score_weight = bind_table(call.score_weight, call.score_weight.dim() == 2);
+  }
+  if (call.relative_bias.defined()) {
+    problem.relative_bias = bind_table(call.relative_bias, call.relative_bias.size(0) != 1);
+    problem.relative_radius = call.relative_bias.size(1) / 2;
+  }
+  if (call.alibi_slopes.defined()) {
+    problem.alibi_slopes = bind_table(call.alibi_slopes.unsqueeze(1), true);
+  }
+
+  problem.window_left = std::min(call.window_left.value_or(INT64_MAX), core::kUnbounded);
+  problem.window_right =
+      call.is_causal ? 0 : std::min(call.window_right.value_or(INT64_MAX), core::kUnbounded);
+  problem.query_offset = call.query_offset.expect_int();
+  problem.align_end = call.align_end;
+  problem.query_lengths = bind_lengths(call.query_lengths);
+  problem.key_lengths = bind_lengths(call.key_lengths);
+  if (shapes.packed) {
+    problem.query_starts = bind_lengths(call.cu_seqlens_q);
+    problem.key_starts = bind_lengths(call.cu_seqlens_k);
+  }
+
+  problem.dropout_p = call.dropout_p;
+  problem.seed = call.seed.defined() ? call.seed.const_data_ptr<int64_t>() : nullptr;
+}
+
+core::HeadTable BoundCall::bind_table(const at::Tensor& table, bool row_per_head) {
+  const at::Tensor& converted = tables_.emplace_back(table.to(sum_type_).contiguous());
+  return {converted.const_data_ptr(), row_per_head ? converted.size(1) : 0};
+}
+
+core::View BoundCall::out_view(const at::Tensor& out) const {
+  return view_(average_heads_ ? out.unsqueeze(-3) : out);
+}
+
+core::Results BoundCall::results(const ForwardOutputs& outputs) const {
+  return {out_view(outputs.out), view_(as_column(outputs.lse)), view_(outputs.softmax), is_weights_,
+          average_heads_};
+}
+
+core::Gradients BoundCall::gradients(const at::Tensor& out_gradient, const at::Tensor& lse_gradient,
+                                     const InputGradients& inputs) const {
+  const auto& [query, key, value, mask, score_weight, relative_bias] = inputs;
+  const auto elements = [](const at::Tensor& tensor) {
+    return tensor.defined() ? tensor.numel() : 0;
+  };
+  const auto doubles = [&](const at::Tensor& tensor) {
+    return elements(tensor) > 0 ? tensor.mutable_data_ptr<double>() : nullptr;
+  };
+  return {.out = out_view(out_gradient),
+          .lse = view_(as_column(lse_gradient)),
+          .query = view_(query),
+          .key = view_(key),
+          .value = view_(value),
+          .mask = view_(mask),
+          .mask_elements = elements(mask),
+          .score_weight = doubles(score_weight),
+          .score_weight_elements = elements(score_weight),
+          .relative_bias = doubles(relative_bias),
+          .relative_bias_elements = elements(relative_bias)};
+}
+
+}  // namespace attnops::ops

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/util/Exception.h>
+#include <fmt/format.h>
+
+#include <string>
+
+/// Throws c10::Error with "attnops::OP: " and an fmt message, which is only built on failure.
+#define ATTNOPS_CHECK(op, condition, ...) \
+  TORCH_CHECK(condition, "attnops::", op, ": ", fmt::format(__VA_ARGS__))
+
+namespace attnops::ops {
+
+/// Sizes, dtypes and devices, as LibTorch prints them.
+template <class Value>
+std::string text(const Value& value) {
+  return c10::str(value);
+}
+
+inline std::string shape_text(const at::Tensor& tensor) {
+  return text(tensor.sym_sizes());
+}
+
+/// True on the CPU, false on the meta device, and an error on devices that have no kernels.
+inline bool has_cpu_data(std::string_view op, std::string_view name, const at::Tensor& tensor) {
+  ATTNOPS_CHECK(op, tensor.is_cpu() || tensor.is_meta(),
+                "{} must be on the CPU, since this build has kernels for no other device, got {}",
+                name, text(tensor.device()));
+  return tensor.is_cpu();
+}
+
+inline void check_like(std::string_view op, std::string_view name, const at::Tensor& tensor,
+                       c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device device) {
+  ATTNOPS_CHECK(
+      op, tensor.sym_sizes() == sizes && tensor.scalar_type() == dtype && tensor.device() == device,
+      "{} must be {} {} on {}, got {} {} on {}", name, text(dtype), text(sizes), text(device),
+      text(tensor.scalar_type()), shape_text(tensor), text(tensor.device()));
+}
+
+}  // namespace attnops::ops

@@ -1,0 +1,154 @@
+// merge_attention's device kernels and autograd.
+#include <ATen/ops/empty.h>
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
+#include <torch/csrc/autograd/custom_function.h>
+#include <torch/library.h>
+
+#include "attnops/attention.h"
+#include "cpu/paths.h"
+#include "ops/binding.h"
+#include "ops/check.h"
+#include "ops/formulas.h"
+#include "ops/private_ops.h"
+
+namespace attnops::ops {
+namespace {
+
+using at::Tensor;
+using torch::autograd::AutogradContext;
+
+constexpr std::string_view kOp = "merge_attention";
+
+class BoundMerge {
+ public:
+  BoundMerge(at::TensorList outputs, at::TensorList lses)
+      : view_(outputs[0].sizes().slice(0, std::max<int64_t>(0, outputs[0].dim() - 3)), false),
+        parts_(bind_all(outputs, lses)),
+        problem{.batch_shape = view_.batch_shape(),
+                .batches = view_.batches(),
+                .heads = outputs[0].dim() >= 3 ? outputs[0].size(-3) : 1,
+                .queries = outputs[0].size(-2),
+                .value_depth = outputs[0].size(-1),
+                .part_count = std::ssize(parts_),
+                .parts = parts_.data()} {}
+
+  core::Attended bind(const Tensor& out, const Tensor& lse) const {
+    return {view_(out), view_(lse.unsqueeze(-1))};
+  }
+
+  std::vector<core::Attended> bind_all(at::TensorList outputs, at::TensorList lses) const {
+    std::vector<core::Attended> parts;
+    for (size_t n = 0; n < outputs.size(); ++n) {
+      parts.push_back(bind(outputs[n], lses[n]));
+    }
+    return parts;
+  }
+
+ private:
+  ViewMaker view_;
+  std::vector<core::Attended> parts_;
+
+ public:
+  const core::MergeProblem problem;
+};
+
+Tensor empty_out(const Tensor& model) {
+  return empty_laid_out_like(model, model.sym_sizes());
+}
+
+Tensor empty_lse(const Tensor& model) {
+  return at::empty_symint(model.sym_sizes(), model.options());
+}
+
+std::tuple<Tensor, Tensor> merge_forward(at::TensorList outputs, at::TensorList lses) {
+  validate_merge(outputs, lses);
+  const Tensor out = empty_out(outputs[0]);
+  const Tensor lse = empty_lse(lses[0]);
+  if (has_cpu_data(kOp, "outputs", out) && lse.numel() > 0) {
+    const BoundMerge bound(outputs, lses);
+    cpu::current_path().kernels->merge(bound.problem, bound.bind(out, lse));
+  }
+  return {out, lse};
+}
+
+/// The gradients of the outputs, then those of the lses.
+Tensors merge_backward(at::TensorList outputs, at::TensorList lses, const Tensor& out_gradient,
+                       const Tensor& lse_gradient) {
+  validate_merge(outputs, lses);
+  const auto check = [](std::string_view name, const Tensor& gradient, const Tensor& model) {
+    check_like(kOp, name, gradient, model.sym_sizes(), model.scalar_type(), model.device());
+  };
+  check("out_gradient", out_gradient, outputs[0]);
+  check("lse_gradient", lse_gradient, lses[0]);
+  Tensors gradients;
+  std::ranges::transform(outputs, std::back_inserter(gradients), empty_out);
+  std::ranges::transform(lses, std::back_inserter(gradients), empty_lse);
+  if (has_cpu_data(kOp, "outputs", outputs[0]) && lses[0].numel() > 0) {
+    const BoundMerge bound(outputs, lses);
+    const at::TensorList all(gradients);
+    cpu::current_path().kernels->merge_backward(
+        bound.problem, bound.bind(out_gradient, lse_gradient),
+        bound.bind_all(all.slice(0, outputs.size()), all.slice(outputs.size())).data());
+  }
+  return gradients;
+}
+
+struct Merge : torch::autograd::Function<Merge> {
+  static Tensors forward(AutogradContext* context, at::TensorList outputs, at::TensorList lses) {
+    const at::AutoDispatchBelowADInplaceOrView guard;
+    const auto [out, lse] = merge_attention(outputs, lses);
+    Tensors parts = outputs.vec();
+    parts.insert(parts.end(), lses.begin(), lses.end());
+    context->save_for_backward(std::move(parts));
+    return {out, lse};
+  }
+
+  static Tensors backward(AutogradContext* context, const Tensors& given) {
+    const Tensors parts = context->get_saved_variables();
+    if (at::GradMode::is_enabled()) {
+      std::vector<bool> wanted(parts.size());
+      for (size_t n = 0; n < parts.size(); ++n) {
+        wanted[n] = context->needs_input_grad(n);
+      }
+      return differentiate(parts, wanted, given, merge_formula);
+    }
+    static const auto op =
+        find_operator("attnops::_merge_attention_backward").typed<decltype(merge_backward)>();
+    const at::TensorList all(parts);
+    return op.call(all.slice(0, parts.size() / 2), all.slice(parts.size() / 2), given[0], given[1]);
+  }
+};
+
+std::tuple<Tensor, Tensor> merge_autograd(at::TensorList outputs, at::TensorList lses) {
+  const Tensors results = Merge::apply(outputs, lses);
+  return {results[0], results[1]};
+}
+
+void register_kernels(torch::Library& library) {
+  library.impl("merge_attention", &merge_forward);
+  library.impl("_merge_attention_backward", &merge_backward);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(attnops, library) {
+  library.def(
+      "_merge_attention_backward(Tensor[] outputs, Tensor[] lses, Tensor out_gradient, "
+      "Tensor lse_gradient) -> Tensor[]",
+      {at::Tag::pt2_compliant_tag});
+}
+
+TORCH_LIBRARY_IMPL(attnops, CompositeExplicitAutograd, library) {
+  register_kernels(library);
+}
+
+TORCH_LIBRARY_IMPL(attnops, Meta, library) {
+  register_kernels(library);
+}
+
+TORCH_LIBRARY_IMPL(attnops, Autograd, library) {
+  library.impl("merge_attention", &merge_autograd);
+  library.impl("_merge_attention_backward", torch::autograd::autogradNotImplementedFallback());
+}
+
+}  // namespace attnops::ops

@@ -1,0 +1,85 @@
+#include "ops/outputs.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_strided.h>
+#include <ATen/ops/zeros.h>
+
+#include <numeric>
+
+namespace attnops::ops {
+
+at::Tensor empty_laid_out_like(const at::Tensor& model, c10::SymIntArrayRef sizes) {
+  const int64_t rank = std::ssize(sizes);
+  // Axes that the model lacks or broadcasts say nothing about its layout, and keep their places.
+  c10::DimVector places;
+  for (int64_t axis = rank - model.dim(); axis < rank - 1; ++axis) {
+    if (model.sym_size(axis - rank) != 1 && model.sym_stride(axis - rank) != 0) {
+      places.push_back(axis);
+    }
+  }
+  c10::DimVector outermost_first(rank);
+  std::iota(outermost_first.begin(), outermost_first.end(), 0);
+  const auto stride_at = [&](int64_t place) {
+    return model.sym_stride(outermost_first[place] - rank);
+  };
+  // An insertion sort: for the usual layouts it asks only what symbolic sizes can answer unguarded.
+  for (size_t n = 1; n < places.size(); ++n) {
+    for (size_t m = n; m > 0 && stride_at(places[m - 1]) < stride_at(places[m]); --m) {
+      std::swap(outermost_first[places[m - 1]], outermost_first[places[m]]);
+    }
+  }
+  c10::SymDimVector strides(rank);
+  c10::SymInt stride = 1;
+  for (int64_t place = rank - 1; place >= 0; --place) {
+    strides[outermost_first[place]] = stride;
+    stride *= sizes[outermost_first[place]];
+  }
+  return at::empty_strided_symint(sizes, strides, model.options());
+}
+
+c10::SymDimVector out_sizes(const Call& call, const Shapes& shapes) {
+  c10::SymDimVector sizes = shapes.sizes(shapes.heads, shapes.queries,
+                                         call.is_weights() ? shapes.keys : shapes.value_depth);
+  if (call.average_heads) {
+    sizes.erase(sizes.end() - 3);
+  }
+  return sizes;
+}
+
+ForwardOutputs allocate_outputs(const Call& call, const Shapes& shapes) {
+  const at::TensorOptions sums =
+      call.query.options().dtype(accumulation_type(call.query.scalar_type()));
+  const c10::SymDimVector sizes = out_sizes(call, shapes);
+  const c10::SymDimVector softmax = shapes.sizes(shapes.heads, shapes.queries, 2);
+  return {call.is_weights() ? at::empty_symint(sizes, call.query.options())
+                            : empty_laid_out_like(call.query, sizes),
+          call.has_lse() ? at::empty_symint({softmax.data(), softmax.size() - 1}, sums)
+                         : at::empty({0}, sums),
+          at::empty_symint(softmax, sums)};
+}
+
+InputGradients allocate_gradients(const Call& call, const Shapes& shapes,
+                                  const WantedGradients& wanted) {
+  InputGradients gradients;
+  for (size_t n = 0; n < wanted.size(); ++n) {
+    const auto field = kDifferentiable[n];
+    const at::Tensor& input = call.*field;
+    if (!wanted[n] || !input.defined()) {
+      continue;
+    }
+    if (field == &Call::query) {
+      gradients[n] =
+          empty_laid_out_like(input, shapes.sizes(shapes.heads, shapes.queries, shapes.depth));
+    } else if (field == &Call::key || field == &Call::value) {
+      gradients[n] =
+          empty_laid_out_like(input, shapes.sizes(shapes.groups, shapes.keys, input.sym_size(-1)));
+    } else {
+      const at::ScalarType dtype =
+          field == &Call::attn_mask ? accumulation_type(call.query.scalar_type()) : at::kDouble;
+      gradients[n] = at::zeros_symint(input.sym_sizes(), input.options().dtype(dtype));
+    }
+  }
+  return gradients;
+}
+
+}  // namespace attnops::ops

@@ -1,0 +1,398 @@
+#include "ops/validate.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "ops/check.h"
+
+namespace attnops::ops {
+namespace {
+
+using at::Tensor;
+using c10::SymInt;
+
+/// The size of an axis counted from the end, and 1 where the tensor has too few.
+SymInt size_from_end(const Tensor& tensor, int64_t axis) {
+  return axis <= tensor.dim() ? tensor.sym_size(-axis) : SymInt(1);
+}
+
+/// Limits on symbolic values are left to the real call: a guard would narrow an exported model.
+void check_limit(std::string_view op, std::string_view what, const SymInt& value, int64_t limit) {
+  const int64_t known = value.maybe_as_int().value_or(0);
+  ATTNOPS_CHECK(op, -limit <= known && known <= limit,
+                "{} must be at most {} in magnitude, got {}", what, limit, known);
+}
+
+void check_batch_axes(std::string_view op, std::string_view name, c10::SymIntArrayRef batch) {
+  const auto axes = std::ranges::count_if(batch, [](const SymInt& size) { return size != 1; });
+  ATTNOPS_CHECK(op, axes <= core::kMaxBatchAxes,
+                "{} must have at most {} batch axes longer than 1, got {} in the batch shape {}",
+                name, core::kMaxBatchAxes, axes, text(batch));
+}
+
+void check_placement(std::string_view op, std::string_view name, const Tensor& tensor,
+                     std::string_view first_name, const Tensor& first) {
+  ATTNOPS_CHECK(op, tensor.layout() == at::kStrided && !tensor.is_nested(),
+                "{} must be a dense tensor, got a {} one", name,
+                tensor.is_nested() ? "nested" : text(tensor.layout()));
+  ATTNOPS_CHECK(op, tensor.device() == first.device(), "{} must be on the device of {}, {}, got {}",
+                name, first_name, text(first.device()), text(tensor.device()));
+}
+
+void check_floating(std::string_view op, std::string_view name, const Tensor& tensor) {
+  const at::ScalarType dtype = tensor.scalar_type();
+  ATTNOPS_CHECK(
+      op, dtype == at::kDouble || dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf,
+      "{} must have dtype float64, float32, bfloat16 or float16, got {}", name, text(dtype));
+}
+
+void check_scalars(const Call& call) {
+  const std::string& op = call.op;
+  ATTNOPS_CHECK(op, call.dropout_p >= 0 && call.dropout_p <= 1,
+                "dropout_p must be between 0 and 1, got {}", call.dropout_p);
+  ATTNOPS_CHECK(op, call.dropout_p == 0 || call.seed.defined(), "dropout needs a seed, got None");
+  ATTNOPS_CHECK(op, call.score == "dot" || call.score == "cosine" || call.score == "additive",
+                R"(score must be "dot", "cosine" or "additive", got "{}")", call.score);
+  const double scale = call.scale.value_or(1);
+  ATTNOPS_CHECK(op, std::isfinite(scale), "scale must be finite, got {}", scale);
+  const double softcap = call.softcap.value_or(1);
+  ATTNOPS_CHECK(op, softcap > 0 && std::isfinite(softcap),
+                "softcap must be positive and finite, got {}", softcap);
+  const int64_t left = call.window_left.value_or(0);
+  ATTNOPS_CHECK(op, left >= 0, "window_left must be at least 0, or None for no bound, got {}", left);
+  const int64_t right = call.window_right.value_or(0);
+  ATTNOPS_CHECK(op, right >= 0, "window_right must be at least 0, or None for no bound, got {}",
+                right);
+  check_limit(op, "query_offset", call.query_offset, core::kMaxQueryOffset);
+}
+
+void check_types(const Call& call) {
+  const std::string& op = call.op;
+  const auto require = [&](std::string_view name, const Tensor& tensor, bool needed) {
+    ATTNOPS_CHECK(op, tensor.defined() || !needed, "{} must be a tensor, got an undefined one", name);
+  };
+  require("query", call.query, true);
+  require("key", call.key, true);
+  require("value", call.value, !call.is_weights());
+  require("cu_seqlens_q", call.cu_seqlens_q, call.is_packed());
+  require("cu_seqlens_k", call.cu_seqlens_k, call.is_packed());
+  check_floating(op, "query", call.query);
+  const at::ScalarType own = call.query.scalar_type();
+  for_each_tensor(call, [&](std::string_view name, const Tensor& tensor) {
+    if (!tensor.defined()) {
+      return;
+    }
+    check_placement(op, name, tensor, "query", call.query);
+    const at::ScalarType dtype = tensor.scalar_type();
+    if (&tensor == &call.query || &tensor == &call.key || &tensor == &call.value) {
+      ATTNOPS_CHECK(op, dtype == own, "{} must have query's dtype, {}, got {}", name, text(own),
+                    text(dtype));
+    } else if (&tensor == &call.attn_mask) {
+      ATTNOPS_CHECK(op, dtype == own || dtype == at::kFloat || dtype == at::kBool,
+                    "attn_mask must be bool, float32 or of query's dtype, {}, got {}", text(own),
+                    text(dtype));
+    } else if (&tensor == &call.score_weight || &tensor == &call.relative_bias ||
+               &tensor == &call.alibi_slopes) {
+      ATTNOPS_CHECK(op, dtype == own || dtype == at::kFloat,
+                    "{} must be float32 or of query's dtype, {}, got {}", name, text(own),
+                    text(dtype));
+    } else if (&tensor == &call.seed) {
+      ATTNOPS_CHECK(op, dtype == at::kLong && tensor.sym_numel() == 1,
+                    "seed must be one int64, got {} {}", text(dtype), shape_text(tensor));
+    } else {
+      ATTNOPS_CHECK(op, dtype == at::kLong || dtype == at::kInt,
+                    "{} must be int32 or int64, got {}", name, text(dtype));
+    }
+  });
+}
+
+/// Query, key and value. Without a value, the key stands in for it.
+struct Inputs {
+  explicit Inputs(const Call& call)
+      : tensors{&call.query, &call.key, call.is_weights() ? &call.key : &call.value} {}
+
+  static constexpr std::array<std::string_view, 3> kNames = {"query", "key", "value"};
+  std::array<const Tensor*, 3> tensors;
+};
+
+void broadcast_batch(const Call& call, const Inputs& inputs, Shapes& shapes) {
+  int64_t rank = 0;
+  for (const Tensor* tensor : inputs.tensors) {
+    rank = std::max(rank, tensor->dim());
+  }
+  shapes.has_head_axis = rank >= 3;
+  SymInt batches = 1;
+  for (int64_t axis = rank; axis > 3; --axis) {
+    SymInt size = 1;
+    for (size_t n = 0; n < 3; ++n) {
+      const SymInt own = size_from_end(*inputs.tensors[n], axis);
+      if (size == 1) {
+        size = own;
+      }
+      ATTNOPS_CHECK(call.op, own == 1 || own == size,
+                    "{} must have batch axes that broadcast with the other inputs', got {} beside "
+                    "query {} and key {}",
+                    Inputs::kNames[n], shape_text(*inputs.tensors[n]), shape_text(call.query),
+                    shape_text(call.key));
+    }
+    batches *= size;
+    shapes.batch.push_back(size);
+  }
+  check_batch_axes(call.op, "query, key and value", shapes.batch);
+  check_limit(call.op, "the batch size of query, key and value", batches, core::kMaxAxisSize);
+}
+
+void broadcast_heads(const Call& call, const Inputs& inputs, Shapes& shapes) {
+  std::array<SymInt, 3> counts;
+  for (size_t n = 0; n < 3; ++n) {
+    counts[n] = size_from_end(*inputs.tensors[n], shapes.packed ? 2 : 3);
+  }
+  shapes.heads = counts[0];
+  for (size_t n = 1; n < 3; ++n) {
+    const SymInt& count = counts[n];
+    const auto describe = [&] {
+      return fmt::format("got {} in {} {} for query {}", text(count), Inputs::kNames[n],
+                         shape_text(*inputs.tensors[n]), shape_text(call.query));
+    };
+    ATTNOPS_CHECK(call.op, count != 0 || counts[0] == 0, "{} must have at least 1 head, {}",
+                  Inputs::kNames[n], describe());
+    if (call.enable_gqa) {
+      ATTNOPS_CHECK(call.op, count == shapes.heads || shapes.heads % count == 0,
+                    "with enable_gqa, the head count of {} must divide query's, {}, {}",
+                    Inputs::kNames[n], text(shapes.heads), describe());
+      continue;
+    }
+    if (shapes.heads == 1) {
+      shapes.heads = count;
+    }
+    ATTNOPS_CHECK(call.op, count == 1 || count == shapes.heads,
+                  "{} must have 1 or {} heads unless enable_gqa is set, {}", Inputs::kNames[n],
+                  text(shapes.heads), describe());
+  }
+  shapes.key_heads = counts[1];
+  shapes.value_heads = counts[2];
+  if (shapes.heads == 0) {
+    shapes.groups = 0;
+  } else if (counts[1] == counts[2]) {
+    shapes.groups = counts[1];
+  } else {
+    shapes.groups = std::lcm(counts[1].guard_int(__FILE__, __LINE__),
+                             counts[2].guard_int(__FILE__, __LINE__));
+  }
+}
+
+Shapes infer_shapes(const Call& call) {
+  const std::string& op = call.op;
+  const Inputs inputs(call);
+  Shapes shapes;
+  shapes.packed = call.is_packed();
+  for (size_t n = 0; n < 3; ++n) {
+    const Tensor& tensor = *inputs.tensors[n];
+    ATTNOPS_CHECK(op, shapes.packed ? tensor.dim() == 3 : tensor.dim() >= 2,
+                  "{} must have {}, got {}", Inputs::kNames[n],
+                  shapes.packed ? "3 axes (tokens, heads, depth)" : "at least 2 axes",
+                  shape_text(tensor));
+  }
+  broadcast_batch(call, inputs, shapes);
+  broadcast_heads(call, inputs, shapes);
+  const int64_t row_axis = shapes.packed ? 0 : -2;
+  const Tensor& value = *inputs.tensors[2];
+  shapes.queries = call.query.sym_size(row_axis);
+  shapes.keys = call.key.sym_size(row_axis);
+  shapes.depth = call.query.sym_size(-1);
+  shapes.value_depth = call.is_weights() ? SymInt(0) : value.sym_size(-1);
+  ATTNOPS_CHECK(op, call.key.sym_size(-1) == shapes.depth,
+                "key must have query's last size, {}, got {}", text(shapes.depth),
+                shape_text(call.key));
+  ATTNOPS_CHECK(op, value.sym_size(row_axis) == shapes.keys,
+                "value must have key's length, {}, got {} in {}", text(shapes.keys),
+                text(value.sym_size(row_axis)), shape_text(value));
+  check_limit(op, "the head count of query", shapes.heads, core::kMaxAxisSize);
+  check_limit(op, "the length of query", shapes.queries, core::kMaxAxisSize);
+  check_limit(op, "the length of key", shapes.keys, core::kMaxAxisSize);
+  ATTNOPS_CHECK(op, shapes.has_head_axis || !call.average_heads,
+                "average_heads needs inputs with a head axis, got query {}", shape_text(call.query));
+  return shapes;
+}
+
+void check_mask(const Call& call, const Shapes& shapes) {
+  const c10::SymDimVector full = shapes.sizes(shapes.heads, shapes.queries, shapes.keys);
+  bool fits = call.attn_mask.dim() <= std::ssize(full);
+  for (int64_t axis = 1; fits && axis <= call.attn_mask.dim(); ++axis) {
+    const SymInt size = call.attn_mask.sym_size(-axis);
+    fits = size == 1 || size == full[full.size() - axis];
+  }
+  ATTNOPS_CHECK(call.op, fits, "attn_mask must broadcast to {}, got {}",
+                text(c10::SymIntArrayRef(full)), shape_text(call.attn_mask));
+}
+
+void check_batch_and_head_axes(const Call& call, const Shapes& shapes, std::string_view name) {
+  ATTNOPS_CHECK(call.op, shapes.packed || shapes.batch.size() == 1,
+                "{} needs 4-D inputs (B, H, L, D), got query {}", name, shape_text(call.query));
+}
+
+void check_head_parameters(const Call& call, const Shapes& shapes) {
+  const std::string& op = call.op;
+  const Tensor& weight = call.score_weight;
+  ATTNOPS_CHECK(op, weight.defined() || call.score != "additive",
+                R"(score "additive" needs a score_weight, got None)");
+  if (weight.defined()) {
+    ATTNOPS_CHECK(op, call.score == "additive",
+                  R"(score_weight is only for score "additive", got {} with score "{}")",
+                  shape_text(weight), call.score);
+    if (weight.dim() == 2) {
+      check_batch_and_head_axes(call, shapes, "a score_weight per head");
+    }
+    ATTNOPS_CHECK(op,
+                  (weight.dim() == 1 || (weight.dim() == 2 && weight.sym_size(0) == shapes.heads)) &&
+                      weight.sym_size(-1) == shapes.depth,
+                  "score_weight must have shape [{0}] or [{1}, {0}], got {2}", text(shapes.depth),
+                  text(shapes.heads), shape_text(weight));
+  }
+  if (const Tensor& bias = call.relative_bias; bias.defined()) {
+    check_batch_and_head_axes(call, shapes, "relative_bias");
+    ATTNOPS_CHECK(op,
+                  bias.dim() == 2 && (bias.sym_size(0) == 1 || bias.sym_size(0) == shapes.heads) &&
+                      bias.sym_size(1) % 2 == 1,
+                  "relative_bias must have shape [{} or 1, 2R+1], got {}", text(shapes.heads),
+                  shape_text(bias));
+  }
+  if (const Tensor& slopes = call.alibi_slopes; slopes.defined()) {
+    check_batch_and_head_axes(call, shapes, "alibi_slopes");
+    ATTNOPS_CHECK(op, slopes.dim() == 1 && slopes.sym_size(0) == shapes.heads,
+                  "alibi_slopes must have shape [{}], got {}", text(shapes.heads),
+                  shape_text(slopes));
+  }
+}
+
+void check_length_shapes(const Call& call, const Shapes& shapes) {
+  const auto check_lengths = [&](std::string_view name, const Tensor& lengths) {
+    if (lengths.defined()) {
+      ATTNOPS_CHECK(call.op, !shapes.packed, "{} is not an option of this operator", name);
+      check_batch_and_head_axes(call, shapes, name);
+      ATTNOPS_CHECK(call.op, lengths.dim() == 1 && lengths.sym_size(0) == shapes.batch[0],
+                    "{} must have shape [{}], got {}", name, text(shapes.batch[0]),
+                    shape_text(lengths));
+    }
+  };
+  check_lengths("query_lengths", call.query_lengths);
+  check_lengths("key_lengths", call.key_lengths);
+  if (shapes.packed) {
+    ATTNOPS_CHECK(call.op, call.cu_seqlens_q.dim() == 1 && call.cu_seqlens_q.sym_size(0) >= 1,
+                  "cu_seqlens_q must have shape [B+1], got {}", shape_text(call.cu_seqlens_q));
+    ATTNOPS_CHECK(call.op, call.cu_seqlens_k.sym_sizes() == call.cu_seqlens_q.sym_sizes(),
+                  "cu_seqlens_k must have the shape of cu_seqlens_q, {}, got {}",
+                  shape_text(call.cu_seqlens_q), shape_text(call.cu_seqlens_k));
+  }
+}
+
+void check_starts(const Call& call, char side, const core::Lengths& starts, int64_t batches,
+                  int64_t tokens, int64_t max_length) {
+  const std::string& op = call.op;
+  ATTNOPS_CHECK(op, max_length >= 0, "max_seqlen_{} must be at least 0, got {}", side, max_length);
+  ATTNOPS_CHECK(op, starts[0] == 0, "cu_seqlens_{} must start at 0, got {}", side, starts[0]);
+  for (int64_t index = 1; index <= batches; ++index) {
+    const int64_t before = starts[index - 1];
+    const int64_t end = starts[index];
+    ATTNOPS_CHECK(op, end >= before, "cu_seqlens_{} must not fall, got {} after {} at index {}",
+                  side, end, before, index);
+    ATTNOPS_CHECK(op, end <= tokens,
+                  "cu_seqlens_{} must not exceed the {} tokens, got {} at index {}", side, tokens,
+                  end, index);
+    ATTNOPS_CHECK(op, end - before <= max_length,
+                  "cu_seqlens_{0} must rise by at most max_seqlen_{0}, {1}, got a length of {2} "
+                  "for sequence {3}",
+                  side, max_length, end - before, index - 1);
+  }
+}
+
+}  // namespace
+
+c10::SymDimVector Shapes::sizes(const SymInt& head_count, const SymInt& rows,
+                                const SymInt& columns) const {
+  if (packed) {
+    return {rows, head_count, columns};
+  }
+  c10::SymDimVector result = batch;
+  if (has_head_axis) {
+    result.push_back(head_count);
+  }
+  result.append({rows, columns});
+  return result;
+}
+
+Shapes validate(const Call& call) {
+  check_scalars(call);
+  check_types(call);
+  Shapes shapes = infer_shapes(call);
+  if (call.attn_mask.defined()) {
+    check_mask(call, shapes);
+  }
+  check_head_parameters(call, shapes);
+  check_length_shapes(call, shapes);
+  return shapes;
+}
+
+void validate_lengths(const Call& call, const core::Problem& problem) {
+  if (problem.packed()) {
+    check_starts(call, 'q', problem.query_starts, problem.batches, call.query.size(0),
+                 call.max_seqlen_q.expect_int());
+    check_starts(call, 'k', problem.key_starts, problem.batches, call.key.size(0),
+                 call.max_seqlen_k.expect_int());
+  }
+  const auto check_range = [&](std::string_view name, const core::Lengths& lengths, int64_t most) {
+    for (int64_t batch = 0; lengths && batch < problem.batches; ++batch) {
+      ATTNOPS_CHECK(call.op, lengths[batch] >= 0 && lengths[batch] <= most,
+                    "{} must be between 0 and {}, got {} at index {}", name, most, lengths[batch],
+                    batch);
+    }
+  };
+  check_range("query_lengths", problem.query_lengths, problem.queries);
+  check_range("key_lengths", problem.key_lengths, problem.keys);
+}
+
+void validate_merge(at::TensorList outputs, at::TensorList lses) {
+  constexpr std::string_view kOp = "merge_attention";
+  ATTNOPS_CHECK(kOp, !outputs.empty(), "outputs must hold at least 1 tensor, got 0");
+  ATTNOPS_CHECK(kOp, lses.size() == outputs.size(),
+                "lses must hold as many tensors as outputs, {}, got {}", outputs.size(),
+                lses.size());
+  const Tensor& first = outputs[0];
+  for (size_t n = 0; n < outputs.size(); ++n) {
+    const auto check_part = [&](const std::string& name, const Tensor& tensor, bool is_lse) {
+      ATTNOPS_CHECK(kOp, tensor.defined(), "{} must be a tensor, got an undefined one", name);
+      check_placement(kOp, name, tensor, "outputs[0]", first);
+      check_floating(kOp, name, tensor);
+      ATTNOPS_CHECK(kOp, first.dim() >= 2, "outputs[0] must have at least 2 axes, got {}",
+                    shape_text(first));
+      const auto dtype = is_lse ? accumulation_type(first.scalar_type()) : first.scalar_type();
+      ATTNOPS_CHECK(kOp, tensor.scalar_type() == dtype, "{} must have dtype {}, got {}", name,
+                    text(dtype), text(tensor.scalar_type()));
+      const auto sizes = first.sym_sizes().slice(0, first.dim() - (is_lse ? 1 : 0));
+      ATTNOPS_CHECK(kOp, tensor.sym_sizes() == sizes, "{} must have shape {}, got {}", name,
+                    text(sizes), shape_text(tensor));
+    };
+    check_part(fmt::format("outputs[{}]", n), outputs[n], false);
+    check_part(fmt::format("lses[{}]", n), lses[n], true);
+  }
+  check_batch_axes(kOp, "outputs",
+                   first.sym_sizes().slice(0, std::max<int64_t>(0, first.dim() - 3)));
+}
+
+core::Score score_of(const Call& call) {
+  if (call.score == "dot") {
+    return core::Score::Dot;
+  }
+  return call.score == "cosine" ? core::Score::Cosine : core::Score::Additive;
+}
+
+double scale_of(const Call& call, int64_t depth) {
+  const core::Score score = score_of(call);
+  // With no depth every score is 0, whatever the scale.
+  const double root = std::sqrt(static_cast<double>(std::max<int64_t>(depth, 1)));
+  return call.scale.value_or(score == core::Score::Additive ? 1
+                             : score == core::Score::Dot    ? 1 / root
+                                                            : root);
+}
+
+}  // namespace attnops::ops

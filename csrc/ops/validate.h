@@ -1,0 +1,40 @@
+#pragma once
+
+#include "core/problem.h"
+#include "ops/call.h"
+
+namespace attnops::ops {
+
+/// The sizes of a call after broadcasting. They may be symbolic.
+struct Shapes {
+  c10::SymDimVector batch;  // empty for packed inputs
+  bool has_head_axis = false;
+  bool packed = false;
+  c10::SymInt heads, key_heads, value_heads;
+  c10::SymInt groups;         // runs of query heads that share their key and value heads
+  c10::SymInt queries, keys;  // for packed inputs, the tokens
+  c10::SymInt depth, value_depth;
+
+  /// (batch..., heads, rows, columns), or (rows, heads, columns) if packed.
+  c10::SymDimVector sizes(const c10::SymInt& head_count, const c10::SymInt& rows,
+                          const c10::SymInt& columns) const;
+};
+
+/// Checks all that can be checked without reading a tensor.
+Shapes validate(const Call& call);
+
+/// Checks the values of lengths and cumulative lengths, on the CPU.
+void validate_lengths(const Call& call, const core::Problem& problem);
+
+/// Checks merge_attention's arguments.
+void validate_merge(at::TensorList outputs, at::TensorList lses);
+
+/// For a validated call.
+core::Score score_of(const Call& call);
+double scale_of(const Call& call, int64_t depth);
+
+inline at::ScalarType accumulation_type(at::ScalarType dtype) {
+  return dtype == at::kDouble ? at::kDouble : at::kFloat;
+}
+
+}  // namespace attnops::ops

@@ -32,10 +32,11 @@ def main() -> None:
     if not arguments.library.is_file():
         parser.error(f"the library {arguments.library} does not exist")
 
-    torch.ops.load_library(str(arguments.library))
+    torch.ops.load_library(str(arguments.library))  # type: ignore[no-untyped-call, unused-ignore]
     torch.manual_seed(0)
     warnings.filterwarnings("ignore", message=r"`torch\.jit\.\w+` is deprecated")
-    torch.jit.script(CausalSelfAttention(width=64, num_heads=4)).save(str(arguments.model))
+    scripted = torch.jit.script(CausalSelfAttention(width=64, num_heads=4))
+    torch.jit.save(scripted, arguments.model)
     print(f"saved {arguments.model}")
 
 

@@ -4,7 +4,8 @@ import argparse
 import asyncio
 from pathlib import Path
 
-import rattler
+# setup.sh installs it only when a package is missing.
+import rattler  # type: ignore[import-not-found, unused-ignore]
 
 # By CMake package name. GoogleTest is the one binary: this build needs no libstdc++ newer than
 # that of the oldest compiler that has C++20.

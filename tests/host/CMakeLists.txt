@@ -1,0 +1,18 @@
+# Programs that use the shared library as its users do.
+
+# The peak memory of a process cannot be reset, so each of these suites runs in one of its own.
+add_executable(attnops_host_tests memory_test.cpp threads_test.cpp)
+target_link_libraries(attnops_host_tests PRIVATE
+  attnops_test_support attnops::attnops GTest::gtest_main)
+foreach(suite IN ITEMS Memory MeanWeightsMemory Threads)
+  add_test(NAME host.${suite} COMMAND attnops_host_tests --gtest_filter=${suite}.*)
+  set_tests_properties(host.${suite} PROPERTIES
+    LABELS host
+    SKIP_REGULAR_EXPRESSION "PASSED  \\] 0 tests\\..*SKIPPED"
+    ENVIRONMENT "${attnops_test_environment}")
+endforeach()
+
+# tests/python saves the models that it is run on.
+add_executable(attnops_train_saved_model train_saved_model.cpp)
+target_link_libraries(attnops_train_saved_model PRIVATE attnops::attnops attnops_warnings)
+target_compile_options(attnops_train_saved_model PRIVATE -O1)

@@ -1,0 +1,35 @@
+// Takes GoogleTest's flags, those of flags.h, and --cpu_path=NAME to choose the kernels under test.
+#include <gtest/gtest.h>
+
+#include <iostream>
+#include <string>
+#include <string_view>
+
+#include "cpu/paths.h"
+#include "operators/flags.h"
+
+int main(int argc, char** argv) {
+  constexpr int kSkipped = 77;
+  constexpr int kBadUsage = 2;
+
+  // Before GoogleTest starts, since it then lists the seeds.
+  for (int i = 1; i < argc; ++i) {
+    const std::string_view argument = argv[i];
+    const std::string value(argument.substr(argument.find('=') + 1));
+    if (argument.starts_with("--cpu_path=")) {
+      if (!attnops::cpu::use_path(value)) {
+        std::cout << "Skipped: this CPU has no path named " << value << '\n';
+        return kSkipped;
+      }
+    } else if (argument.starts_with("--first_seed=")) {
+      attnops::test::seed_range.first = std::stoull(value);
+    } else if (argument.starts_with("--seed_count=")) {
+      attnops::test::seed_range.count = std::stoull(value);
+    } else if (!argument.starts_with("--gtest_") && argument != "--help") {
+      std::cerr << "Unknown argument " << argument << '\n';
+      return kBadUsage;
+    }
+  }
+  testing::InitGoogleTest(&argc, argv);
+  return RUN_ALL_TESTS();
+}

@@ -1,0 +1,13 @@
+set(python_environment
+  ${attnops_test_environment}
+  ATTNOPS_LIBRARY=$<TARGET_FILE:attnops>
+  ATTNOPS_TRAIN_SAVED_MODEL=$<TARGET_FILE:attnops_train_saved_model>
+  TORCHINDUCTOR_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/inductor
+  PYTHONDONTWRITEBYTECODE=1)
+
+foreach(topic IN ITEMS autograd compile native opcheck runtime schemas torchscript)
+  add_test(NAME python.${topic}
+    COMMAND ${Python_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider
+            ${CMAKE_CURRENT_SOURCE_DIR}/test_${topic}.py)
+  set_tests_properties(python.${topic} PROPERTIES LABELS python ENVIRONMENT "${python_environment}")
+endforeach()

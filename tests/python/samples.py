@@ -1,0 +1,148 @@
+"""Small calls of every operator, which between them use every argument."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+
+@dataclass
+class Sample:
+    op: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def as_function(self) -> tuple[Callable[..., Any], list[Tensor]]:
+        """The call as a function of the tensors that require a gradient, and those tensors."""
+        leaves, structure = tree_flatten((self.args, self.kwargs))
+        slots = [i for i, x in enumerate(leaves) if isinstance(x, Tensor) and x.requires_grad]
+
+        def call(*tensors: Tensor) -> Any:
+            given = dict(zip(slots, tensors, strict=True))
+            args, kwargs = tree_unflatten(
+                [given.get(i, x) for i, x in enumerate(leaves)], structure
+            )
+            return self.op(*args, **kwargs)
+
+        return call, [leaves[i] for i in slots]
+
+
+def make_samples(dtype: torch.dtype) -> dict[str, Sample]:
+    """Every query sees a key, so that every lse is finite and has a numerical derivative."""
+    ops = torch.ops.attnops
+
+    def leaf(*shape: int, dtype: torch.dtype = dtype) -> Tensor:
+        return torch.randn(shape, dtype=dtype, requires_grad=True)
+
+    def heads_inside(batch: int, heads: int, length: int, dim: int) -> Tensor:
+        return torch.randn(batch, length, heads, dim, dtype=dtype).transpose(1, 2).requires_grad_()
+
+    def plain() -> tuple[Tensor, ...]:
+        return leaf(1, 2, 3, 2), leaf(1, 2, 4, 2), leaf(1, 2, 4, 3)
+
+    def grouped() -> tuple[Tensor, ...]:
+        return heads_inside(2, 2, 5, 2), heads_inside(2, 1, 6, 2), leaf(2, 1, 6, 2)
+
+    def packed() -> tuple[Any, ...]:
+        starts = torch.tensor([0, 2, 2, 5]), torch.tensor([0, 3, 4, 7], dtype=torch.int32)
+        return leaf(6, 2, 2), leaf(7, 1, 2), leaf(7, 1, 3), *starts, 3, 3
+
+    def per_head(score: str) -> dict[str, Any]:
+        return {
+            "is_causal": True,
+            "scale": 0.8,
+            "enable_gqa": True,
+            "score": score,
+            "score_weight": leaf(2, 2) if score == "additive" else None,
+            "softcap": 2.0,
+            "window_left": 3,
+            "window_right": 1,
+            "align_end": True,
+            "relative_bias": leaf(2, 5),
+            "alibi_slopes": torch.tensor([0.5, 0.25]),
+        }
+
+    def every_option(score: str) -> dict[str, Any]:
+        return per_head(score) | {
+            "attn_mask": leaf(5, 6),
+            "query_offset": 1,
+            "query_lengths": torch.tensor([5, 5]),
+            "key_lengths": torch.tensor([6, 4], dtype=torch.int32),
+        }
+
+    attention, with_lse = ops.attention.default, ops.attention_with_lse.default
+    weights, merge = ops.attention_weights.default, ops.merge_attention.default
+    dropout = {"dropout_p": 0.3}
+    lse_dtype = torch.promote_types(dtype, torch.float32)
+    return {
+        "attention": Sample(attention, plain(), {}),
+        "attention_bool_mask": Sample(attention, (*plain(), torch.ones(3, 4).tril().bool()), {}),
+        "attention_broadcast": Sample(attention, (leaf(3, 2), leaf(2, 1, 4, 2), leaf(2, 4, 2)), {}),
+        "attention_dropout": Sample(attention, plain(), dropout),
+        "attention_dot": Sample(attention, grouped(), every_option("dot") | dropout),
+        "with_lse": Sample(with_lse, plain(), {}),
+        "with_lse_cosine": Sample(with_lse, grouped(), every_option("cosine")),
+        "with_lse_additive": Sample(with_lse, grouped(), every_option("additive") | dropout),
+        "weights": Sample(weights, plain()[:2], {}),
+        "weights_mean_additive": Sample(
+            weights, grouped()[:2], every_option("additive") | {"average_heads": True}
+        ),
+        "packed": Sample(ops.attention_packed.default, packed(), {"enable_gqa": True}),
+        "packed_cosine": Sample(
+            ops.attention_packed.default, packed(), per_head("cosine") | dropout
+        ),
+        "merge": Sample(
+            merge,
+            (
+                [leaf(2, 3, 2) for _ in range(3)],
+                [leaf(2, 3, dtype=lse_dtype) for _ in range(3)],
+            ),
+            {},
+        ),
+    }
+
+
+SAMPLE_NAMES = list(make_samples(torch.float32))
+
+
+class EveryOperator(nn.Module):
+    """A model that passes (B, 2, L, 4) through each operator, with dropout in the first."""
+
+    def forward(self, x: Tensor, bias: Tensor, starts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        x = torch.ops.attnops.attention(
+            x, x, x, None, 0.25, True, window_left=3, relative_bias=bias
+        )
+        first, first_lse = torch.ops.attnops.attention_with_lse(
+            x, x[:, :, :2], x[:, :, :2], score="cosine"
+        )
+        second, second_lse = torch.ops.attnops.attention_with_lse(
+            x, x[:, :, 2:], x[:, :, 2:], softcap=2.0
+        )
+        x, lse = torch.ops.attnops.merge_attention([first, second], [first_lse, second_lse])
+        tokens = x.transpose(1, 2).flatten(0, 1)
+        length = x.size(2)
+        packed = torch.ops.attnops.attention_packed(
+            tokens, tokens, tokens, starts, starts, length, length
+        )
+        return (
+            packed,
+            lse,
+            torch.ops.attnops.attention_weights(x, x, query_offset=1, average_heads=True),
+        )
+
+
+def every_operator_inputs(batch: int, length: int) -> tuple[Tensor, ...]:
+    x = torch.randn(batch, 2, length, 4, requires_grad=True)
+    return x, torch.randn(2, 5, requires_grad=True), torch.arange(batch + 1) * length
+
+
+def outputs_and_gradients(function: Callable[..., Any], *inputs: Any) -> list[Tensor]:
+    """The function's results after seeding, then the gradients of the sum of their squares."""
+    torch.manual_seed(1)
+    outputs, _ = tree_flatten(function(*inputs))
+    leaves = [x for x in inputs if isinstance(x, Tensor) and x.requires_grad]
+    loss = torch.stack([output.double().square().sum() for output in outputs]).sum()
+    return [*outputs, *torch.autograd.grad(loss, leaves)]

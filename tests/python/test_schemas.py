@@ -1,0 +1,52 @@
+"""Saved models depend on these schemas. They may only gain trailing arguments with defaults."""
+
+import pytest
+import torch
+
+SCORE_OPTIONS = (
+    'float? scale=None, bool enable_gqa=False, str score="dot", Tensor? score_weight=None, '
+    "float? softcap=None, int? window_left=None, int? window_right=None, bool align_end=False, "
+    "Tensor? relative_bias=None, Tensor? alibi_slopes=None"
+)
+PADDED_OPTIONS = (
+    f"{SCORE_OPTIONS}, SymInt query_offset=0, Tensor? query_lengths=None, Tensor? key_lengths=None"
+)
+ATTENTION_ARGUMENTS = (
+    "Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, "
+    f"bool is_causal=False, *, {PADDED_OPTIONS}"
+)
+SIGNATURES = {
+    "attention": f"({ATTENTION_ARGUMENTS}) -> Tensor",
+    "attention_with_lse": f"({ATTENTION_ARGUMENTS}) -> (Tensor out, Tensor lse)",
+    "attention_weights": (
+        "(Tensor query, Tensor key, Tensor? attn_mask=None, bool is_causal=False, *, "
+        f"{PADDED_OPTIONS}, bool average_heads=False) -> Tensor"
+    ),
+    "attention_packed": (
+        "(Tensor query, Tensor key, Tensor value, Tensor cu_seqlens_q, Tensor cu_seqlens_k, "
+        "SymInt max_seqlen_q, SymInt max_seqlen_k, float dropout_p=0.0, bool is_causal=False, *, "
+        f"{SCORE_OPTIONS}) -> Tensor"
+    ),
+    "merge_attention": "(Tensor[] outputs, Tensor[] lses) -> (Tensor out, Tensor lse)",
+    "build_info": "() -> str",
+}
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_schema_is_frozen(name: str) -> None:
+    expected = torch._C.parse_schema(f"attnops::{name}{SIGNATURES[name]}")
+    assert str(getattr(torch.ops.attnops, name).default._schema) == str(expected)
+
+
+def test_every_other_operator_is_private() -> None:
+    names = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("attnops::")}
+    public = {name for name in names if not name.startswith("attnops::_")}
+    assert public == {f"attnops::{name}" for name in SIGNATURES}
+
+
+def test_first_eight_arguments_are_native_attention_s() -> None:
+    ours = torch.ops.attnops.attention.default._schema.arguments[:8]
+    native = torch.ops.aten.scaled_dot_product_attention.default._schema.arguments
+    assert [(a.name, str(a.type), a.default_value, a.kwarg_only) for a in ours] == [
+        (a.name, str(a.type), a.default_value, a.kwarg_only) for a in native
+    ]

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <gtest/gtest.h>
+
+#include "support/call.h"
+#include "support/evaluate.h"
+
+namespace attnops::test {
+
+/// The documented accuracy rule. Against `exact`, in float64, a result may err twice as much as
+/// `plain`, the same formula in `dtype` (a gradient three times as much), plus a floor: 4 eps of a
+/// 16-bit dtype or 64 eps of a wider one, times the largest exact value or 1. Shapes and dtypes
+/// must be those of `plain`; NaN and inf must appear just where `exact` has them.
+testing::AssertionResult obeys_accuracy_rule(const Results& actual, const Results& exact,
+                                             const Results& plain, at::ScalarType dtype);
+
+/// What the reference gives for a call, computed once for any number of comparisons.
+class Expected {
+ public:
+  explicit Expected(const Call& call, Derivatives derivatives = Derivatives::first);
+  testing::AssertionResult is_met_by(const Results& actual) const;
+
+ private:
+  at::ScalarType dtype_;
+  Results exact_;
+  Results plain_;
+};
+
+/// Whether the library obeys the rule for this call.
+testing::AssertionResult is_accurate(const Call& call);
+
+/// The same for a case, with each of its thread counts; a second run must repeat every bit.
+testing::AssertionResult is_accurate(const Case& c);
+
+/// Whether two results differ by no more than the rule's floor for `dtype`.
+testing::AssertionResult is_close(const at::Tensor& actual, const at::Tensor& expected,
+                                  at::ScalarType dtype);
+testing::AssertionResult is_close(const Results& actual, const Results& expected,
+                                  at::ScalarType dtype);
+
+testing::AssertionResult has_same_bits(const Results& first, const Results& second);
+testing::AssertionResult is_finite(const Results& results);
+testing::AssertionResult is_zero(const at::Tensor& tensor);
+
+}  // namespace attnops::test

@@ -28,13 +28,17 @@ endif()
 message(STATUS "LibTorch ${PACKAGE_VERSION}: ${torch_root}")
 
 # at::parallel_for is a template that runs serially unless its caller is compiled with OpenMP.
+# Only the flags are taken: naming the system's runtime by path would clash with LibTorch's copy.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
+separate_arguments(openmp_flags NATIVE_COMMAND "${OpenMP_CXX_FLAGS}")
 
 add_library(attnops::libtorch INTERFACE IMPORTED GLOBAL)
 target_compile_features(attnops::libtorch INTERFACE cxx_std_20)
 target_include_directories(attnops::libtorch INTERFACE ${torch_root}/include ${torch_api_include_dir})
 target_link_libraries(attnops::libtorch INTERFACE
-  ${torch_cpu_library} ${torch_library_dir}/libc10${CMAKE_SHARED_LIBRARY_SUFFIX} OpenMP::OpenMP_CXX)
+  ${torch_cpu_library} ${torch_library_dir}/libc10${CMAKE_SHARED_LIBRARY_SUFFIX})
+target_compile_options(attnops::libtorch INTERFACE ${openmp_flags})
+target_link_options(attnops::libtorch INTERFACE ${openmp_flags})
 
 # Where LibTorch carries fmt's headers they come first on the include path, so they are the ones
 # to use: two versions of fmt in one program break it.

@@ -145,7 +145,11 @@ void broadcast_batch(const Call& call, const Inputs& inputs, Shapes& shapes) {
 void broadcast_heads(const Call& call, const Inputs& inputs, Shapes& shapes) {
   std::array<SymInt, 3> counts;
   for (size_t n = 0; n < 3; ++n) {
-    counts[n] = size_from_end(*inputs.tensors[n], shapes.packed ? 2 : 3);
+    const Tensor& tensor = *inputs.tensors[n];
+    ATTNOPS_CHECK(call.op, !call.enable_gqa || tensor.dim() >= 3,
+                  "with enable_gqa, {} must have at least 3 axes, got {}", Inputs::kNames[n],
+                  shape_text(tensor));
+    counts[n] = size_from_end(tensor, shapes.packed ? 2 : 3);
   }
   shapes.heads = counts[0];
   for (size_t n = 1; n < 3; ++n) {

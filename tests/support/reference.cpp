@@ -76,9 +76,12 @@ at::Tensor add_biases(const at::Tensor& scores, const at::Tensor& distance,
   }
   if (const at::Tensor& table = options.relative_bias(); table.defined()) {
     const int64_t reach = table.size(1) / 2;
-    const at::Tensor row_start = at::arange(table.size(0)).mul(table.size(1)).view({-1, 1, 1});
-    biased =
-        biased.add(table.to(wide).take(row_start.add(distance.clamp(-reach, reach)).add(reach)));
+    const at::Tensor bins = distance.clamp(-reach, reach).add(reach).expand(scores.sizes());
+    // A copy of the table for each row: summing a bin's gradient over all pairs in one run would
+    // lose more digits than the accuracy rule allows the operators.
+    const at::Tensor copies = table.to(wide).unsqueeze(1).expand(
+        {scores.size(0), scores.size(1), scores.size(2), table.size(1)});
+    biased = biased.add(copies.gather(-1, bins));
   }
   if (const at::Tensor& slopes = options.alibi_slopes(); slopes.defined()) {
     biased = biased.sub(slopes.to(wide).unsqueeze(1).unsqueeze(2).mul(distance.abs()));

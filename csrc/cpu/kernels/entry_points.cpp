@@ -10,10 +10,10 @@ using core::Problem;
 int64_t knob(const char* n, int64_t d) { const char* e = getenv(n); return e ? atoi(e) : d; }
 
 /// Up to here, packing the keys costs more than it saves.
-const int64_t kMaxStreamingRows = knob("MS", 8);
+#define kMaxStreamingRows knob("MS", 8)
 
-const Tiling kForwardTiling{knob("FB",264), knob("FP",24), knob("FK",128)};
-const Tiling kBackwardTiling{knob("BB",264), knob("BP",48), knob("BK",128)};
+#define kForwardTiling Tiling{knob("FB",264), knob("FP",24), knob("FK",128)}
+#define kBackwardTiling Tiling{knob("BB",264), knob("BP",48), knob("BK",128)}
 
 /// Forward and backward must choose alike. Only then do they round the logits alike, and with huge
 /// logits one rounding step is the difference between a weight of 1 and of 0.

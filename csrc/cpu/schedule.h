@@ -91,8 +91,13 @@ void for_each_piece(const Block& block, int64_t max_rows, const Visit& visit) {
   }
 }
 
-/// Each thread builds one worker, with its scratch memory, and calls worker.run(task, chunk) with
-/// elements of schedule.tasks.
+struct Turn {
+  const Task& task;  // an element of Schedule::tasks
+  int64_t chunk;
+  const Block* next;  // what this thread does next, if that is known
+};
+
+/// Each thread builds one worker, with its scratch memory, and calls worker.run(turn).
 template <class MakeWorker>
 void execute(const Schedule& schedule, const MakeWorker& make_worker) {
   std::atomic<int64_t> next_chunk = 0;
@@ -100,7 +105,8 @@ void execute(const Schedule& schedule, const MakeWorker& make_worker) {
     auto worker = make_worker();
     for (int64_t chunk = next_chunk++; chunk < schedule.chunks(); chunk = next_chunk++) {
       for (int64_t t = schedule.chunk_bounds[chunk]; t < schedule.chunk_bounds[chunk + 1]; ++t) {
-        worker.run(schedule.tasks[t], chunk);
+        const bool is_last = t + 1 == schedule.chunk_bounds[chunk + 1];
+        worker.run(Turn{schedule.tasks[t], chunk, is_last ? nullptr : &schedule.tasks[t + 1].block});
       }
     }
   });

@@ -80,21 +80,23 @@ class BackwardWorker {
         wants_logits_(gradients_.query || gradients_.key || gradients_.mask ||
                       gradients_.score_weight != nullptr || gradients_.relative_bias != nullptr),
         tiles_(wave.setup, true),
-        panels_(wave.setup, wave.results, gradients_, wave.weight_dots),
+        panels_(wave.setup, wave.results, gradients_, wave.weight_dots, tiles_.lookahead()),
         query_(static_cast<bool>(gradients_.query), problem_.depth),
         key_(static_cast<bool>(gradients_.key), problem_.depth),
         value_(static_cast<bool>(gradients_.value), problem_.value_depth),
         mask_(gradients_.mask) {}
 
-  void run(const Task& task, int64_t chunk) {
+  void run(const Turn& turn) {
+    const Task& task = turn.task;
     const Block& whole = task.block;
     sequence_ = core::sequence_of(problem_, whole.batch);
-    mask_.first.data = reinterpret_cast<std::byte*>(wave_.parameters.mask.of_chunk(chunk));
-    score_weight_ = wave_.parameters.score_weight.of_chunk(chunk);
-    relative_bias_ = wave_.parameters.relative_bias.of_chunk(chunk);
+    mask_.first.data = reinterpret_cast<std::byte*>(wave_.parameters.mask.of_chunk(turn.chunk));
+    score_weight_ = wave_.parameters.score_weight.of_chunk(turn.chunk);
+    relative_bias_ = wave_.parameters.relative_bias.of_chunk(turn.chunk);
 
     const int64_t block_rows = wave_.setup.tiling.block_rows;
     const bool keys_end_with_tile = whole.rows() <= block_rows && task.split != Split::Queries;
+    next_ = keys_end_with_tile && turn.next != nullptr && turn.next->rows() <= block_rows ? turn.next : nullptr;
     if (!keys_end_with_tile) {
       reset_keys(tiled(whole.keys));
     }
@@ -129,7 +131,9 @@ class BackwardWorker {
       if (keys_end_with_tile) {
         reset_keys(tile);
       }
+      expect_memory(block, tile, keys_end_with_tile);
       tiles_.for_each_panel([&](const Panel<T>& panel) {
+        tiles_.expect_pairs(mask_, panel.rows, panel.keys);
         const Matrix<T> logit_gradient =
             panels_.run(tiles_, panel, value_.from(tile.begin), wants_logits_);
         if (wants_logits_) {
@@ -142,6 +146,26 @@ class BackwardWorker {
         write_keys(block);
       }
     });
+  }
+
+  /// What is read or written once this tile is done.
+  void expect_memory(const Block& block, Range tile, bool keys_end_with_tile) {
+    if (tiles_.in_last_tile()) {
+      if (next_ != nullptr) {
+        tiles_.expect_block(*next_);
+      }
+      if (next_ != nullptr && !wave_.results.is_weights) {
+        tiles_.expect_rows(gradients_.out, *next_, problem_.value_depth);
+      }
+      tiles_.expect_rows(gradients_.query, block, problem_.depth);
+    }
+    const auto expect_keys = [&](const core::View& view, int64_t width) {
+      if (view && keys_end_with_tile) {
+        tiles_.lookahead().add(key_rows(view, block, problem_.group).from(tile.begin), tile.size(), width);
+      }
+    };
+    expect_keys(gradients_.value, problem_.value_depth);
+    expect_keys(gradients_.key, problem_.depth);
   }
 
   void join(const Task& task) {
@@ -243,6 +267,7 @@ class BackwardWorker {
   PanelGradients<T> panels_;
   Sums<T> query_, key_, value_;
   core::Sequence sequence_;
+  const Block* next_ = nullptr;
   // The current chunk's.
   core::View mask_;
   double* score_weight_ = nullptr;

@@ -51,17 +51,35 @@ void pair_columns(Matrix<float> source, int64_t rows, int64_t width, Matrix<floa
   }
 }
 
+using Halves = Vec<uint16_t>;
+
+/// Lane n of the result holds element n of the low half of `halves` and that of the high half.
+ATTNOPS_INLINE Cells interleave_halves(Cells halves) {
+  return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
+    const auto elements = std::bit_cast<Halves>(halves);
+    return std::bit_cast<Cells>(shuffle<(Lane / 2 + Lane % 2 * kWidth)...>(elements, elements));
+  }(std::make_integer_sequence<int, 2 * kWidth>());
+}
+
 /// target[r][c] = (source[2r][c], source[2r + 1][c])
 template <class Element>
 void pair_rows(const Element* source, int64_t stride, int64_t rows, int64_t width,
                Matrix<float> target) {
   for (int64_t row = 0; row < rows; row += 2) {
-    for (int64_t column = 0; column < width; column += kWidth) {
-      const Element* from = source + row * stride + column;
-      const Floats even = load_as<float>(from);
-      const Floats odd = row + 1 < rows ? load_as<float>(from + stride) : Floats{};
-      store(target[row / 2] + column,
-            to_cells(zip<1, kWidth, 0>(even, odd), zip<1, kWidth, 1>(even, odd)));
+    const Element* from = source + row * stride;
+    float* to = target[row / 2];
+    int64_t column = 0;
+    if constexpr (std::is_same_v<Element, BFloat16>) {
+      for (; row + 1 < rows && column + kWidth < width; column += int64_t{2} * kWidth) {
+        const Halves even = load(&from[column].bits);
+        const Halves odd = load(&from[column + stride].bits);
+        store(to + column, std::bit_cast<Cells>(zip<1, 2 * kWidth, 0>(even, odd)));
+        store(to + column + kWidth, std::bit_cast<Cells>(zip<1, 2 * kWidth, 1>(even, odd)));
+      }
+    }
+    for (; column < width; column += kWidth) {
+      const Floats odd = row + 1 < rows ? load_as<float>(from + column + stride) : Floats{};
+      store(to + column, interleave_halves(to_cells(load_as<float>(from + column), odd)));
     }
   }
 }
@@ -69,7 +87,7 @@ void pair_rows(const Element* source, int64_t stride, int64_t rows, int64_t widt
 class PairDotProducts final : public DotProducts<float> {
  public:
   explicit PairDotProducts(const ProductShape& shape)
-      : width_(shape.width),
+      : width_(shape.width), lookahead_(*shape.lookahead),
         readable_(shape.keys, shape.width),
         x_(shape.keys, pairs(shape.width)),
         transposed_(padded<float>(pairs(shape.width)), shape.keys),
@@ -84,7 +102,7 @@ class PairDotProducts final : public DotProducts<float> {
     multiply<PairStep, float>({a_.data, a_.stride, 1, transposed_.data + keys.begin,
                                transposed_.stride, pairs(width_), out.from(0, keys.begin), alpha,
                                false},
-                              rows, keys.size());
+                              rows, keys.size(), lookahead_);
   }
 
  private:
@@ -100,6 +118,7 @@ class PairDotProducts final : public DotProducts<float> {
   }
 
   int64_t width_;
+  Lookahead& lookahead_;
   ReadableRows<float> readable_;
   Scratch<float> x_, transposed_, a_;
 };
@@ -107,7 +126,7 @@ class PairDotProducts final : public DotProducts<float> {
 class PairWeightedSums final : public WeightedSums<float> {
  public:
   explicit PairWeightedSums(const ProductShape& shape)
-      : width_(shape.width),
+      : width_(shape.width), lookahead_(*shape.lookahead),
         readable_(shape.keys, shape.width),
         x_(pairs(shape.keys), shape.width),
         weights_(shape.rows, pairs(shape.keys)) {}
@@ -124,11 +143,12 @@ class PairWeightedSums final : public WeightedSums<float> {
     pair_columns(weights.from(0, keys.begin), rows, keys.size(), weights_);
     multiply<PairStep, float>({weights_.data, weights_.stride, 1, x_[keys.begin / 2], x_.stride,
                                pairs(keys.size()), out, alpha, true},
-                              rows, width_);
+                              rows, width_, lookahead_);
   }
 
  private:
   int64_t width_;
+  Lookahead& lookahead_;
   ReadableRows<float> readable_;
   Scratch<float> x_, weights_;
 };
@@ -136,7 +156,7 @@ class PairWeightedSums final : public WeightedSums<float> {
 class PairKeySums final : public KeySums<float> {
  public:
   explicit PairKeySums(const ProductShape& shape)
-      : width_(shape.width),
+      : width_(shape.width), lookahead_(*shape.lookahead),
         weights_(pairs(shape.rows), shape.keys),
         b_(pairs(shape.rows), shape.width) {}
 
@@ -146,11 +166,12 @@ class PairKeySums final : public KeySums<float> {
     pair_rows(b.data, b.stride, rows, width_, b_);
     multiply<PairStep, float>({weights_.data, 1, weights_.stride, b_.data, b_.stride, pairs(rows),
                                out.from(keys.begin), alpha, true},
-                              keys.size(), width_);
+                              keys.size(), width_, lookahead_);
   }
 
  private:
   int64_t width_;
+  Lookahead& lookahead_;
   Scratch<float> weights_, b_;
 };
 

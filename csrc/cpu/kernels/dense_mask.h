@@ -66,30 +66,38 @@ inline Range trim_hidden(const Slice& row, Range keys) {
   }
 }
 
-/// The row's first `count` elements as numbers to add, in whole vectors.
+/// -inf replaces the logit, so that it also hides a score of inf.
 template <class T>
-void read_mask_row(const Slice& row, int64_t count, T* __restrict biases) {
-  if (row.dtype != core::DType::Bool) {
-    read_rows<T>(row, 1, count, {biases, 0});
-    return;
-  }
-  store(biases + padded<T>(count) - kLanes<T>, Vec<T>{});
-  const auto convert = [&](auto stride) {
-    const auto* visible = row.as<const uint8_t>();
-    for (int64_t key = 0; key < count; ++key) {
-      biases[key] = visible[key * stride] != 0 ? T{0} : -kInfinity<T>;
-    }
-  };
-  row.column_stride == 1 ? convert(std::integral_constant<int64_t, 1>())
-                         : convert(row.column_stride);
+ATTNOPS_INLINE void add_mask_vector(T* logits, Vec<T> bias) {
+  store(logits, bias == -kInfinity<T> ? bias : load(logits) + bias);
 }
 
-/// A panel reads a short stretch of each of many rows, which hardware prefetchers do not foresee.
-inline void prefetch_row(const Slice& row, Range keys) {
-  if (row.column_stride == 1) {
-    for (const std::byte* line = row.from(0, keys.begin).data; line < row.from(0, keys.end).data;
-         line += kCacheLine) {
-      __builtin_prefetch(line, 0, 2);
+/// Applies the row's first `count` elements to `logits`. `staging` has room for as many.
+template <class T>
+ATTNOPS_INLINE void apply_mask_row(const Slice& row, int64_t count, T* __restrict logits,
+                                   T* staging) {
+  if (row.dtype == core::DType::Bool) {
+    const auto hide = [&](auto stride) {
+      const uint8_t* __restrict visible = row.as<const uint8_t>();
+      for (int64_t key = 0; key < count; ++key) {
+        const T logit = logits[key];
+        logits[key] = visible[key * stride] != 0 ? logit : -kInfinity<T>;
+      }
+    };
+    row.column_stride == 1 ? hide(std::integral_constant<int64_t, 1>()) : hide(row.column_stride);
+    return;
+  }
+  const int64_t direct = row.column_stride == 1 ? core::round_down(count, kLanes<T>) : 0;
+  visit_element<T>(row.dtype, [&]<class Element>(Element) {
+    const Element* biases = row.as<Element>();
+    for (int64_t key = 0; key < direct; key += kLanes<T>) {
+      add_mask_vector(logits + key, load_as<T>(biases + key));
+    }
+  });
+  if (direct < count) {
+    read_rows<T>(row.from(0, direct), 1, count - direct, {staging, 0});
+    for (int64_t key = direct; key < count; key += kLanes<T>) {
+      add_mask_vector(logits + key, load(staging + key - direct));
     }
   }
 }

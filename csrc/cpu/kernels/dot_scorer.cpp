@@ -39,9 +39,9 @@ void normalize(Matrix<T> matrix, int64_t rows, int64_t width) {
 template <class T>
 class DotScorer final : public Scorer<T> {
  public:
-  explicit DotScorer(const Setup<T>& setup)
+  DotScorer(const Setup<T>& setup, Lookahead& lookahead)
       : products_(setup.products),
-        shape_(setup.shape(setup.problem.depth)),
+        shape_(setup.shape(setup.problem.depth, lookahead)),
         scale_(static_cast<T>(setup.problem.scale)),
         cosine_(setup.problem.score == core::Score::Cosine),
         unit_keys_(shape_.keys, shape_.width),
@@ -105,8 +105,8 @@ class DotScorer final : public Scorer<T> {
 }  // namespace
 
 template <class T>
-std::unique_ptr<Scorer<T>> make_dot_scorer(const Setup<T>& setup) {
-  return std::make_unique<DotScorer<T>>(setup);
+std::unique_ptr<Scorer<T>> make_dot_scorer(const Setup<T>& setup, Lookahead& lookahead) {
+  return std::make_unique<DotScorer<T>>(setup, lookahead);
 }
 
 template <class T>
@@ -127,8 +127,8 @@ void unnormalize_gradient(const Slice& inputs, int64_t rows, int64_t width, Matr
   }
 }
 
-template std::unique_ptr<Scorer<float>> make_dot_scorer(const Setup<float>&);
-template std::unique_ptr<Scorer<double>> make_dot_scorer(const Setup<double>&);
+template std::unique_ptr<Scorer<float>> make_dot_scorer(const Setup<float>&, Lookahead&);
+template std::unique_ptr<Scorer<double>> make_dot_scorer(const Setup<double>&, Lookahead&);
 template void unnormalize_gradient(const Slice&, int64_t, int64_t, Matrix<float>);
 template void unnormalize_gradient(const Slice&, int64_t, int64_t, Matrix<double>);
 

@@ -12,8 +12,14 @@ int64_t knob(const char* n, int64_t d) { const char* e = getenv(n); return e ? a
 /// Up to here, packing the keys costs more than it saves.
 #define kMaxStreamingRows knob("MS", 8)
 
-#define kForwardTiling Tiling{knob("FB",264), knob("FP",24), knob("FK",128)}
-#define kBackwardTiling Tiling{knob("BB",264), knob("BP",48), knob("BK",128)}
+/// No larger than the problem needs, so that small problems touch little memory.
+Tiling choose_tiling(const Problem& problem, bool for_backward) {
+  const int64_t rows = std::max<int64_t>(1, problem.group * problem.queries);
+  const int64_t keys = core::round_up(std::max<int64_t>(1, problem.keys), core::kDropoutRun);
+  const int64_t tile_keys = std::min(keys, for_backward ? knob("BK", 256) : knob("FK", 256));
+  const int64_t panel_rows = for_backward ? knob("BP", 48) : tile_keys <= 128 ? 48 : knob("FP", 24);
+  return {std::min(knob("B", 528), rows), std::min(panel_rows, rows), tile_keys};
+}
 
 /// Forward and backward must choose alike. Only then do they round the logits alike, and with huge
 /// logits one rounding step is the difference between a weight of 1 and of 0.
@@ -31,8 +37,8 @@ Products<T> choose_products(const Problem& problem) {
 }
 
 template <bool HasBFloat16Dot, class Pass>
-void with_setup(const Problem& problem, const Tiling& tiling, const Pass& pass) {
-  const Tiling fit = fitted(tiling, problem);
+void with_setup(const Problem& problem, bool for_backward, const Pass& pass) {
+  const Tiling fit = choose_tiling(problem, for_backward);
   if (problem.dtype() == core::DType::Float64) {
     pass(Setup<double>{problem, choose_products<double, HasBFloat16Dot>(problem), fit});
   } else {
@@ -42,7 +48,7 @@ void with_setup(const Problem& problem, const Tiling& tiling, const Pass& pass) 
 
 template <bool HasBFloat16Dot>
 void run_forward(const Problem& problem, const core::Results& results) {
-  with_setup<HasBFloat16Dot>(problem, kForwardTiling, [&](const auto& setup) {
+  with_setup<HasBFloat16Dot>(problem, false, [&](const auto& setup) {
     results.is_weights ? weights_forward(setup, results) : attention_forward(setup, results);
   });
 }
@@ -50,7 +56,7 @@ void run_forward(const Problem& problem, const core::Results& results) {
 template <bool HasBFloat16Dot>
 void run_backward(const Problem& problem, const core::Results& results,
                   const core::Gradients& gradients) {
-  with_setup<HasBFloat16Dot>(problem, kBackwardTiling,
+  with_setup<HasBFloat16Dot>(problem, true,
                              [&](const auto& setup) { backward(setup, results, gradients); });
 }
 

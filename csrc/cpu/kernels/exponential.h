@@ -57,10 +57,31 @@ ATTNOPS_INLINE V polynomial(V x, const std::array<LaneOf<V>, Terms>& coefficient
   return sum;
 }
 
+enum class Precision : uint8_t { Full, Rough };
+
+/// Within 1e-4, relatively. Only floats have a rough form.
+ATTNOPS_INLINE Vec<float> rough_exponential(Vec<float> x) {
+#if defined(ATTNOPS_X86) && ATTNOPS_VECTOR_BYTES == 64
+  constexpr std::array kFromZeroToOne = {0.695116786F, 0.227644991F, 0.0770670443F};
+  const Vec<float> exponent = x * std::numbers::log2e_v<float>;
+  const Vec<float> fraction = _mm512_reduce_ps(exponent, _MM_FROUND_FLOOR | _MM_FROUND_NO_EXC);
+  const __mmask16 is_normal = _mm512_cmp_ps_mask(exponent, splat(-126.0F), _CMP_NLT_UQ);
+  return _mm512_maskz_scalef_ps(
+      is_normal, multiply_add(polynomial(fraction, kFromZeroToOne), fraction, splat(1.0F)), exponent);
+#else
+  constexpr std::array kAroundZero = {0.693282927F, 0.242210959F, 0.0550089311F};
+  const auto [power, fraction] = split_exponential(x);
+  return power * multiply_add(polynomial(fraction, kAroundZero), fraction, splat(1.0F));
+#endif
+}
+
 /// exp(0) is exactly 1, exp(-inf) exactly 0, and exp(NaN) is NaN.
-template <class V>
+template <Precision Wanted = Precision::Full, class V>
 ATTNOPS_INLINE V exponential(V x) {
   using T = LaneOf<V>;
+  if constexpr (Wanted == Precision::Rough && sizeof(T) == 4) {
+    return rough_exponential(x);
+  }
   const auto [power, fraction] = split_exponential(x);
   if constexpr (sizeof(T) == 4) {
     return power * multiply_add(polynomial(fraction, kMinimaxCoefficients), fraction, splat(T{1}));

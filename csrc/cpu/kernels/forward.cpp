@@ -31,21 +31,29 @@ class ForwardWorker {
         rendezvous_(rendezvous),
         block_rows_(setup.tiling.block_rows),
         value_depth_(setup.problem.value_depth),
+        rough_(rough_weights_suffice(setup.problem)),
         tiles_(setup, false),
         dropout_(setup),
-        values_(setup.products.weighted_sums(setup.shape(value_depth_))),
+        values_(setup.products.weighted_sums(setup.shape(value_depth_, tiles_.lookahead()))),
         running_(block_rows_, value_depth_),
         factors_(1, block_rows_) {}
 
-  void run(const Task& task, int64_t /*chunk*/) {
+  void run(const Turn& turn) {
+    const Task& task = turn.task;
     const int64_t rows = task.block.rows();
     tiles_.start_block(task.block);
     clear<T>(running_.out, rows);
     std::fill_n(running_.max.data, rows + kLanes<T>, -kInfinity<T>);
     std::fill_n(running_.sum.data, rows + kLanes<T>, T{0});
     tiles_.for_each_tile([&](Range tile) {
+      if (tiles_.in_last_tile()) {
+        if (turn.next != nullptr) {
+          tiles_.expect_block(*turn.next);
+        }
+        tiles_.expect_rows(results_.out, task.block, value_depth_);
+      }
       tiles_.for_each_panel([&](const Panel<T>& panel) {
-        update_softmax(panel);
+        rough_ ? update_softmax<Precision::Rough>(panel) : update_softmax<Precision::Full>(panel);
         if (panel.is_first_of_tile) {
           values_->load(tiles_.tile_values(), tile.size());
         }
@@ -61,6 +69,7 @@ class ForwardWorker {
  private:
   /// Turns the panel's logits into weights. Rows go a vector at a time, so that their maxima and
   /// sums share one reduction.
+  template <Precision Exp>
   void update_softmax(const Panel<T>& panel) {
     const Range keys = panel.keys;
     for (int64_t first = 0; first < panel.rows.size(); first += kLanes<T>) {
@@ -78,7 +87,7 @@ class ForwardWorker {
       const Vec<T> correction =
           old_max == -kInfinity<T> ? splat(T{1}) : exponential(old_max - shift);
       for (int64_t r = 0; r < kLanes<T>; ++r) {
-        lanes[r] = r < count ? exponentiate(logits[r], keys, shift[r]) : Vec<T>{};
+        lanes[r] = r < count ? exponentiate<Exp>(logits[r], keys, shift[r]) : Vec<T>{};
       }
       store(running_.max.data + row, max);
       store(running_.sum.data + row, multiply_add(load(running_.sum.data + row), correction,
@@ -147,6 +156,7 @@ class ForwardWorker {
   const core::Results& results_;
   Rendezvous<RunningRows<T>>& rendezvous_;
   int64_t block_rows_, value_depth_;
+  bool rough_;
   LogitTiles<T> tiles_;
   DropoutRows<T> dropout_;
   std::unique_ptr<WeightedSums<T>> values_;

@@ -76,7 +76,7 @@ LogitTiles<T>::LogitTiles(const Setup<T>& setup, bool for_backward)
     : problem_(setup.problem),
       tiling_(setup.tiling),
       scorer_(problem_.score == core::Score::Additive ? make_additive_scorer(setup)
-                                                      : make_dot_scorer(setup)),
+                                                      : make_dot_scorer(setup, lookahead_)),
       rows_(tiling_.block_rows),
       queries_(tiling_.block_rows, problem_.depth),
       logits_(tiling_.panel_rows, tiling_.tile_keys) {
@@ -108,6 +108,46 @@ void LogitTiles<T>::start_block(const Block& block) {
 }
 
 template <class T>
+void LogitTiles<T>::expect_keys(const Block& block, const core::Sequence& sequence, int64_t first) {
+  const int64_t count = std::min(tiling_.tile_keys, block.keys.end - first);
+  const auto expect = [&](const core::View& view, int64_t heads_per_head, int64_t width) {
+    if (view && count > 0) {
+      lookahead_.add(view.slice(problem_.batch_shape, block.batch, block.heads.begin / heads_per_head)
+                         .from(sequence.first_key_row + first),
+                     count, width);
+    }
+  };
+  expect(problem_.value, problem_.heads_per_value_head, problem_.value_depth);
+  expect(problem_.key, problem_.heads_per_key_head, problem_.depth);
+}
+
+template <class T>
+void LogitTiles<T>::expect_block(const Block& next) {
+  expect_keys(next, core::sequence_of(problem_, next.batch), next.keys.begin);
+  expect_rows(problem_.query, next, problem_.depth);
+}
+
+template <class T>
+void LogitTiles<T>::expect_rows(const core::View& view, const Block& block, int64_t width) {
+  if (view && block.heads.size() == 1) {
+    const int64_t first = core::sequence_of(problem_, block.batch).first_query_row;
+    lookahead_.add(view.slice(problem_.batch_shape, block.batch, block.heads.begin)
+                       .from(first + block.queries.begin),
+                   block.queries.size(), width);
+  }
+}
+
+template <class T>
+void LogitTiles<T>::expect_pairs(const core::View& view, Range rows, Range keys) {
+  if (view && !rows.empty() && rows_[rows.begin].head == rows_[rows.end - 1].head) {
+    const Row& row = rows_[rows.begin];
+    lookahead_.add(view.slice(problem_.batch_shape, block_.batch, row.head)
+                       .from(row.query, tile_.begin + keys.begin),
+                   rows.size(), keys.size());
+  }
+}
+
+template <class T>
 Range LogitTiles<T>::seen_by(Range rows) const {
   const Row& first = rows_[rows.begin];
   const Row& last = rows_[rows.end - 1];
@@ -131,14 +171,17 @@ Range LogitTiles<T>::seen_by(Range rows) const {
 
 template <class T>
 void LogitTiles<T>::compute(Range rows, Range keys) {
-  if (problem_.mask && problem_.mask.first.row_stride != 0) {
-    for (int64_t r = rows.begin; r < rows.end; ++r) {
-      prefetch_row(rows_[r].mask, keys.shifted(tile_.begin));
-    }
-  }
+  expect_pairs(problem_.mask, rows.shifted(rows.size()).within({0, block_.rows()}), keys);
   scorer_->compute(rows, keys, logits_);
-  staged_mask_ = nullptr;
   const bool has_biases = problem_.mask || problem_.relative_bias || problem_.alibi_slopes;
+  // Within a head, the last row is the latest to start seeing keys and the first the soonest to stop.
+  const bool all_visible =
+      rows_[rows.begin].head == rows_[rows.end - 1].head &&
+      rows_[rows.end - 1].keys.begin <= tile_.begin + keys.begin &&
+      rows_[rows.begin].keys.end >= tile_.begin + keys.end && keys.end % kLanes<T> == 0;
+  if (all_visible && !has_biases && problem_.softcap == 0) {
+    return;
+  }
   for (int64_t r = 0; r < rows.size(); ++r) {
     const Row& row = rows_[rows.begin + r];
     if (problem_.softcap > 0) {
@@ -147,7 +190,9 @@ void LogitTiles<T>::compute(Range rows, Range keys) {
     if (has_biases) {
       add_biases(row, keys, logits_[r]);
     }
-    hide_outside(row.keys.shifted(-tile_.begin).within(keys), keys, logits_[r]);
+    if (!all_visible) {
+      hide_outside(row.keys.shifted(-tile_.begin).within(keys), keys, logits_[r]);
+    }
   }
 }
 
@@ -170,14 +215,8 @@ template <class T>
 void LogitTiles<T>::add_biases(const Row& row, Range keys, T* logits) {
   const int64_t position = row.position - tile_.begin;
   if (problem_.mask) {
-    T* biases = mask_row_.data;
-    if (std::exchange(staged_mask_, row.mask.data) != row.mask.data) {
-      read_mask_row(row.mask.from(0, tile_.begin + keys.begin), keys.size(), biases + keys.begin);
-    }
-    for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
-      const Vec<T> bias = load(biases + key);
-      store(logits + key, bias == -kInfinity<T> ? bias : load(logits + key) + bias);
-    }
+    apply_mask_row(row.mask.from(0, tile_.begin + keys.begin), keys.size(), logits + keys.begin,
+                   mask_row_.data);
   }
   if (problem_.relative_bias) {
     add_relative_bias(problem_.relative_bias.template row<T>(row.head), problem_.relative_radius,

@@ -25,6 +25,8 @@ template <class T>
 class LogitTiles {
  public:
   LogitTiles(const Setup<T>& setup, bool for_backward);
+  LogitTiles(const LogitTiles&) = delete;  // the products point to lookahead_
+  LogitTiles& operator=(const LogitTiles&) = delete;
 
   void start_block(const Block& block);
 
@@ -37,6 +39,8 @@ class LogitTiles {
     for (int64_t first = core::round_down(block_.keys.begin, core::kDropoutRun);
          first < block_.keys.end; first += tiling_.tile_keys) {
       tile_ = {first, std::min(first + tiling_.tile_keys, block_.keys.end)};
+      lookahead_.clear();
+      expect_keys(block_, sequence_, tile_.end);
       visit(tile_);
     }
   }
@@ -92,11 +96,21 @@ class LogitTiles {
   void add_gradients(const Panel<T>& panel, Matrix<T> gradient, const core::View& mask,
                      double* relative_bias, const ScoreGradients<T>& targets);
 
+  /// These name what the products should fetch during the current tile: the inputs that another
+  /// block starts with, and a block's rows of a view with a row per query.
+  void expect_block(const Block& next);
+  void expect_rows(const core::View& view, const Block& block, int64_t width);
+  /// The same for the elements of a view shaped like the mask that a panel meets.
+  void expect_pairs(const core::View& view, Range rows, Range keys);
+
+  Lookahead& lookahead() { return lookahead_; }
+  bool in_last_tile() const { return tile_.end == block_.keys.end; }
   const Block& block() const { return block_; }
   Range tile() const { return tile_; }
   const Row& row(int64_t index) const { return rows_[index]; }
 
  private:
+  void expect_keys(const Block& block, const core::Sequence& sequence, int64_t first);
   Range seen_by(Range rows) const;
   void compute(Range rows, Range keys);
   void cap(int64_t panel_row, Range keys);
@@ -104,6 +118,7 @@ class LogitTiles {
 
   const core::Problem& problem_;
   Tiling tiling_;
+  Lookahead lookahead_;
   std::unique_ptr<Scorer<T>> scorer_;
   Block block_;
   core::Sequence sequence_;
@@ -112,7 +127,6 @@ class LogitTiles {
   Scratch<T> queries_, logits_;
   Scratch<T> cap_slopes_;  // d(capped score) / d(score), for the backward pass
   Scratch<T> mask_row_;
-  const std::byte* staged_mask_ = nullptr;  // what mask_row_ holds, within one panel
 };
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "cpu/kernels/matrix.h"
+#include "cpu/kernels/lookahead.h"
 
 // The register-blocked product that all matrix work goes through.
 namespace attnops::cpu::ATTNOPS_ISA {
@@ -75,44 +75,53 @@ ATTNOPS_INLINE void multiply_tile(const Product<T, Element>& product, int64_t ro
   }
 }
 
-constexpr int kTileRows = 6;
 #if ATTNOPS_VECTOR_BYTES == 64 || defined(__aarch64__)
 constexpr int kTileVectors = 4;  // 24 sums in 32 registers
 #else
 constexpr int kTileVectors = 2;  // 12 sums in 16 registers
 #endif
+constexpr int kMostTileRows = 8;
+
+constexpr int most_tile_rows(int64_t vectors) {
+  return vectors == kTileVectors ? 6 : kMostTileRows;
+}
 
 /// The tiles that cover `rows` of one column strip.
 template <int Rows, int Vectors, class Step, class T>
-void multiply_strip(const Product<T>& product, Range rows, int64_t column) {
+void multiply_strip(const Product<T>& product, Range rows, int64_t column, Lookahead& lookahead) {
   for (int64_t row = rows.begin; row < rows.end; row += Rows) {
+    // Some 3 bytes a cycle, which memory can deliver without holding up the tile's own loads.
+    lookahead.fetch(std::min<int64_t>(product.depth, 32) * Rows * Vectors * 3 / 2);
     multiply_tile<Rows, Vectors, Step>(product, row, column);
   }
 }
 
-/// All of a C with `rows` rows and `width` columns. A strip of B stays in L1 while A passes by.
+/// All of a C with `rows` rows and `width` columns. A strip of B stays in cache while A passes by.
+/// Tiles are of even sizes, since a small one cannot hide the latency of its sums.
 template <class Step, class T>
-void multiply(const Product<T>& product, int64_t rows, int64_t width) {
+void multiply(const Product<T>& product, int64_t rows, int64_t width, Lookahead& lookahead) {
   static constexpr auto kStrips = []<int... Shape>(std::integer_sequence<int, Shape...>) {
     return std::array{
-        &multiply_strip<Shape / kTileVectors + 1, Shape % kTileVectors + 1, Step, T>...};
-  }(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+        &multiply_strip<std::min(Shape / kTileVectors + 1, most_tile_rows(Shape % kTileVectors + 1)),
+                        Shape % kTileVectors + 1, Step, T>...};
+  }(std::make_integer_sequence<int, kMostTileRows * kTileVectors>());
 
-  // Fewer than 4 rows cannot hide the latency of their sums, so they share with the tile before.
-  const int64_t spare = rows % kTileRows;
-  const int64_t tail = spare > 0 && spare < 4 && rows > kTileRows ? spare + kTileRows : spare;
-  const int64_t body = rows - tail;
-  const int64_t last = tail > kTileRows ? tail / 2 : 0;
-  for (int64_t column = 0; column < width; column += kTileVectors * kLanes<T>) {
-    const int64_t vectors = std::min<int64_t>(kTileVectors, padded<T>(width - column) / kLanes<T>);
-    const auto run = [&](int64_t tile_rows, Range range) {
-      if (!range.empty()) {
-        kStrips[(tile_rows - 1) * kTileVectors + vectors - 1](product, range, column);
-      }
-    };
-    run(kTileRows, {0, body});
-    run(tail - last, {body, rows - last});
-    run(last, {rows - last, rows});
+  int64_t column = 0;
+  for (int64_t left = padded<T>(width) / kLanes<T>; left > 0;) {
+    const int64_t vectors =
+        left > kTileVectors && left < 2 * kTileVectors ? (left + 1) / 2
+                                                       : std::min<int64_t>(left, kTileVectors);
+    const auto tiles = static_cast<uint32_t>(
+        vectors == kTileVectors ? core::ceil_div(rows, most_tile_rows(kTileVectors))
+                                : core::ceil_div(rows, kMostTileRows));
+    const int64_t fewer = static_cast<uint32_t>(rows) / tiles;
+    const int64_t boundary = (rows - fewer * tiles) * (fewer + 1);
+    if (boundary > 0) {
+      kStrips[fewer * kTileVectors + vectors - 1](product, {0, boundary}, column, lookahead);
+    }
+    kStrips[(fewer - 1) * kTileVectors + vectors - 1](product, {boundary, rows}, column, lookahead);
+    column += vectors * kLanes<T>;
+    left -= vectors;
   }
 }
 

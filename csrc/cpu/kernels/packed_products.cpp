@@ -9,7 +9,7 @@ template <class T>
 class PackedDotProducts final : public DotProducts<T> {
  public:
   explicit PackedDotProducts(const ProductShape& shape)
-      : width_(shape.width),
+      : width_(shape.width), lookahead_(*shape.lookahead),
         readable_(shape.keys, shape.width),
         transposed_(padded<T>(shape.width), shape.keys) {}
 
@@ -20,11 +20,12 @@ class PackedDotProducts final : public DotProducts<T> {
   void compute(Matrix<T> a, int64_t rows, Range keys, T alpha, Matrix<T> out) override {
     multiply<MultiplyAdd, T>({a.data, a.stride, 1, transposed_.data + keys.begin,
                               transposed_.stride, width_, out.from(0, keys.begin), alpha, false},
-                             rows, keys.size());
+                             rows, keys.size(), lookahead_);
   }
 
  private:
   int64_t width_;
+  Lookahead& lookahead_;
   ReadableRows<T> readable_;
   Scratch<T> transposed_;
 };
@@ -33,18 +34,19 @@ template <class T>
 class PackedWeightedSums final : public WeightedSums<T> {
  public:
   explicit PackedWeightedSums(const ProductShape& shape)
-      : width_(shape.width), readable_(shape.keys, shape.width) {}
+      : width_(shape.width), lookahead_(*shape.lookahead), readable_(shape.keys, shape.width) {}
 
   void load(const Slice& x, int64_t keys) override { x_ = readable_.copy(x, keys); }
 
   void add(Matrix<T> weights, int64_t rows, Range keys, T alpha, Matrix<T> out) override {
     multiply<MultiplyAdd, T>({weights.data + keys.begin, weights.stride, 1, x_[keys.begin],
                               x_.stride, keys.size(), out, alpha, true},
-                             rows, width_);
+                             rows, width_, lookahead_);
   }
 
  private:
   int64_t width_;
+  Lookahead& lookahead_;
   ReadableRows<T> readable_;
   Matrix<T> x_;
 };
@@ -52,17 +54,18 @@ class PackedWeightedSums final : public WeightedSums<T> {
 template <class T>
 class PlainKeySums final : public KeySums<T> {
  public:
-  explicit PlainKeySums(const ProductShape& shape) : width_(shape.width) {}
+  explicit PlainKeySums(const ProductShape& shape) : width_(shape.width), lookahead_(*shape.lookahead) {}
 
   void add(Matrix<T> weights, Matrix<T> b, int64_t rows, Range keys, T alpha,
            Matrix<T> out) override {
     multiply<MultiplyAdd, T>({weights.data + keys.begin, 1, weights.stride, b.data, b.stride, rows,
                               out.from(keys.begin), alpha, true},
-                             keys.size(), width_);
+                             keys.size(), width_, lookahead_);
   }
 
  private:
   int64_t width_;
+  Lookahead& lookahead_;
 };
 
 }  // namespace

@@ -18,14 +18,14 @@ class PanelGradients {
  public:
   /// `weight_dots` is weights_dot_gradient's result, for attention_weights.
   PanelGradients(const Setup<T>& setup, const core::Results& results,
-                 const core::Gradients& gradients, const T* weight_dots)
+                 const core::Gradients& gradients, const T* weight_dots, Lookahead& lookahead)
       : problem_(setup.problem),
         results_(results),
         gradients_(gradients),
         weight_dots_(weight_dots),
         dropout_(setup),
-        values_(setup.products.dot_products(setup.shape(problem_.value_depth))),
-        value_sums_(setup.products.key_sums(setup.shape(problem_.value_depth))),
+        values_(setup.products.dot_products(setup.shape(problem_.value_depth, lookahead))),
+        value_sums_(setup.products.key_sums(setup.shape(problem_.value_depth, lookahead))),
         rows_(setup.tiling.block_rows),
         out_gradient_(setup.tiling.block_rows, problem_.value_depth),
         out_(kLanes<T>, problem_.value_depth),
@@ -69,6 +69,7 @@ class PanelGradients {
   Matrix<T> run(const LogitTiles<T>& tiles, const Panel<T>& panel, Matrix<T> value_gradient,
                 bool wants_logits) {
     const Range keys = panel.keys;
+    const bool rough = rough_weights_suffice(problem_);
     const Matrix<T> out_gradient = out_gradient_.from(panel.rows.begin);
     if (wants_logits && !results_.is_weights) {
       if (panel.is_first_of_tile) {
@@ -78,7 +79,8 @@ class PanelGradients {
     }
     for (int64_t r = 0; r < panel.rows.size(); ++r) {
       const RowTerms& terms = rows_[panel.rows.begin + r];
-      to_weights(panel.logits[r], keys, terms.shift, terms.inverse_sum);
+      rough ? to_weights<Precision::Rough>(panel.logits[r], keys, terms.shift, terms.inverse_sum)
+            : to_weights<Precision::Full>(panel.logits[r], keys, terms.shift, terms.inverse_sum);
     }
     for (int64_t r = 0; r < panel.rows.size(); ++r) {
       if (dropout_) {

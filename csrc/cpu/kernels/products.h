@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "cpu/kernels/matrix.h"
+#include "cpu/kernels/lookahead.h"
 
 // The three matrix products of attention, between a panel of rows and a tile X of keys or values.
 // Implementations differ in how they hold X.
@@ -12,11 +12,12 @@
 // that vector.
 namespace attnops::cpu::ATTNOPS_ISA {
 
-/// The most that one product is asked to handle.
+/// The most that one product is asked to handle, and what it fetches meanwhile.
 struct ProductShape {
   int64_t rows;
   int64_t keys;
   int64_t width;  // of X
+  Lookahead* lookahead;
 };
 
 /// out[row][key] = alpha * (a[row] . X[key]): the scores, and the gradient of the weights.

@@ -40,7 +40,7 @@ class Scorer {
 /// Also scores cosines, as dot products of unit vectors. The gradients are then those of the unit
 /// vectors: pass their totals through unnormalize_gradient.
 template <class T>
-std::unique_ptr<Scorer<T>> make_dot_scorer(const Setup<T>& setup);
+std::unique_ptr<Scorer<T>> make_dot_scorer(const Setup<T>& setup, Lookahead& lookahead);
 
 template <class T>
 std::unique_ptr<Scorer<T>> make_additive_scorer(const Setup<T>& setup);

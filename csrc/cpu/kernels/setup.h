@@ -21,15 +21,9 @@ struct Setup {
   Products<T> products;
   Tiling tiling;
 
-  ProductShape shape(int64_t width) const { return {tiling.panel_rows, tiling.tile_keys, width}; }
+  ProductShape shape(int64_t width, Lookahead& lookahead) const {
+    return {tiling.panel_rows, tiling.tile_keys, width, &lookahead};
+  }
 };
-
-/// No larger than the problem needs, so that small problems touch little memory.
-inline Tiling fitted(const Tiling& tiling, const core::Problem& problem) {
-  const int64_t rows = std::max<int64_t>(1, problem.group * problem.queries);
-  const int64_t keys = core::round_up(std::max<int64_t>(1, problem.keys), core::kDropoutRun);
-  return {std::min(tiling.block_rows, rows), std::min({tiling.panel_rows, tiling.block_rows, rows}),
-          std::min(tiling.tile_keys, keys)};
-}
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

@@ -9,6 +9,16 @@ namespace attnops::cpu::ATTNOPS_ISA {
 template <class T>
 constexpr int kGroupLanes = 16 / sizeof(T);
 
+/// Picks lanes, numbered through a and on through b.
+template <int... Source, class V>
+ATTNOPS_INLINE V shuffle(V a, V b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Source...);
+#else
+  return __builtin_shuffle(a, b, decltype(a == b){Source...});
+#endif
+}
+
 /// Within each span of Span lanes, alternates runs of Run lanes from a and b, taken from the low
 /// (Half = 0) or high (Half = 1) half of their spans.
 template <int Run, int Span, int Half, class V, int... Lane>
@@ -18,11 +28,7 @@ ATTNOPS_INLINE V zip(V a, V b, std::integer_sequence<int, Lane...>) {
     return run % 2 * static_cast<int>(sizeof...(Lane)) + lane / Span * Span + Half * Span / 2 +
            run / 2 * Run + lane % Run;
   };
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, source(Lane)...);
-#else
-  return __builtin_shuffle(a, b, Vec<UnsignedLike<LaneOf<V>>>{source(Lane)...});
-#endif
+  return shuffle<source(Lane)...>(a, b);
 }
 
 template <int Run, int Span, int Half, class V>

@@ -1,11 +1,17 @@
 #pragma once
 
+#include "core/problem.h"
 #include "core/softmax_state.h"
 #include "cpu/kernels/exponential.h"
 #include "cpu/kernels/matrix.h"
 
 // The steps of a softmax, over the whole vectors that cover `keys` in one row.
 namespace attnops::cpu::ATTNOPS_ISA {
+
+/// bfloat16 keeps a weight to 4e-3, forty times the error of the rough exponential.
+inline bool rough_weights_suffice(const core::Problem& problem) {
+  return problem.dtype() == core::DType::BFloat16;
+}
 
 /// May pass over NaN, which the exponentials then carry into the sum.
 template <class T>
@@ -24,11 +30,12 @@ ATTNOPS_INLINE Vec<T> maximum_lanes(const T* logits, Range keys) {
 }
 
 /// Replaces each logit by exp(logit - shift). The lanes of the result add up to their sum.
-template <class T>
+template <Precision Exp = Precision::Full, class T>
 ATTNOPS_INLINE Vec<T> exponentiate(T* logits, Range keys, T shift) {
   Vec<T> sum{};
+#pragma GCC unroll 2
   for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
-    const Vec<T> term = exponential(load(logits + key) - shift);
+    const Vec<T> term = exponential<Exp>(load(logits + key) - shift);
     store(logits + key, term);
     sum += term;
   }
@@ -36,10 +43,11 @@ ATTNOPS_INLINE Vec<T> exponentiate(T* logits, Range keys, T shift) {
 }
 
 /// Replaces each logit by its weight.
-template <class T>
+template <Precision Exp, class T>
 ATTNOPS_INLINE void to_weights(T* logits, Range keys, T shift, T inverse_sum) {
+#pragma GCC unroll 2
   for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
-    store(logits + key, exponential(load(logits + key) - shift) * inverse_sum);
+    store(logits + key, exponential<Exp>(load(logits + key) - shift) * inverse_sum);
   }
 }
 

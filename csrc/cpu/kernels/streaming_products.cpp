@@ -1,5 +1,5 @@
 // With few rows, time goes into reading keys and values. So they are read once, in their own dtype,
-// a short run at a time, while the runs ahead are prefetched.
+// a short run at a time, while as much of the next tile is fetched.
 #include "cpu/kernels/micro_kernel.h"
 #include "cpu/kernels/products.h"
 #include "cpu/kernels/shuffle.h"
@@ -58,7 +58,7 @@ template <class T>
 class StreamingDotProducts final : public DotProducts<T> {
  public:
   explicit StreamingDotProducts(const ProductShape& shape)
-      : width_(shape.width), readable_(shape.keys, shape.width) {}
+      : width_(shape.width), lookahead_(*shape.lookahead), readable_(shape.keys, shape.width) {}
 
   void load(const Slice& x, int64_t keys) override { x_ = readable_(x, keys); }
 
@@ -67,6 +67,7 @@ class StreamingDotProducts final : public DotProducts<T> {
       for (int64_t first = keys.begin; first < keys.end; first += kLanes<T>) {
         for_each_row_group<std::min(4, kLanes<T>)>({0, rows}, [&](int64_t row, auto count) {
           for (int64_t key = first; key < first + kLanes<T>; key += kLanes<T> / count) {
+            lookahead_.fetch(kLanes<T> / count * width_ * sizeof(Element) * count / rows);
             dot_tile<count()>(a.from(row), x_.as<Element>(), x_.row_stride, key, keys.end - 1,
                               width_, alpha, out.from(row));
           }
@@ -77,6 +78,7 @@ class StreamingDotProducts final : public DotProducts<T> {
 
  private:
   int64_t width_;
+  Lookahead& lookahead_;
   ReadableRows<T> readable_;
   Slice x_;
 };
@@ -96,7 +98,7 @@ template <class T>
 class StreamingWeightedSums final : public WeightedSums<T> {
  public:
   explicit StreamingWeightedSums(const ProductShape& shape)
-      : width_(padded<T>(shape.width)), readable_(shape.keys, shape.width) {}
+      : width_(padded<T>(shape.width)), lookahead_(*shape.lookahead), readable_(shape.keys, shape.width) {}
 
   void load(const Slice& x, int64_t keys) override { x_ = readable_(x, keys); }
 
@@ -112,6 +114,7 @@ class StreamingWeightedSums final : public WeightedSums<T> {
                                           out,
                                           alpha,
                                           true};
+        lookahead_.fetch(kRunKeys * width_ * sizeof(Element));
         for_each_row_group<4>({0, rows}, [&](int64_t row, auto count) {
           multiply_across<count(), 8 / count()>(product, row, {0, width_});
         });
@@ -121,6 +124,7 @@ class StreamingWeightedSums final : public WeightedSums<T> {
 
  private:
   int64_t width_;
+  Lookahead& lookahead_;
   ReadableRows<T> readable_;
   Slice x_;
 };

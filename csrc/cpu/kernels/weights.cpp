@@ -64,7 +64,8 @@ class WeightsWorker {
         factors_(1, max_rows),
         total_(results.average_heads ? max_rows : 0, problem_.keys) {}
 
-  void run(const Task& task, int64_t /*chunk*/) {
+  void run(const Turn& turn) {
+    const Task& task = turn.task;
     const int64_t queries = task.block.queries.size();
     rows_.for_each_head(task.block, [&](Range keys) {
       write_states();
@@ -128,7 +129,8 @@ class DotGradientWorker {
         rows_(setup, max_rows),
         gradient_row_(1, problem_.keys) {}
 
-  void run(const Task& task, int64_t /*chunk*/) {
+  void run(const Turn& turn) {
+    const Task& task = turn.task;
     rows_.for_each_head(task.block, [&](Range keys) {
       const Block& block = rows_.tiles.block();
       T* dots = dots_ + (block.batch * problem_.heads + block.heads.begin) * problem_.queries +

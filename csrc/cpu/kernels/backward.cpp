@@ -134,6 +134,9 @@ class BackwardWorker {
       expect_memory(block, tile, keys_end_with_tile);
       tiles_.for_each_panel([&](const Panel<T>& panel) {
         tiles_.expect_pairs(mask_, panel.rows, panel.keys);
+        if (wave_.results.is_weights) {
+          tiles_.expect_pairs(gradients_.out, panel.rows.shifted(panel.rows.size()), panel.keys);
+        }
         const Matrix<T> logit_gradient =
             panels_.run(tiles_, panel, value_.from(tile.begin), wants_logits_);
         if (wants_logits_) {
@@ -150,7 +153,7 @@ class BackwardWorker {
 
   /// What is read or written once this tile is done.
   void expect_memory(const Block& block, Range tile, bool keys_end_with_tile) {
-    if (tiles_.in_last_tile()) {
+    if (tiles_.should_expect_next()) {
       if (next_ != nullptr) {
         tiles_.expect_block(*next_);
       }
@@ -281,7 +284,7 @@ void backward(const Setup<T>& setup, const core::Results& results,
               const core::Gradients& gradients) {
   const core::Problem& problem = setup.problem;
   std::vector<T> weight_dots;
-  if (results.is_weights) {
+  if (results.average_heads) {
     weight_dots.resize(problem.batches * problem.heads * problem.queries);
     weights_dot_gradient(setup, gradients.out, weight_dots.data());
   }

@@ -1,5 +1,4 @@
 // Chooses the accumulation type, the products and the tile sizes for a call.
-#include <cstdlib>
 #include "cpu/kernels/passes.h"
 #include "cpu/paths.h"
 
@@ -7,33 +6,29 @@ namespace attnops::cpu::ATTNOPS_ISA {
 namespace {
 
 using core::Problem;
-int64_t knob(const char* n, int64_t d) { const char* e = getenv(n); return e ? atoi(e) : d; }
-
-/// Up to here, packing the keys costs more than it saves.
-#define kMaxStreamingRows knob("MS", 8)
 
 /// No larger than the problem needs, so that small problems touch little memory.
 Tiling choose_tiling(const Problem& problem, bool for_backward) {
   const int64_t rows = std::max<int64_t>(1, problem.group * problem.queries);
   const int64_t keys = core::round_up(std::max<int64_t>(1, problem.keys), core::kDropoutRun);
-  const int64_t tile_keys = std::min(keys, for_backward ? knob("BK", 256) : knob("FK", 256));
-  const int64_t panel_rows = for_backward ? knob("BP", 48) : tile_keys <= 128 ? 48 : knob("FP", 24);
-  return {std::min(knob("B", 528), rows), std::min(panel_rows, rows), tile_keys};
+  const int64_t tile_keys = std::min<int64_t>(keys, 256);
+  // The backward pass sums over a panel's rows, and needs more of them to repay each store.
+  const int64_t panel_rows = for_backward || tile_keys <= 128 ? 48 : 24;
+  return {std::min<int64_t>(528, rows), std::min(panel_rows, rows), tile_keys};
 }
 
 /// Forward and backward must choose alike. Only then do they round the logits alike, and with huge
 /// logits one rounding step is the difference between a weight of 1 and of 0.
 template <class T, bool HasBFloat16Dot>
 Products<T> choose_products(const Problem& problem) {
-  if (problem.group * problem.queries <= kMaxStreamingRows) {
-    return streaming_products<T>();
-  }
+  // With few rows, packing the keys costs more than it saves.
+  const int64_t rows = problem.group * problem.queries;
   if constexpr (HasBFloat16Dot && std::is_same_v<T, float>) {
-    if (problem.dtype() == core::DType::BFloat16) {
+    if (problem.dtype() == core::DType::BFloat16 && rows > 4) {
       return bfloat16_pair_products();
     }
   }
-  return packed_products<T>();
+  return rows > 8 ? packed_products<T>() : streaming_products<T>();
 }
 
 template <bool HasBFloat16Dot, class Pass>

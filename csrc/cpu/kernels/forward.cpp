@@ -46,7 +46,7 @@ class ForwardWorker {
     std::fill_n(running_.max.data, rows + kLanes<T>, -kInfinity<T>);
     std::fill_n(running_.sum.data, rows + kLanes<T>, T{0});
     tiles_.for_each_tile([&](Range tile) {
-      if (tiles_.in_last_tile()) {
+      if (tiles_.should_expect_next()) {
         if (turn.next != nullptr) {
           tiles_.expect_block(*turn.next);
         }

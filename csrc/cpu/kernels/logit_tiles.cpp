@@ -139,6 +139,7 @@ void LogitTiles<T>::expect_rows(const core::View& view, const Block& block, int6
 
 template <class T>
 void LogitTiles<T>::expect_pairs(const core::View& view, Range rows, Range keys) {
+  rows = rows.within({0, block_.rows()});
   if (view && !rows.empty() && rows_[rows.begin].head == rows_[rows.end - 1].head) {
     const Row& row = rows_[rows.begin];
     lookahead_.add(view.slice(problem_.batch_shape, block_.batch, row.head)
@@ -171,7 +172,7 @@ Range LogitTiles<T>::seen_by(Range rows) const {
 
 template <class T>
 void LogitTiles<T>::compute(Range rows, Range keys) {
-  expect_pairs(problem_.mask, rows.shifted(rows.size()).within({0, block_.rows()}), keys);
+  expect_pairs(problem_.mask, rows.shifted(rows.size()), keys);
   scorer_->compute(rows, keys, logits_);
   const bool has_biases = problem_.mask || problem_.relative_bias || problem_.alibi_slopes;
   // Within a head, the last row is the latest to start seeing keys and the first the soonest to stop.

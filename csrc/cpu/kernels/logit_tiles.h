@@ -104,7 +104,10 @@ class LogitTiles {
   void expect_pairs(const core::View& view, Range rows, Range keys);
 
   Lookahead& lookahead() { return lookahead_; }
-  bool in_last_tile() const { return tile_.end == block_.keys.end; }
+  /// In a block's last tile, unless the block is too short for fetching to repay its cost.
+  bool should_expect_next() const {
+    return tile_.end == block_.keys.end && block_.rows() * block_.keys.size() >= 512;
+  }
   const Block& block() const { return block_; }
   Range tile() const { return tile_; }
   const Row& row(int64_t index) const { return rows_[index]; }

@@ -14,7 +14,7 @@ namespace {
 using core::Attended;
 using core::MergeProblem;
 
-constexpr int64_t kRunRows = 32;
+constexpr int64_t kRunRows = 64;
 
 /// Up to kRunRows consecutive queries of one head, and each part's share of them.
 template <class T>
@@ -58,10 +58,12 @@ class MergeRun {
 
   void forward(const Attended& result) {
     const int64_t rows = queries_.size();
-    clear<T>(merged_, rows);
-    for_each_contribution(
-        [&](int64_t n, int64_t row) { add_row(merged_[row], part_[row], width_, shares_[n][row]); });
-    write_rows<T>(merged_, rows, width_, slice(result.out));
+    if (!merge_pair(slice(result.out))) {
+      clear<T>(merged_, rows);
+      for_each_contribution(
+          [&](int64_t n, int64_t row) { add_row(merged_[row], part_[row], width_, shares_[n][row]); });
+      write_rows<T>(merged_, rows, width_, slice(result.out));
+    }
     const Slice lse = slice(result.lse);
     for (int64_t row = 0; row < rows; ++row) {
       *lse.from(row).as<T>() = states_[row].lse();
@@ -105,6 +107,35 @@ class MergeRun {
     Slice column = slice(view);
     column.column_stride = column.row_stride;
     read_rows<T>(column, 1, queries_.size(), {target, 0});
+  }
+
+  /// The usual case, two parts of whole vectors, in one pass. False for any other.
+  bool merge_pair(const Slice& out) const {
+    if (problem_.part_count != 2) {
+      return false;
+    }
+    const Slice first = slice(problem_.parts[0].out);
+    const Slice second = slice(problem_.parts[1].out);
+    const int64_t width = width_;
+    if (!vector_readable<T>(first, width) || !vector_readable<T>(second, width) ||
+        !vector_readable<T>(out, width)) {
+      return false;
+    }
+    visit_element<T>(out.dtype, [&]<class Element>(Element) {
+      for (int64_t row = 0; row < queries_.size(); ++row) {
+        const Element* a = first.as<Element>() + row * first.row_stride;
+        const Element* b = second.as<Element>() + row * second.row_stride;
+        Element* target = out.as<Element>() + row * out.row_stride;
+        const Vec<T> a_share = splat(shares_[0][row]);
+        const Vec<T> b_share = splat(shares_[1][row]);
+        for (int64_t column = 0; column < width; column += kLanes<T>) {
+          const Vec<T> sum = a_share == 0 ? Vec<T>{} : load_as<T>(a + column) * a_share;
+          store_as<T>(target + column,
+                      b_share == 0 ? sum : multiply_add(load_as<T>(b + column), b_share, sum));
+        }
+      }
+    });
+    return true;
   }
 
   /// Calls visit(n, row) with part n in part_. A row with no share is skipped, whatever it holds.

@@ -62,17 +62,21 @@ ATTNOPS_INLINE void multiply_tile(const Product<T, Element>& product, int64_t ro
     a += product.a_depth_stride;
     b += product.b_stride;
   }
-  const Matrix<T> c = product.c.from(row, column);
   const Vec<T> alpha = splat(product.alpha);
-  const bool accumulate = product.accumulate;
-  ATTNOPS_UNROLL
-  for (int r = 0; r < Rows; ++r) {
+  const auto finish = [&](auto accumulate) __attribute__((always_inline)) {
+    const int64_t stride = product.c.stride;
+    T* c = product.c[row] + column;
     ATTNOPS_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      T* target = c[r] + v * kLanes<T>;
-      store(target, accumulate ? multiply_add(sums[r][v], alpha, load(target)) : sums[r][v] * alpha);
+    for (int r = 0; r < Rows; ++r, c += stride) {
+      asm("" : "+r"(c));  // or GCC works out every address ahead, and runs out of registers
+      ATTNOPS_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        T* target = c + v * kLanes<T>;
+        store(target, accumulate ? multiply_add(sums[r][v], alpha, load(target)) : sums[r][v] * alpha);
+      }
     }
-  }
+  };
+  product.accumulate ? finish(std::true_type()) : finish(std::false_type());
 }
 
 #if ATTNOPS_VECTOR_BYTES == 64 || defined(__aarch64__)

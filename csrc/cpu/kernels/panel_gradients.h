@@ -16,7 +16,7 @@ namespace attnops::cpu::ATTNOPS_ISA {
 template <class T>
 class PanelGradients {
  public:
-  /// `weight_dots` is weights_dot_gradient's result, for attention_weights.
+  /// `weight_dots` is weights_dot_gradient's result, for averaged weights.
   PanelGradients(const Setup<T>& setup, const core::Results& results,
                  const core::Gradients& gradients, const T* weight_dots, Lookahead& lookahead)
       : problem_(setup.problem),
@@ -28,7 +28,7 @@ class PanelGradients {
         value_sums_(setup.products.key_sums(setup.shape(problem_.value_depth, lookahead))),
         rows_(setup.tiling.block_rows),
         out_gradient_(setup.tiling.block_rows, problem_.value_depth),
-        out_(kLanes<T>, problem_.value_depth),
+        out_(kLanes<T>, results_.is_weights ? kSummedKeys : problem_.value_depth),
         logit_gradient_(setup.tiling.panel_rows, setup.tiling.tile_keys) {}
 
   /// `whole_rows`: whether one tile holds all the keys that the block's rows see.
@@ -47,7 +47,11 @@ class PanelGradients {
       });
     }
     if (!whole_rows) {
-      results_.is_weights ? look_up_baselines(tiles) : derive_baselines(tiles);
+      if (results_.average_heads) {
+        look_up_baselines(tiles);
+      } else {
+        results_.is_weights ? sum_baselines(tiles) : derive_baselines(tiles);
+      }
     }
     if (gradients_.lse) {
       tiles.for_each_head(gradients_.lse, [&](int64_t first, const Slice& gradient) {
@@ -101,11 +105,13 @@ class PanelGradients {
   }
 
  private:
+  static constexpr int64_t kSummedKeys = 512;
+
   struct RowTerms {
     T shift, inverse_sum, baseline;
   };
 
-  T share_per_head() const { return results_.average_heads ? 1 / static_cast<T>(problem_.heads) : 1; }
+  T share_per_head() const { return 1 / static_cast<T>(problem_.heads); }
 
   /// P . dP equals out . dOut, which needs no pass over the keys.
   void derive_baselines(const LogitTiles<T>& tiles) {
@@ -124,6 +130,25 @@ class PanelGradients {
         }
       }
     });
+  }
+
+  /// P is the saved result itself.
+  void sum_baselines(const LogitTiles<T>& tiles) {
+    for (int64_t r = 0; r < tiles.block().rows(); ++r) {
+      const Row& row = tiles.row(r);
+      const auto row_of = [&](const core::View& view) {
+        return view.slice(problem_.batch_shape, tiles.block().batch, row.head).from(row.query);
+      };
+      Vec<T> lanes{};
+      for (int64_t key = row.keys.begin; key < row.keys.end; key += kSummedKeys) {
+        const int64_t count = std::min(kSummedKeys, row.keys.end - key);
+        read_rows(row_of(results_.out).from(0, key), 1, count, out_.from(0));
+        read_rows(row_of(gradients_.out).from(0, key), 1, count, out_.from(1));
+        clear_where_unweighted(out_[1], out_[0], {0, count});
+        lanes += dot_lanes(out_[0], out_[1], count);
+      }
+      rows_[r].baseline = reduce(lanes, Add{});
+    }
   }
 
   void look_up_baselines(const LogitTiles<T>& tiles) {
@@ -145,7 +170,9 @@ class PanelGradients {
       read_rows(given.from(row.query, tiles.tile().begin + keys.begin), 1, keys.size(),
                 logit_gradient_.from(r, keys.begin));
       clear_where_unweighted(gradient, weights, keys);
-      scale_row(gradient + keys.begin, keys.size(), share_per_head());
+      if (results_.average_heads) {
+        scale_row(gradient + keys.begin, keys.size(), share_per_head());
+      }
     } else if (dropout_) {
       dropout_.apply(gradient, keys);
     }

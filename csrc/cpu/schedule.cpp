@@ -60,8 +60,9 @@ std::vector<Task> list_tasks(const Problem& problem, int64_t heads, int64_t max_
   for (int64_t batch = 0; batch < problem.batches; ++batch) {
     const core::Sequence sequence = core::sequence_of(problem, batch);
     const auto first = std::ssize(tasks);
-    for_each_piece({batch, {0, heads}, {0, sequence.queries}, {}}, max_rows,
-                   [&](const Block& piece) { tasks.push_back(task_for(problem, sequence, piece)); });
+    for_each_piece(
+        {batch, {0, heads}, {0, sequence.queries}, {}}, max_rows,
+        [&](const Block& piece) { tasks.push_back(task_for(problem, sequence, piece)); });
     const auto last = std::ssize(tasks);
     for (int64_t head = heads; head < problem.heads; head += heads) {
       for (auto index = first; index < last; ++index) {

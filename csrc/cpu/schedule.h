@@ -106,7 +106,8 @@ void execute(const Schedule& schedule, const MakeWorker& make_worker) {
     for (int64_t chunk = next_chunk++; chunk < schedule.chunks(); chunk = next_chunk++) {
       for (int64_t t = schedule.chunk_bounds[chunk]; t < schedule.chunk_bounds[chunk + 1]; ++t) {
         const bool is_last = t + 1 == schedule.chunk_bounds[chunk + 1];
-        worker.run(Turn{schedule.tasks[t], chunk, is_last ? nullptr : &schedule.tasks[t + 1].block});
+        worker.run(
+            Turn{schedule.tasks[t], chunk, is_last ? nullptr : &schedule.tasks[t + 1].block});
       }
     }
   });

@@ -81,7 +81,8 @@ Call pop_call(torch::jit::Stack& stack) {
   static const size_t count = field_count();
   Call call;
   size_t index = stack.size() - count;
-  for_each_field(call, [&](std::string_view, auto& field) { unbox(std::move(stack[index++]), field); });
+  for_each_field(call,
+                 [&](std::string_view, auto& field) { unbox(std::move(stack[index++]), field); });
   torch::jit::drop(stack, count);
   return call;
 }
@@ -109,7 +110,8 @@ Call pop_public_call(torch::jit::Stack& stack, const c10::FunctionSchema& schema
   call.op = schema.name().substr(schema.name().rfind(':') + 1);
   const size_t first = stack.size() - schema.arguments().size();
   match_schema(
-      call, schema, [&](auto& field, size_t index) { unbox(std::move(stack[first + index]), field); },
+      call, schema,
+      [&](auto& field, size_t index) { unbox(std::move(stack[first + index]), field); },
       [](std::string_view, auto&) {});
   stack.resize(first);
   return call;

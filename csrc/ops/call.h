@@ -35,8 +35,9 @@ struct Call {
 };
 
 /// The inputs that can receive a gradient. Lists of gradients follow this order.
-constexpr std::array kDifferentiable = {&Call::query,     &Call::key,          &Call::value,
-                                        &Call::attn_mask, &Call::score_weight, &Call::relative_bias};
+constexpr std::array kDifferentiable = {&Call::query,        &Call::key,
+                                        &Call::value,        &Call::attn_mask,
+                                        &Call::score_weight, &Call::relative_bias};
 using WantedGradients = std::array<bool, kDifferentiable.size()>;
 
 /// Calls visit(name, field) for each field of a Call or a const Call.
@@ -90,7 +91,8 @@ void push_call(torch::jit::Stack& stack, const Call& call);
 Call pop_call(torch::jit::Stack& stack);
 
 /// The fields that a public operator's schema names. Any other that is set is an error.
-void push_public_call(torch::jit::Stack& stack, const c10::FunctionSchema& schema, const Call& call);
+void push_public_call(torch::jit::Stack& stack, const c10::FunctionSchema& schema,
+                      const Call& call);
 Call pop_public_call(torch::jit::Stack& stack, const c10::FunctionSchema& schema);
 
 }  // namespace attnops::ops

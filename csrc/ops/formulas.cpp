@@ -58,7 +58,8 @@ Tensor dropout_mask(const Call& call, int64_t batches, int64_t heads, int64_t qu
 
 Tensor scores_of(const Call& call, const Tensor& query, const Tensor& key) {
   const auto unit = [](const Tensor& x) {
-    return x / x.square().sum(-1, true).clamp_min(core::kMinCosineNorm * core::kMinCosineNorm).sqrt();
+    return x /
+           x.square().sum(-1, true).clamp_min(core::kMinCosineNorm * core::kMinCosineNorm).sqrt();
   };
   switch (score_of(call)) {
     case core::Score::Cosine:
@@ -84,7 +85,8 @@ Tensor biased_logits(const Call& call, Tensor logits, const Tensor& distance) {
   if (const Tensor& table = call.relative_bias; table.defined()) {
     const int64_t radius = table.size(1) / 2;
     const Tensor row_starts = indices(table.size(0), table).view({-1, 1, 1}) * table.size(1);
-    logits = logits + table.to(logits.dtype()).take(row_starts + distance.clamp(-radius, radius) + radius);
+    logits = logits +
+             table.to(logits.dtype()).take(row_starts + distance.clamp(-radius, radius) + radius);
   }
   if (call.alibi_slopes.defined()) {
     logits = logits - call.alibi_slopes.to(logits.dtype()).view({-1, 1, 1}) * distance.abs();
@@ -93,9 +95,8 @@ Tensor biased_logits(const Call& call, Tensor logits, const Tensor& distance) {
 }
 
 Tensor hidden_by_position_or_mask(const Call& call, const Tensor& distance) {
-  Tensor hidden =
-      (distance < -call.window_left.value_or(INT64_MAX)) |
-      (distance > (call.is_causal ? 0 : call.window_right.value_or(INT64_MAX)));
+  Tensor hidden = (distance < -call.window_left.value_or(INT64_MAX)) |
+                  (distance > (call.is_causal ? 0 : call.window_right.value_or(INT64_MAX)));
   if (const Tensor& mask = call.attn_mask; mask.defined()) {
     hidden = hidden | (mask.is_floating_point() ? mask == kMinusInfinity : mask.logical_not());
   }
@@ -145,8 +146,9 @@ Tensors padded_formula(const Call& call) {
 
   Tensor weights = softmax[0];
   if (call.is_weights()) {
-    return {(call.average_heads ? weights.sum(-3) / std::max<int64_t>(heads, 1) : weights).to(dtype),
-            softmax[1]};
+    return {
+        (call.average_heads ? weights.sum(-3) / std::max<int64_t>(heads, 1) : weights).to(dtype),
+        softmax[1]};
   }
   if (call.dropout_p > 0) {
     const int64_t batches = c10::multiply_integers(C10_AS_INTARRAYREF_SLOW(shapes.batch));

@@ -70,7 +70,8 @@ void attend_under_autocast(const c10::OperatorHandle& op, torch::jit::Stack* sta
   Call call = pop_public_call(*stack, op.schema());
   for_each_tensor(call, [&](std::string_view, at::Tensor& tensor) {
     if (tensor.defined()) {
-      const bool is_input = &tensor == &call.query || &tensor == &call.key || &tensor == &call.value;
+      const bool is_input =
+          &tensor == &call.query || &tensor == &call.key || &tensor == &call.value;
       const bool to_low = is_input || tensor.scalar_type() == low;
       tensor = at::autocast::cached_cast(to_low ? low : at::kFloat, tensor, Device);
     }

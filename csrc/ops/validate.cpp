@@ -19,8 +19,8 @@ SymInt size_from_end(const Tensor& tensor, int64_t axis) {
 /// Limits on symbolic values are left to the real call: a guard would narrow an exported model.
 void check_limit(std::string_view op, std::string_view what, const SymInt& value, int64_t limit) {
   const int64_t known = value.maybe_as_int().value_or(0);
-  ATTNOPS_CHECK(op, -limit <= known && known <= limit,
-                "{} must be at most {} in magnitude, got {}", what, limit, known);
+  ATTNOPS_CHECK(op, -limit <= known && known <= limit, "{} must be at most {} in magnitude, got {}",
+                what, limit, known);
 }
 
 void check_batch_axes(std::string_view op, std::string_view name, c10::SymIntArrayRef batch) {
@@ -42,7 +42,8 @@ void check_placement(std::string_view op, std::string_view name, const Tensor& t
 void check_floating(std::string_view op, std::string_view name, const Tensor& tensor) {
   const at::ScalarType dtype = tensor.scalar_type();
   ATTNOPS_CHECK(
-      op, dtype == at::kDouble || dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf,
+      op,
+      dtype == at::kDouble || dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf,
       "{} must have dtype float64, float32, bfloat16 or float16, got {}", name, text(dtype));
 }
 
@@ -59,7 +60,8 @@ void check_scalars(const Call& call) {
   ATTNOPS_CHECK(op, softcap > 0 && std::isfinite(softcap),
                 "softcap must be positive and finite, got {}", softcap);
   const int64_t left = call.window_left.value_or(0);
-  ATTNOPS_CHECK(op, left >= 0, "window_left must be at least 0, or None for no bound, got {}", left);
+  ATTNOPS_CHECK(op, left >= 0, "window_left must be at least 0, or None for no bound, got {}",
+                left);
   const int64_t right = call.window_right.value_or(0);
   ATTNOPS_CHECK(op, right >= 0, "window_right must be at least 0, or None for no bound, got {}",
                 right);
@@ -69,7 +71,8 @@ void check_scalars(const Call& call) {
 void check_types(const Call& call) {
   const std::string& op = call.op;
   const auto require = [&](std::string_view name, const Tensor& tensor, bool needed) {
-    ATTNOPS_CHECK(op, tensor.defined() || !needed, "{} must be a tensor, got an undefined one", name);
+    ATTNOPS_CHECK(op, tensor.defined() || !needed, "{} must be a tensor, got an undefined one",
+                  name);
   };
   require("query", call.query, true);
   require("key", call.key, true);
@@ -180,8 +183,8 @@ void broadcast_heads(const Call& call, const Inputs& inputs, Shapes& shapes) {
   } else if (counts[1] == counts[2]) {
     shapes.groups = counts[1];
   } else {
-    shapes.groups = std::lcm(counts[1].guard_int(__FILE__, __LINE__),
-                             counts[2].guard_int(__FILE__, __LINE__));
+    shapes.groups =
+        std::lcm(counts[1].guard_int(__FILE__, __LINE__), counts[2].guard_int(__FILE__, __LINE__));
   }
 }
 
@@ -215,7 +218,8 @@ Shapes infer_shapes(const Call& call) {
   check_limit(op, "the length of query", shapes.queries, core::kMaxAxisSize);
   check_limit(op, "the length of key", shapes.keys, core::kMaxAxisSize);
   ATTNOPS_CHECK(op, shapes.has_head_axis || !call.average_heads,
-                "average_heads needs inputs with a head axis, got query {}", shape_text(call.query));
+                "average_heads needs inputs with a head axis, got query {}",
+                shape_text(call.query));
   return shapes;
 }
 
@@ -247,11 +251,12 @@ void check_head_parameters(const Call& call, const Shapes& shapes) {
     if (weight.dim() == 2) {
       check_batch_and_head_axes(call, shapes, "a score_weight per head");
     }
-    ATTNOPS_CHECK(op,
-                  (weight.dim() == 1 || (weight.dim() == 2 && weight.sym_size(0) == shapes.heads)) &&
-                      weight.sym_size(-1) == shapes.depth,
-                  "score_weight must have shape [{0}] or [{1}, {0}], got {2}", text(shapes.depth),
-                  text(shapes.heads), shape_text(weight));
+    ATTNOPS_CHECK(
+        op,
+        (weight.dim() == 1 || (weight.dim() == 2 && weight.sym_size(0) == shapes.heads)) &&
+            weight.sym_size(-1) == shapes.depth,
+        "score_weight must have shape [{0}] or [{1}, {0}], got {2}", text(shapes.depth),
+        text(shapes.heads), shape_text(weight));
   }
   if (const Tensor& bias = call.relative_bias; bias.defined()) {
     check_batch_and_head_axes(call, shapes, "relative_bias");

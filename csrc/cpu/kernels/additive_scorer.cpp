@@ -22,8 +22,8 @@ bool is_moderate(Matrix<T> matrix, int64_t rows, int64_t width) {
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < width; column += kLanes<T>) {
       const Vec<T> x = load(matrix[row] + column);
-      outliers = x * x <= static_cast<T>(kMaxFactoredInput * kMaxFactoredInput) ? outliers
-                                                                                : splat(T{1});
+      outliers =
+          x * x <= static_cast<T>(kMaxFactoredInput * kMaxFactoredInput) ? outliers : splat(T{1});
     }
   }
   return reduce(outliers, Add{}) == 0;
@@ -175,7 +175,8 @@ class AdditiveScorer final : public Scorer<T> {
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         T* target = scores[row - rows.begin] + key;
         if (factored_) {
-          score_strip<vectors(), true>(query_of(row), weight_of(row), strip, width_, scale_, target);
+          score_strip<vectors(), true>(query_of(row), weight_of(row), strip, width_, scale_,
+                                       target);
         } else {
           score_strip<vectors(), false>(query_of(row), weight_of(row), strip, width_, scale_,
                                         target);

@@ -96,7 +96,9 @@ class BackwardWorker {
 
     const int64_t block_rows = wave_.setup.tiling.block_rows;
     const bool keys_end_with_tile = whole.rows() <= block_rows && task.split != Split::Queries;
-    next_ = keys_end_with_tile && turn.next != nullptr && turn.next->rows() <= block_rows ? turn.next : nullptr;
+    next_ = keys_end_with_tile && turn.next != nullptr && turn.next->rows() <= block_rows
+                ? turn.next
+                : nullptr;
     if (!keys_end_with_tile) {
       reset_keys(tiled(whole.keys));
     }
@@ -164,7 +166,8 @@ class BackwardWorker {
     }
     const auto expect_keys = [&](const core::View& view, int64_t width) {
       if (view && keys_end_with_tile) {
-        tiles_.lookahead().add(key_rows(view, block, problem_.group).from(tile.begin), tile.size(), width);
+        tiles_.lookahead().add(key_rows(view, block, problem_.group).from(tile.begin), tile.size(),
+                               width);
       }
     };
     expect_keys(gradients_.value, problem_.value_depth);

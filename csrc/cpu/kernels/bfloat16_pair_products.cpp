@@ -58,7 +58,8 @@ ATTNOPS_INLINE Cells interleave_halves(Cells halves) {
   return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
     const auto elements = std::bit_cast<Halves>(halves);
     return std::bit_cast<Cells>(shuffle<(Lane / 2 + Lane % 2 * kWidth)...>(elements, elements));
-  }(std::make_integer_sequence<int, 2 * kWidth>());
+  }
+  (std::make_integer_sequence<int, 2 * kWidth>());
 }
 
 /// target[r][c] = (source[2r][c], source[2r + 1][c])
@@ -87,7 +88,8 @@ void pair_rows(const Element* source, int64_t stride, int64_t rows, int64_t widt
 class PairDotProducts final : public DotProducts<float> {
  public:
   explicit PairDotProducts(const ProductShape& shape)
-      : width_(shape.width), lookahead_(*shape.lookahead),
+      : width_(shape.width),
+        lookahead_(*shape.lookahead),
         readable_(shape.keys, shape.width),
         x_(shape.keys, pairs(shape.width)),
         transposed_(padded<float>(pairs(shape.width)), shape.keys),
@@ -99,10 +101,10 @@ class PairDotProducts final : public DotProducts<float> {
 
   void compute(Matrix<float> a, int64_t rows, Range keys, float alpha, Matrix<float> out) override {
     pair_columns(a, rows, width_, a_);
-    multiply<PairStep, float>({a_.data, a_.stride, 1, transposed_.data + keys.begin,
-                               transposed_.stride, pairs(width_), out.from(0, keys.begin), alpha,
-                               false},
-                              rows, keys.size(), lookahead_);
+    multiply<PairStep, float>(
+        {a_.data, a_.stride, 1, transposed_.data + keys.begin, transposed_.stride, pairs(width_),
+         out.from(0, keys.begin), alpha, false},
+        rows, keys.size(), lookahead_);
   }
 
  private:
@@ -126,7 +128,8 @@ class PairDotProducts final : public DotProducts<float> {
 class PairWeightedSums final : public WeightedSums<float> {
  public:
   explicit PairWeightedSums(const ProductShape& shape)
-      : width_(shape.width), lookahead_(*shape.lookahead),
+      : width_(shape.width),
+        lookahead_(*shape.lookahead),
         readable_(shape.keys, shape.width),
         x_(pairs(shape.keys), shape.width),
         weights_(shape.rows, pairs(shape.keys)) {}
@@ -156,7 +159,8 @@ class PairWeightedSums final : public WeightedSums<float> {
 class PairKeySums final : public KeySums<float> {
  public:
   explicit PairKeySums(const ProductShape& shape)
-      : width_(shape.width), lookahead_(*shape.lookahead),
+      : width_(shape.width),
+        lookahead_(*shape.lookahead),
         weights_(pairs(shape.rows), shape.keys),
         b_(pairs(shape.rows), shape.width) {}
 
@@ -178,8 +182,8 @@ class PairKeySums final : public KeySums<float> {
 }  // namespace
 
 Products<float> bfloat16_pair_products() {
-  return {create<DotProducts<float>, PairDotProducts>, create<WeightedSums<float>, PairWeightedSums>,
-          create<KeySums<float>, PairKeySums>};
+  return {create<DotProducts<float>, PairDotProducts>,
+          create<WeightedSums<float>, PairWeightedSums>, create<KeySums<float>, PairKeySums>};
 }
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

@@ -67,7 +67,8 @@ ATTNOPS_INLINE Vec<float> rough_exponential(Vec<float> x) {
   const Vec<float> fraction = _mm512_reduce_ps(exponent, _MM_FROUND_FLOOR | _MM_FROUND_NO_EXC);
   const __mmask16 is_normal = _mm512_cmp_ps_mask(exponent, splat(-126.0F), _CMP_NLT_UQ);
   return _mm512_maskz_scalef_ps(
-      is_normal, multiply_add(polynomial(fraction, kFromZeroToOne), fraction, splat(1.0F)), exponent);
+      is_normal, multiply_add(polynomial(fraction, kFromZeroToOne), fraction, splat(1.0F)),
+      exponent);
 #else
   constexpr std::array kAroundZero = {0.693282927F, 0.242210959F, 0.0550089311F};
   const auto [power, fraction] = split_exponential(x);
@@ -86,7 +87,8 @@ ATTNOPS_INLINE V exponential(V x) {
   if constexpr (sizeof(T) == 4) {
     return power * multiply_add(polynomial(fraction, kMinimaxCoefficients), fraction, splat(T{1}));
   } else {
-    return power * multiply_add(polynomial(fraction, kTaylorCoefficients<T>), fraction, splat(T{1}));
+    return power *
+           multiply_add(polynomial(fraction, kTaylorCoefficients<T>), fraction, splat(T{1}));
   }
 }
 

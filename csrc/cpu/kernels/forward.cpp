@@ -90,8 +90,8 @@ class ForwardWorker {
         lanes[r] = r < count ? exponentiate<Exp>(logits[r], keys, shift[r]) : Vec<T>{};
       }
       store(running_.max.data + row, max);
-      store(running_.sum.data + row, multiply_add(load(running_.sum.data + row), correction,
-                                                  reduce_each<T>(lanes, Add{})));
+      store(running_.sum.data + row,
+            multiply_add(load(running_.sum.data + row), correction, reduce_each<T>(lanes, Add{})));
       for (int64_t r = 0; r < count; ++r) {
         if (correction[r] != 1) {
           scale_row(running_.out[row + r], value_depth_, correction[r]);

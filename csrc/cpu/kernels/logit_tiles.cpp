@@ -112,9 +112,10 @@ void LogitTiles<T>::expect_keys(const Block& block, const core::Sequence& sequen
   const int64_t count = std::min(tiling_.tile_keys, block.keys.end - first);
   const auto expect = [&](const core::View& view, int64_t heads_per_head, int64_t width) {
     if (view && count > 0) {
-      lookahead_.add(view.slice(problem_.batch_shape, block.batch, block.heads.begin / heads_per_head)
-                         .from(sequence.first_key_row + first),
-                     count, width);
+      lookahead_.add(
+          view.slice(problem_.batch_shape, block.batch, block.heads.begin / heads_per_head)
+              .from(sequence.first_key_row + first),
+          count, width);
     }
   };
   expect(problem_.value, problem_.heads_per_value_head, problem_.value_depth);
@@ -175,11 +176,12 @@ void LogitTiles<T>::compute(Range rows, Range keys) {
   expect_pairs(problem_.mask, rows.shifted(rows.size()), keys);
   scorer_->compute(rows, keys, logits_);
   const bool has_biases = problem_.mask || problem_.relative_bias || problem_.alibi_slopes;
-  // Within a head, the last row is the latest to start seeing keys and the first the soonest to stop.
-  const bool all_visible =
-      rows_[rows.begin].head == rows_[rows.end - 1].head &&
-      rows_[rows.end - 1].keys.begin <= tile_.begin + keys.begin &&
-      rows_[rows.begin].keys.end >= tile_.begin + keys.end && keys.end % kLanes<T> == 0;
+  // Within a head, the last row is the latest to start seeing keys and the first the soonest to
+  // stop.
+  const bool all_visible = rows_[rows.begin].head == rows_[rows.end - 1].head &&
+                           rows_[rows.end - 1].keys.begin <= tile_.begin + keys.begin &&
+                           rows_[rows.begin].keys.end >= tile_.begin + keys.end &&
+                           keys.end % kLanes<T> == 0;
   if (all_visible && !has_biases && problem_.softcap == 0) {
     return;
   }

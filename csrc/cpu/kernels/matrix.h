@@ -41,7 +41,7 @@ class Scratch : public Matrix<T> {
     // Rows a multiple of 256 bytes apart would crowd a column into a few cache sets.
     this->stride = padded<T>(columns);
     this->stride += this->stride % (4 * kLine) == 0 ? kLine : 0;
-    this->data = static_cast<T*>(::operator new(rows * this->stride * sizeof(T), kAlignment));
+    this->data = static_cast<T*>(::operator new(rows* this->stride * sizeof(T), kAlignment));
     owner_.reset(this->data);
   }
 

@@ -60,8 +60,9 @@ class MergeRun {
     const int64_t rows = queries_.size();
     if (!merge_pair(slice(result.out))) {
       clear<T>(merged_, rows);
-      for_each_contribution(
-          [&](int64_t n, int64_t row) { add_row(merged_[row], part_[row], width_, shares_[n][row]); });
+      for_each_contribution([&](int64_t n, int64_t row) {
+        add_row(merged_[row], part_[row], width_, shares_[n][row]);
+      });
       write_rows<T>(merged_, rows, width_, slice(result.out));
     }
     const Slice lse = slice(result.lse);

@@ -72,7 +72,8 @@ ATTNOPS_INLINE void multiply_tile(const Product<T, Element>& product, int64_t ro
       ATTNOPS_UNROLL
       for (int v = 0; v < Vectors; ++v) {
         T* target = c + v * kLanes<T>;
-        store(target, accumulate ? multiply_add(sums[r][v], alpha, load(target)) : sums[r][v] * alpha);
+        store(target,
+              accumulate ? multiply_add(sums[r][v], alpha, load(target)) : sums[r][v] * alpha);
       }
     }
   };
@@ -105,16 +106,17 @@ void multiply_strip(const Product<T>& product, Range rows, int64_t column, Looka
 template <class Step, class T>
 void multiply(const Product<T>& product, int64_t rows, int64_t width, Lookahead& lookahead) {
   static constexpr auto kStrips = []<int... Shape>(std::integer_sequence<int, Shape...>) {
-    return std::array{
-        &multiply_strip<std::min(Shape / kTileVectors + 1, most_tile_rows(Shape % kTileVectors + 1)),
-                        Shape % kTileVectors + 1, Step, T>...};
-  }(std::make_integer_sequence<int, kMostTileRows * kTileVectors>());
+    return std::array{&multiply_strip<std::min(Shape / kTileVectors + 1,
+                                               most_tile_rows(Shape % kTileVectors + 1)),
+                                      Shape % kTileVectors + 1, Step, T>...};
+  }
+  (std::make_integer_sequence<int, kMostTileRows * kTileVectors>());
 
   int64_t column = 0;
   for (int64_t left = padded<T>(width) / kLanes<T>; left > 0;) {
-    const int64_t vectors =
-        left > kTileVectors && left < 2 * kTileVectors ? (left + 1) / 2
-                                                       : std::min<int64_t>(left, kTileVectors);
+    const int64_t vectors = left > kTileVectors && left < 2 * kTileVectors
+                                ? (left + 1) / 2
+                                : std::min<int64_t>(left, kTileVectors);
     const auto tiles = static_cast<uint32_t>(
         vectors == kTileVectors ? core::ceil_div(rows, most_tile_rows(kTileVectors))
                                 : core::ceil_div(rows, kMostTileRows));

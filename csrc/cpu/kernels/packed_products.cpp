@@ -9,7 +9,8 @@ template <class T>
 class PackedDotProducts final : public DotProducts<T> {
  public:
   explicit PackedDotProducts(const ProductShape& shape)
-      : width_(shape.width), lookahead_(*shape.lookahead),
+      : width_(shape.width),
+        lookahead_(*shape.lookahead),
         readable_(shape.keys, shape.width),
         transposed_(padded<T>(shape.width), shape.keys) {}
 
@@ -54,7 +55,8 @@ class PackedWeightedSums final : public WeightedSums<T> {
 template <class T>
 class PlainKeySums final : public KeySums<T> {
  public:
-  explicit PlainKeySums(const ProductShape& shape) : width_(shape.width), lookahead_(*shape.lookahead) {}
+  explicit PlainKeySums(const ProductShape& shape)
+      : width_(shape.width), lookahead_(*shape.lookahead) {}
 
   void add(Matrix<T> weights, Matrix<T> b, int64_t rows, Range keys, T alpha,
            Matrix<T> out) override {

@@ -179,7 +179,8 @@ class PanelGradients {
     T baseline = rows_[panel.rows.begin + r].baseline;
     if (whole_rows_) {
       // Cheaper than reading `out`, and free of its rounding: a lone key gets exactly no gradient.
-      baseline += reduce(dot_lanes(weights + keys.begin, gradient + keys.begin, keys.size()), Add{});
+      baseline +=
+          reduce(dot_lanes(weights + keys.begin, gradient + keys.begin, keys.size()), Add{});
     }
     for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
       store(gradient + key, load(weights + key) * (load(gradient + key) - baseline));

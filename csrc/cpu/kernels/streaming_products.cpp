@@ -85,7 +85,8 @@ class StreamingDotProducts final : public DotProducts<T> {
 
 /// Covers `columns` with tiles of Vectors vectors, then with narrower ones.
 template <int Rows, int Vectors, class T, class Element>
-ATTNOPS_INLINE void multiply_across(const Product<T, Element>& product, int64_t row, Range columns) {
+ATTNOPS_INLINE void multiply_across(const Product<T, Element>& product, int64_t row,
+                                    Range columns) {
   for (; columns.size() >= Vectors * kLanes<T>; columns.begin += Vectors * kLanes<T>) {
     multiply_tile<Rows, Vectors, MultiplyAdd>(product, row, columns.begin);
   }
@@ -98,7 +99,9 @@ template <class T>
 class StreamingWeightedSums final : public WeightedSums<T> {
  public:
   explicit StreamingWeightedSums(const ProductShape& shape)
-      : width_(padded<T>(shape.width)), lookahead_(*shape.lookahead), readable_(shape.keys, shape.width) {}
+      : width_(padded<T>(shape.width)),
+        lookahead_(*shape.lookahead),
+        readable_(shape.keys, shape.width) {}
 
   void load(const Slice& x, int64_t keys) override { x_ = readable_(x, keys); }
 

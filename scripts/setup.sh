@@ -49,6 +49,12 @@ ensure_tool() {
   fi
 }
 
+# fetch_packages FOLDER NAME...
+fetch_packages() {
+  pip_install py-rattler
+  "$python" "$root/scripts/dependencies/fetch.py" "$@"
+}
+
 ensure_cpp_packages() {
   local probe=$build_dir/dependencies missing
   cmake -S "$root/scripts/dependencies" -B "$probe" -G Ninja \
@@ -56,11 +62,11 @@ ensure_cpp_packages() {
   mapfile -t missing <"$probe/missing.txt"
   if ((${#missing[@]} > 0)); then
     echo "Fetching the C++ packages that are not installed: ${missing[*]}"
-    pip_install py-rattler
-    "$python" "$root/scripts/dependencies/fetch.py" "$fetched_packages" "${missing[@]}"
+    fetch_packages "$fetched_packages" "${missing[@]}"
   fi
 }
 
+# configure_build [CMAKE_ARGUMENT...]
 configure_build() {
   local warnings_are_errors=OFF
   if [[ ${CI:-} == true ]]; then
@@ -71,7 +77,7 @@ configure_build() {
     -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache || true)" \
     -DCMAKE_COMPILE_WARNING_AS_ERROR=$warnings_are_errors \
     -DPython_EXECUTABLE="$python" \
-    -DATTNOPS_BUILD_TESTS=ON -DATTNOPS_BUILD_EXAMPLES=ON -DATTNOPS_BUILD_BENCHMARKS=ON
+    -DATTNOPS_BUILD_TESTS=ON -DATTNOPS_BUILD_EXAMPLES=ON -DATTNOPS_BUILD_BENCHMARKS=ON "$@"
 }
 
 build_targets() {

@@ -1,4 +1,4 @@
-"""Unpacks C++ packages from conda-forge, each into a folder of its own. Needs no root."""
+"""Unpacks C++ packages and tools from conda-forge, each into a folder of its own. Needs no root."""
 
 import argparse
 import asyncio
@@ -14,26 +14,34 @@ PINNED_PACKAGES = {
     "CLI11": ["cli11 ==2.6.2"],
     "nlohmann_json": ["nlohmann_json ==3.12.0"],
 }
+# Programs, which run with their own dependencies.
+PINNED_TOOLS = {
+    "clang-tools": ["clang-tools ==22.1.0", "clang-22 ==22.1.0", "llvm-openmp ==22.1.0"],
+}
 
 
 async def fetch(package: str, prefix: Path) -> None:
-    """Installs the package alone.
+    """Installs a tool with its dependencies, or a library alone.
 
-    Its dependencies are conda's own libstdc++ and OpenMP runtime, which must not displace the
-    compiler's and LibTorch's.
+    A library's dependencies are conda's own libstdc++ and OpenMP runtime, which must not displace
+    the compiler's and LibTorch's.
     """
-    specs = [rattler.MatchSpec(spec) for spec in PINNED_PACKAGES[package]]
+    specs = [rattler.MatchSpec(spec) for spec in (PINNED_PACKAGES | PINNED_TOOLS)[package]]
     solution = await rattler.solve(
         ["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect()
     )
-    records = [record for record in solution if any(spec.matches(record) for spec in specs)]
+    records = [
+        record
+        for record in solution
+        if package in PINNED_TOOLS or any(spec.matches(record) for spec in specs)
+    ]
     await rattler.install(records, target_prefix=prefix, show_progress=False)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="gets one sub-folder for each package")
-    parser.add_argument("packages", nargs="+", choices=PINNED_PACKAGES)
+    parser.add_argument("packages", nargs="+", choices=PINNED_PACKAGES | PINNED_TOOLS)
     arguments = parser.parse_args()
     for package in arguments.packages:
         asyncio.run(fetch(package, arguments.folder / package))

@@ -22,9 +22,12 @@ add_executable(attnops_tests)
 target_link_libraries(attnops_tests PRIVATE attnops_operator_tests)
 attnops_link_kernels(attnops_tests)
 
-add_executable(attnops_tests_sanitized)
-target_link_libraries(attnops_tests_sanitized PRIVATE attnops_operator_tests)
-attnops_link_kernels(attnops_tests_sanitized SANITIZED)
+option(ATTNOPS_SANITIZED_TESTS "Also test the kernels under ASan and UBSan" ON)
+if(ATTNOPS_SANITIZED_TESTS)
+  add_executable(attnops_tests_sanitized)
+  target_link_libraries(attnops_tests_sanitized PRIVATE attnops_operator_tests)
+  attnops_link_kernels(attnops_tests_sanitized SANITIZED)
+endif()
 
 # Fresh memory is filled with 0xff, so that scratch which is read before it is written gives NaN.
 set(sanitizer_environment
@@ -48,6 +51,8 @@ foreach(path IN ITEMS portable avx2 avx512 avx512_bf16)
   add_operator_test(operators.${path} operators attnops_tests
     --cpu_path=${path} --first_seed=${first_seed})
   math(EXPR first_seed "${first_seed} + 100000")
-  add_operator_test(sanitized.${path} sanitized attnops_tests_sanitized
-    --cpu_path=${path} --first_seed=${first_seed} --seed_count=300)
+  if(ATTNOPS_SANITIZED_TESTS)
+    add_operator_test(sanitized.${path} sanitized attnops_tests_sanitized
+      --cpu_path=${path} --first_seed=${first_seed} --seed_count=300)
+  endif()
 endforeach()

@@ -5,7 +5,7 @@ set(python_environment
   TORCHINDUCTOR_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/inductor
   PYTHONDONTWRITEBYTECODE=1)
 
-foreach(topic IN ITEMS autograd compile native opcheck runtime schemas torchscript)
+foreach(topic IN ITEMS autograd compile docs native opcheck runtime schemas torchscript)
   add_test(NAME python.${topic}
     COMMAND ${Python_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider
             ${CMAKE_CURRENT_SOURCE_DIR}/test_${topic}.py)

@@ -22,7 +22,8 @@ class Expected {
   testing::AssertionResult is_met_by(const Results& actual) const;
 
  private:
-  at::ScalarType dtype_;
+  Call call_;
+  Derivatives derivatives_;
   Results exact_;
   Results plain_;
 };

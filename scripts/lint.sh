@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+set -euo pipefail
+
+usage() {
+  cat <<EOF
+Usage: scripts/lint.sh [--format] [PATH_REGEX...]
+
+Runs clang-format, ruff, mypy and clang-tidy, at pinned versions that it installs in .venv.
+
+  --format    Rewrite the sources with the two formatters, and stop.
+  PATH_REGEX  Give clang-tidy only the source files that match.
+EOF
+}
+
+if [[ ${1:-} == -h || ${1:-} == --help ]]; then
+  usage
+  exit
+fi
+
+# shellcheck source=scripts/setup.sh
+source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
+cd "$root"
+
+clang_tools=$venv/tools/clang-tools/bin
+if [[ ! -x $clang_tools/clang-tidy ]]; then
+  fetch_packages "$venv/tools" clang-tools
+fi
+
+sources() {
+  git ls-files --cached --others --exclude-standard -z -- "$@"
+}
+
+if [[ ${1:-} == --format ]]; then
+  sources '*.h' '*.cpp' '*.cu' | xargs -0 "$clang_tools/clang-format" -i
+  ruff format
+  exit
+fi
+
+sources '*.h' '*.cpp' '*.cu' | xargs -0 "$clang_tools/clang-format" --dry-run --Werror
+ruff format --check
+ruff check
+sources '*.py' ':!tests' | xargs -0 mypy --strict
+
+# A configuration of its own, since clang cannot read GCC's precompiled headers.
+build_dir=$build_dir/lint
+configure_build -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DATTNOPS_SANITIZED_TESTS=OFF
+"$python" "$clang_tools/run-clang-tidy" -quiet -hide-progress -p "$build_dir" \
+  -clang-tidy-binary "$clang_tools/clang-tidy" -j "$CMAKE_BUILD_PARALLEL_LEVEL" "$@"

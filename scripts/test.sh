@@ -33,4 +33,5 @@ done
 # shellcheck source=scripts/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 build_targets "$target"
-ctest --test-dir "$build_dir" --output-on-failure --no-tests=error "${ctest_arguments[@]}"
+ctest --test-dir "$build_dir" --output-on-failure --no-tests=error \
+  --parallel "$CMAKE_BUILD_PARALLEL_LEVEL" "${ctest_arguments[@]}"

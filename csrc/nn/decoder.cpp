@@ -27,8 +27,8 @@ void DecoderImpl::pretty_print(std::ostream& stream) const {
 at::Tensor DecoderImpl::forward(const at::Tensor& target, const at::Tensor& memory,
                                 const SequenceMasks& masks) {
   at::Tensor x = target;
-  for (size_t index = 0; index < layers_->size(); ++index) {
-    x = layers_->at<DecoderLayerImpl>(index).forward(x, memory, masks);
+  for (const auto& layer : *layers_) {
+    x = layer->as<DecoderLayer>()->forward(x, memory, masks);
   }
   return norm_(x);
 }

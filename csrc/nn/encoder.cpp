@@ -26,8 +26,8 @@ void EncoderImpl::pretty_print(std::ostream& stream) const {
 
 at::Tensor EncoderImpl::forward(const at::Tensor& source, const SequenceMasks& masks) {
   at::Tensor x = source;
-  for (size_t index = 0; index < layers_->size(); ++index) {
-    x = layers_->at<EncoderLayerImpl>(index).forward(x, masks);
+  for (const auto& layer : *layers_) {
+    x = layer->as<EncoderLayer>()->forward(x, masks);
   }
   return norm_(x);
 }

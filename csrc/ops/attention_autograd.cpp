@@ -31,7 +31,7 @@ void save(AutogradContext* context, Call call, const ForwardOutputs& outputs) {
   for (c10::IValue& scalar : scalars) {
     list.push_back(std::move(scalar));
   }
-  context->saved_data["call"] = std::move(list);
+  context->saved_data["call"] = list;
 }
 
 BackwardCall restore(AutogradContext* context) {

@@ -38,6 +38,7 @@ class BoundMerge {
 
   std::vector<core::Attended> bind_all(at::TensorList outputs, at::TensorList lses) const {
     std::vector<core::Attended> parts;
+    parts.reserve(outputs.size());
     for (size_t n = 0; n < outputs.size(); ++n) {
       parts.push_back(bind(outputs[n], lses[n]));
     }

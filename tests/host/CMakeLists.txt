@@ -8,6 +8,7 @@ foreach(suite IN ITEMS Memory MeanWeightsMemory Threads)
   add_test(NAME host.${suite} COMMAND attnops_host_tests --gtest_filter=${suite}.*)
   set_tests_properties(host.${suite} PROPERTIES
     LABELS host
+    RUN_SERIAL ON
     SKIP_REGULAR_EXPRESSION "PASSED  \\] 0 tests\\..*SKIPPED"
     ENVIRONMENT "${attnops_test_environment}")
 endforeach()

@@ -27,6 +27,7 @@ at::Tensor pad(const at::Tensor& tokens, const at::Tensor& starts, int64_t max_l
 /// (B, H, L, D) -> (token_count, H, D), with zeros after the last sequence.
 at::Tensor unpad(const at::Tensor& padded, const at::Tensor& lengths, int64_t token_count) {
   std::vector<at::Tensor> pieces;
+  pieces.reserve(padded.size(0) + 1);
   for (int64_t b = 0; b < padded.size(0); ++b) {
     pieces.push_back(padded[b].slice(1, 0, lengths[b].item<int64_t>()).transpose(0, 1));
   }

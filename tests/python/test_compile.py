@@ -76,7 +76,8 @@ def test_identical_dropout_calls_differ() -> None:
 
 
 def test_autocast_compiles() -> None:
-    @torch.autocast("cpu", torch.bfloat16)
+    # Eager mode's cache would cast x once, and so sum its three gradients in bfloat16.
+    @torch.autocast("cpu", torch.bfloat16, cache_enabled=False)
     def attention(x: Tensor, mask: Tensor) -> Any:
         return torch.ops.attnops.attention(x, x, x, mask)
 

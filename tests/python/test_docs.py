@@ -11,7 +11,9 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.parametrize("page", ["README.md", "docs/operators.md"])
 def test_examples_run(page: str) -> None:
-    text = (ROOT / page).read_text().replace("build/lib/libattnops.so", os.environ["ATTNOPS_LIBRARY"])
+    text = (
+        (ROOT / page).read_text().replace("build/lib/libattnops.so", os.environ["ATTNOPS_LIBRARY"])
+    )
     examples = re.findall(r"^```python\n(.*?)^```", text, flags=re.MULTILINE | re.DOTALL)
     assert examples
     names: dict[str, object] = {}

@@ -58,8 +58,7 @@ ATTNOPS_INLINE Cells interleave_halves(Cells halves) {
   return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
     const auto elements = std::bit_cast<Halves>(halves);
     return std::bit_cast<Cells>(shuffle<(Lane / 2 + Lane % 2 * kWidth)...>(elements, elements));
-  }
-  (std::make_integer_sequence<int, 2 * kWidth>());
+  }(std::make_integer_sequence<int, 2 * kWidth>());
 }
 
 /// target[r][c] = (source[2r][c], source[2r + 1][c])

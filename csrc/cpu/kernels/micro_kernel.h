@@ -109,8 +109,7 @@ void multiply(const Product<T>& product, int64_t rows, int64_t width, Lookahead&
     return std::array{&multiply_strip<std::min(Shape / kTileVectors + 1,
                                                most_tile_rows(Shape % kTileVectors + 1)),
                                       Shape % kTileVectors + 1, Step, T>...};
-  }
-  (std::make_integer_sequence<int, kMostTileRows * kTileVectors>());
+  }(std::make_integer_sequence<int, kMostTileRows * kTileVectors>());
 
   int64_t column = 0;
   for (int64_t left = padded<T>(width) / kLanes<T>; left > 0;) {

@@ -40,9 +40,14 @@ class PackedWeightedSums final : public WeightedSums<T> {
   void load(const Slice& x, int64_t keys) override { x_ = readable_.copy(x, keys); }
 
   void add(Matrix<T> weights, int64_t rows, Range keys, T alpha, Matrix<T> out) override {
-    multiply<MultiplyAdd, T>({weights.data + keys.begin, weights.stride, 1, x_[keys.begin],
-                              x_.stride, keys.size(), out, alpha, true},
-                             rows, width_, lookahead_);
+    // Over like values, a running sum's roundings all lean one way, so its error follows its length.
+    constexpr int64_t kLongestSum = 128;
+    const int64_t step = core::ceil_div(keys.size(), core::ceil_div(keys.size(), kLongestSum));
+    for (int64_t first = keys.begin; first < keys.end; first += step) {
+      multiply<MultiplyAdd, T>({weights.data + first, weights.stride, 1, x_[first], x_.stride,
+                                std::min(step, keys.end - first), out, alpha, true},
+                               rows, width_, lookahead_);
+    }
   }
 
  private:

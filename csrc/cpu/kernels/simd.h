@@ -69,8 +69,7 @@ template <class T>
 ATTNOPS_INLINE Vec<T> lane_numbers() {
   return []<int... Lane>(std::integer_sequence<int, Lane...>) {
     return Vec<T>{static_cast<T>(Lane)...};
-  }
-  (std::make_integer_sequence<int, kLanes<T>>());
+  }(std::make_integer_sequence<int, kLanes<T>>());
 }
 
 template <class T>

@@ -94,9 +94,11 @@ constexpr int most_tile_rows(int64_t vectors) {
 /// The tiles that cover `rows` of one column strip.
 template <int Rows, int Vectors, class Step, class T>
 void multiply_strip(const Product<T>& product, Range rows, int64_t column, Lookahead& lookahead) {
+  // As much as memory delivers without holding up the tile's own loads. Shallow products belong to
+  // small heads, which have few tiles to fetch the next head in.
+  const int64_t fetched_bytes = (product.depth <= 32 ? 4 * product.depth : 48) * Rows * Vectors;
   for (int64_t row = rows.begin; row < rows.end; row += Rows) {
-    // Some 3 bytes a cycle, which memory can deliver without holding up the tile's own loads.
-    lookahead.fetch(std::min<int64_t>(product.depth, 32) * Rows * Vectors * 3 / 2);
+    lookahead.fetch(fetched_bytes);
     multiply_tile<Rows, Vectors, Step>(product, row, column);
   }
 }

@@ -40,7 +40,7 @@ class PackedWeightedSums final : public WeightedSums<T> {
   void load(const Slice& x, int64_t keys) override { x_ = readable_.copy(x, keys); }
 
   void add(Matrix<T> weights, int64_t rows, Range keys, T alpha, Matrix<T> out) override {
-    // Over like values, a running sum's roundings all lean one way, so its error follows its length.
+    // Over like values, a sum's roundings all lean one way, so its error follows its length.
     constexpr int64_t kLongestSum = 128;
     const int64_t step = core::ceil_div(keys.size(), core::ceil_div(keys.size(), kLongestSum));
     for (int64_t first = keys.begin; first < keys.end; first += step) {

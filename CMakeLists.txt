@@ -19,6 +19,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 include(cmake/LibTorch.cmake)
 include(cmake/CpuKernels.cmake)
+include(cmake/Cuda.cmake)
 
 # What every target of this project compiles with.
 add_library(attnops_warnings INTERFACE)

@@ -19,11 +19,32 @@ target_compile_options(attnops_ops PRIVATE $<$<CONFIG:Release>:-O2>)
 target_precompile_headers(attnops_ops PRIVATE <torch/library.h> <ATen/core/Tensor.h> <fmt/format.h>
   <ATen/core/dispatch/Dispatcher.h>)
 
+# The object library NAME: an implementation of ops/cuda_call.h.
+function(attnops_add_cuda_call name)
+  add_library(${name} OBJECT ${ARGN})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
+  target_link_libraries(${name} PRIVATE attnops::libtorch attnops_warnings)
+endfunction()
+
+attnops_add_cuda_call(attnops_without_cuda ops/without_cuda.cpp)
+if(attnops_has_cuda)
+  attnops_add_cuda_objects(attnops_cuda_kernels ${attnops_cuda_kernels})
+  attnops_add_cuda_call(attnops_with_cuda ops/with_cuda.cpp ${attnops_cuda_plan})
+  target_link_libraries(attnops_with_cuda PUBLIC attnops::libtorch_cuda)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+  target_compile_definitions(attnops_with_cuda PRIVATE ATTNOPS_CUDA_ARCHITECTURES="${architectures}")
+endif()
+
 add_library(attnops SHARED)
 add_library(attnops::attnops ALIAS attnops)
 target_include_directories(attnops PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(attnops PUBLIC attnops::libtorch PRIVATE attnops::fmt attnops_warnings)
 attnops_link_kernels(attnops)
+if(attnops_has_cuda)
+  target_link_libraries(attnops PRIVATE attnops_with_cuda attnops_cuda_kernels)
+else()
+  target_link_libraries(attnops PRIVATE attnops_without_cuda)
+endif()
 # A program that only loads TorchScript names no symbol of ours, and would lose the operators.
 target_link_options(attnops INTERFACE LINKER:--no-as-needed)
 

@@ -25,6 +25,9 @@ for argument in "$@"; do
 done
 
 heading "Setting up and building"
+if ! nvidia-smi --list-gpus &>/dev/null; then
+  export ATTNOPS_CUDA=${ATTNOPS_CUDA:-OFF}
+fi
 # shellcheck source=scripts/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 build_targets pronounce run_torchscript attnops_bench

@@ -5,6 +5,7 @@
 # Run it, or source it to get $root, $build_dir, $python, $site_packages and build_targets.
 #
 #   ATTNOPS_BUILD_DIR           the build folder (default: build)
+#   ATTNOPS_CUDA                ON, OFF or AUTO: whether to build the CUDA kernels (default: AUTO)
 #   CMAKE_BUILD_PARALLEL_LEVEL  compile jobs (default: one a core)
 #   PYTHON                      the interpreter that creates .venv (default: python3)
 #   CI=true                     makes compiler warnings errors
@@ -76,7 +77,9 @@ configure_build() {
     -DCMAKE_PREFIX_PATH="$site_packages/torch;$fetched_packages" \
     -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache || true)" \
     -DCMAKE_COMPILE_WARNING_AS_ERROR=$warnings_are_errors \
-    -DPython_EXECUTABLE="$python" \
+    -DPython_EXECUTABLE="$python" -DATTNOPS_CUDA="${ATTNOPS_CUDA:-AUTO}" \
+    -DCMAKE_CUDA_COMPILER_LAUNCHER="$(command -v ccache || true)" \
+    -DCMAKE_INCLUDE_PATH="$site_packages/cutlass_library/source/include" --no-warn-unused-cli \
     -DATTNOPS_BUILD_TESTS=ON -DATTNOPS_BUILD_EXAMPLES=ON -DATTNOPS_BUILD_BENCHMARKS=ON "$@"
 }
 
@@ -89,4 +92,8 @@ site_packages=$("$python" -c 'import sysconfig; print(sysconfig.get_path("platli
 ensure_tool cmake 3.25
 ensure_tool ninja 1.10
 ensure_cpp_packages
+# One test reads CuTe's headers, and needs none of the package's Python dependencies.
+if [[ ! -d $site_packages/cutlass_library ]]; then
+  pip_install --no-deps nvidia-cutlass
+fi
 configure_build

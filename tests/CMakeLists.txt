@@ -1,4 +1,10 @@
-find_package(GTest REQUIRED)
+set(ATTNOPS_GOOGLETEST_DIR "" CACHE PATH "GoogleTest's sources, to use in place of an installed one")
+if(ATTNOPS_GOOGLETEST_DIR)
+  set(BUILD_GMOCK OFF)
+  add_subdirectory(${ATTNOPS_GOOGLETEST_DIR} googletest EXCLUDE_FROM_ALL SYSTEM)
+else()
+  find_package(GTest REQUIRED)
+endif()
 
 # Test code spends its time inside LibTorch, so it is compiled for a short build.
 add_library(attnops_test_options INTERFACE)
@@ -13,6 +19,7 @@ add_library(attnops_test_support STATIC
   support/call.cpp
   support/case.cpp
   support/case_table.cpp
+  support/device.cpp
   support/evaluate.cpp
   support/layout.cpp
   support/random_case.cpp
@@ -22,7 +29,32 @@ target_link_libraries(attnops_test_support PUBLIC attnops_test_options)
 # Tests often ask for more threads than there are cores, where spinning would slow them manyfold.
 set(attnops_test_environment OMP_WAIT_POLICY=passive)
 
+# Fresh memory is filled with 0xff, so that scratch which is read before it is written gives NaN.
+set(sanitizer_environment
+  ASAN_OPTIONS=malloc_fill_byte=255:max_malloc_fill_size=268435456
+  UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1)
+
+function(add_operator_test name label program)
+  add_test(NAME ${name} COMMAND ${program} --gtest_brief=1 ${ARGN})
+  set_tests_properties(${name} PROPERTIES
+    LABELS ${label}
+    SKIP_RETURN_CODE 77
+    ENVIRONMENT "${attnops_test_environment};${sanitizer_environment}")
+endfunction()
+
+function(add_skipped_test name reason)
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: ${reason}")
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
+endfunction()
+
 add_subdirectory(operators)
+add_subdirectory(cuda)
+option(ATTNOPS_EMULATOR_TESTS "Run the CUDA kernels in the emulator" ON)
+if(ATTNOPS_EMULATOR_TESTS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_subdirectory(emulator)
+else()
+  add_skipped_test(emulator "needs x86-64 and ATTNOPS_EMULATOR_TESTS")
+endif()
 add_subdirectory(host)
 if(Python_EXECUTABLE)
   add_subdirectory(python)

@@ -9,8 +9,7 @@
 // Each weight gets 16 random bits from Philox4x32-7 (Salmon et al., "Parallel random numbers: as
 // easy as 1, 2, 3", SC 2011), keyed by the seed. A run of 32 keys takes 4 counters, and key
 // 8 * word + 2 * counter + half of the run reads that half of that word of that counter's output.
-// So a vector of 4 counters yields 8 consecutive keys per word, and one counter yields the columns
-// that a thread holds of four 8-column tensor-core tiles.
+// So a vector of 4 counters yields 8 consecutive keys per word.
 namespace attnops::core {
 
 constexpr int kDropoutRun = 32;
@@ -55,17 +54,27 @@ struct DropoutRow {
   uint64_t query, head, batch;
 };
 
-/// The random bits of keys [32 * run, 32 * run + 32).
-ATTNOPS_HOST_DEVICE void dropout_bits(uint64_t seed, const DropoutRow& row, uint64_t run,
-                                      int32_t* bits) {
+/// Calls visit(n, random bits) for each key 32 * run + n of a run.
+template <class Visit>
+ATTNOPS_HOST_DEVICE void for_each_draw(uint64_t seed, const DropoutRow& row, uint64_t run,
+                                       const Visit& visit) {
   for (int counter = 0; counter < kCountersPerRun; ++counter) {
     uint64_t words[4] = {run * kCountersPerRun + counter, row.query, row.head, row.batch};
     philox(words, seed, ScalarProduct{});
     for (int word = 0; word < 4; ++word) {
-      bits[8 * word + 2 * counter] = static_cast<uint16_t>(words[word]);
-      bits[8 * word + 2 * counter + 1] = static_cast<uint16_t>(words[word] >> 16);
+      visit(8 * word + 2 * counter, static_cast<uint16_t>(words[word]));
+      visit(8 * word + 2 * counter + 1, static_cast<uint16_t>(words[word] >> 16));
     }
   }
+}
+
+/// Bit n says whether key 32 * run + n is kept.
+ATTNOPS_HOST_DEVICE uint32_t kept_keys(uint64_t seed, const DropoutRow& row, uint64_t run,
+                                       int32_t threshold) {
+  uint32_t kept = 0;
+  for_each_draw(seed, row, run,
+                [&](int n, int32_t bits) { kept |= bits >= threshold ? 1U << n : 0; });
+  return kept;
 }
 
 }  // namespace attnops::core

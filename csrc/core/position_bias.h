@@ -5,8 +5,10 @@
 // Position biases, as functions of distance = key index - query position.
 namespace attnops::core {
 
-ATTNOPS_HOST_DEVICE int64_t relative_bin(int64_t distance, int64_t radius) {
-  return clamp(distance, -radius, radius) + radius;
+template <class Integer>
+ATTNOPS_HOST_DEVICE Integer relative_bin(Integer distance, Integer radius) {
+  const Integer not_above = distance > radius ? radius : distance;
+  return (not_above < -radius ? -radius : not_above) + radius;
 }
 
 /// Those of `keys` whose bins are consecutive. Earlier keys take the first bin, later the last.

@@ -24,7 +24,7 @@ struct Problem {
   BatchShape batch_shape;
   int64_t batches = 0;
   int64_t heads = 0;                 // Hq
-  int64_t queries = 0;               // L, or the longest packed sequence
+  int64_t queries = 0;               // L, or a bound on the packed lengths
   int64_t keys = 0;                  // S, likewise
   int64_t depth = 0;                 // D
   int64_t value_depth = 0;           // Dv
@@ -50,6 +50,8 @@ struct Problem {
   bool align_end = false;
   Lengths query_lengths, key_lengths;
   Lengths query_starts, key_starts;  // cu_seqlens
+  int64_t query_tokens = 0;          // the rows of packed inputs
+  int64_t key_tokens = 0;
 
   double dropout_p = 0;
   const int64_t* seed = nullptr;

@@ -4,6 +4,7 @@
 #include "attnops/attention.h"
 #include "cpu/paths.h"
 #include "ops/check.h"
+#include "ops/cuda_call.h"
 #include "ops/private_ops.h"
 
 namespace attnops {
@@ -93,8 +94,9 @@ std::tuple<at::Tensor, at::Tensor> merge_attention(at::TensorList outputs, at::T
 }
 
 std::string build_info() {
-  return fmt::format("attnops {}\nLibTorch {}\nCPU path: {}\nCUDA architectures: none",
-                     ATTNOPS_VERSION, TORCH_VERSION, cpu::current_path().name);
+  return fmt::format("attnops {}\nLibTorch {}\nCPU path: {}\nCUDA architectures: {}",
+                     ATTNOPS_VERSION, TORCH_VERSION, cpu::current_path().name,
+                     ops::cuda_architectures());
 }
 
 }  // namespace attnops

@@ -1,34 +1,43 @@
 // The device kernels of _attention and _attention_backward. On the meta device they only allocate.
 #include <torch/library.h>
 
-#include "core/visibility.h"
 #include "cpu/paths.h"
 #include "ops/binding.h"
 #include "ops/check.h"
+#include "ops/cuda_call.h"
 #include "ops/private_ops.h"
 
 namespace attnops::ops {
 namespace {
 
-/// What the CPU learns by reading the lengths.
 struct Extent {
   bool has_rows;
-  int64_t query_tokens, key_tokens;  // in use, of packed inputs
+  int64_t query_tokens, key_tokens;  // of packed inputs: those known to be in use
 };
 
-/// Also narrows a packed problem to its longest sequence.
-Extent read_lengths(const Call& call, core::Problem& problem) {
-  validate_lengths(call, problem);
+/// Also narrows a packed problem to its longest sequence: on a GPU, to the bound that was given.
+Extent measure(const Call& call, core::Problem& problem, bool is_cuda) {
   Extent extent{};
-  if (problem.packed()) {
-    problem.queries = problem.keys = 0;
-    for (int64_t batch = 0; batch < problem.batches; ++batch) {
-      const core::Sequence sequence = core::sequence_of(problem, batch);
-      problem.queries = std::max(problem.queries, sequence.queries);
-      problem.keys = std::max(problem.keys, sequence.keys);
+  if (is_cuda) {
+    validate_for_cuda(call, problem);
+    if (problem.packed()) {
+      problem.queries = std::min(problem.queries, call.max_seqlen_q.expect_int());
+      problem.keys = std::min(problem.keys, call.max_seqlen_k.expect_int());
     }
-    extent.query_tokens = problem.query_starts[problem.batches];
-    extent.key_tokens = problem.key_starts[problem.batches];
+  } else {
+    validate_lengths(call, problem);
+    if (problem.packed()) {
+      problem.queries = problem.keys = 0;
+      for (int64_t batch = 0; batch < problem.batches; ++batch) {
+        const auto length = [&](const core::Lengths& starts) {
+          return starts[batch + 1] - starts[batch];
+        };
+        problem.queries = std::max(problem.queries, length(problem.query_starts));
+        problem.keys = std::max(problem.keys, length(problem.key_starts));
+      }
+      extent.query_tokens = problem.query_starts[problem.batches];
+      extent.key_tokens = problem.key_starts[problem.batches];
+    }
   }
   extent.has_rows = problem.batches > 0 && problem.heads > 0 && problem.queries > 0;
   return extent;
@@ -50,13 +59,16 @@ void forward(const c10::OperatorHandle&, torch::jit::Stack* stack) {
   const Call call = pop_call(*stack);
   const Shapes shapes = validate(call);
   ForwardOutputs outputs = allocate_outputs(call, shapes);
-  if (has_cpu_data(call.op, "query", call.query)) {
+  const std::unique_ptr<CudaCall> gpu = start_cuda_call(call.query);
+  if (gpu || has_cpu_data(call.op, "query", call.query)) {
     BoundCall bound(call, shapes);
-    const Extent extent = read_lengths(call, bound.problem);
+    const Extent extent = measure(call, bound.problem, gpu != nullptr);
     zero_untouched(outputs.out, call, extent.has_rows, extent.query_tokens);
     zero_untouched(outputs.softmax, call, extent.has_rows, extent.query_tokens);
     if (extent.has_rows) {
-      cpu::current_path().kernels->forward(bound.problem, bound.results(outputs));
+      const core::Results results = bound.results(outputs);
+      gpu ? gpu->kernels.forward(*gpu, bound.problem, results)
+          : cpu::current_path().kernels->forward(bound.problem, results);
     }
   }
   push_outputs(*stack, std::move(outputs));
@@ -83,17 +95,20 @@ void backward(const c10::OperatorHandle&, torch::jit::Stack* stack) {
   const Shapes shapes = validate(call);
   validate_saved(arguments, shapes);
   const InputGradients gradients = allocate_gradients(call, shapes, arguments.wanted);
-  if (has_cpu_data(call.op, "query", call.query)) {
+  const std::unique_ptr<CudaCall> gpu = start_cuda_call(call.query);
+  if (gpu || has_cpu_data(call.op, "query", call.query)) {
     BoundCall bound(call, shapes);
-    const Extent extent = read_lengths(call, bound.problem);
+    const Extent extent = measure(call, bound.problem, gpu != nullptr);
     zero_untouched(gradients[0], call, extent.has_rows, extent.query_tokens);
     zero_untouched(gradients[1], call, extent.has_rows, extent.key_tokens);
     zero_untouched(gradients[2], call, extent.has_rows, extent.key_tokens);
     if (extent.has_rows) {
       const ForwardOutputs saved{arguments.out, {}, arguments.softmax.contiguous()};
-      cpu::current_path().kernels->backward(
-          bound.problem, bound.results(saved),
-          bound.gradients(arguments.out_gradient, arguments.lse_gradient, gradients));
+      const core::Results results = bound.results(saved);
+      const core::Gradients views =
+          bound.gradients(arguments.out_gradient, arguments.lse_gradient, gradients);
+      gpu ? gpu->kernels.backward(*gpu, bound.problem, results, views)
+          : cpu::current_path().kernels->backward(bound.problem, results, views);
     }
   }
   push_gradients(*stack, gradients);

@@ -117,6 +117,8 @@ BoundCall::BoundCall(const Call& call, const Shapes& shapes)
   if (shapes.packed) {
     problem.query_starts = bind_lengths(call.cu_seqlens_q);
     problem.key_starts = bind_lengths(call.cu_seqlens_k);
+    problem.query_tokens = problem.queries;
+    problem.key_tokens = problem.keys;
   }
 
   problem.dropout_p = call.dropout_p;

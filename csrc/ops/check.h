@@ -22,11 +22,13 @@ inline std::string shape_text(const at::Tensor& tensor) {
   return text(tensor.sym_sizes());
 }
 
-/// True on the CPU, false on the meta device, and an error on devices that have no kernels.
+/// For a tensor that no CUDA kernel serves: true on the CPU, false on the meta device, and else an
+/// error.
 inline bool has_cpu_data(std::string_view op, std::string_view name, const at::Tensor& tensor) {
-  ATTNOPS_CHECK(op, tensor.is_cpu() || tensor.is_meta(),
-                "{} must be on the CPU, since this build has kernels for no other device, got {}",
-                name, text(tensor.device()));
+  ATTNOPS_CHECK(
+      op, tensor.is_cpu() || tensor.is_meta(),
+      "{} must be on the CPU, or on a CUDA device in a build with ATTNOPS_CUDA=ON, got {}", name,
+      text(tensor.device()));
   return tensor.is_cpu();
 }
 

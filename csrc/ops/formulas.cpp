@@ -45,12 +45,12 @@ Tensor dropout_mask(const Call& call, int64_t batches, int64_t heads, int64_t qu
     const core::DropoutRow coordinates{static_cast<uint64_t>(row % queries),
                                        static_cast<uint64_t>(row / queries % heads),
                                        static_cast<uint64_t>(row / queries / heads)};
-    int32_t bits[core::kDropoutRun];
+    uint32_t run = 0;
     for (int64_t key = 0; key < keys; ++key) {
       if (key % core::kDropoutRun == 0) {
-        core::dropout_bits(seed, coordinates, key / core::kDropoutRun, bits);
+        run = core::kept_keys(seed, coordinates, key / core::kDropoutRun, threshold);
       }
-      *kept++ = bits[key % core::kDropoutRun] >= threshold;
+      *kept++ = (run >> key % core::kDropoutRun & 1) != 0;
     }
   }
   return mask.to(call.query.device());

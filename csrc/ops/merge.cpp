@@ -8,6 +8,7 @@
 #include "cpu/paths.h"
 #include "ops/binding.h"
 #include "ops/check.h"
+#include "ops/cuda_call.h"
 #include "ops/formulas.h"
 #include "ops/private_ops.h"
 
@@ -65,9 +66,12 @@ std::tuple<Tensor, Tensor> merge_forward(at::TensorList outputs, at::TensorList 
   validate_merge(outputs, lses);
   const Tensor out = empty_out(outputs[0]);
   const Tensor lse = empty_lse(lses[0]);
-  if (has_cpu_data(kOp, "outputs", out) && lse.numel() > 0) {
+  const std::unique_ptr<CudaCall> gpu = start_cuda_call(out);
+  if ((gpu || has_cpu_data(kOp, "outputs", out)) && lse.numel() > 0) {
     const BoundMerge bound(outputs, lses);
-    cpu::current_path().kernels->merge(bound.problem, bound.bind(out, lse));
+    const core::Attended result = bound.bind(out, lse);
+    gpu ? gpu->kernels.merge(*gpu, bound.problem, result)
+        : cpu::current_path().kernels->merge(bound.problem, result);
   }
   return {out, lse};
 }
@@ -84,12 +88,15 @@ Tensors merge_backward(at::TensorList outputs, at::TensorList lses, const Tensor
   Tensors gradients;
   std::ranges::transform(outputs, std::back_inserter(gradients), empty_out);
   std::ranges::transform(lses, std::back_inserter(gradients), empty_lse);
-  if (has_cpu_data(kOp, "outputs", outputs[0]) && lses[0].numel() > 0) {
+  const std::unique_ptr<CudaCall> gpu = start_cuda_call(outputs[0]);
+  if ((gpu || has_cpu_data(kOp, "outputs", outputs[0])) && lses[0].numel() > 0) {
     const BoundMerge bound(outputs, lses);
     const at::TensorList all(gradients);
-    cpu::current_path().kernels->merge_backward(
-        bound.problem, bound.bind(out_gradient, lse_gradient),
-        bound.bind_all(all.slice(0, outputs.size()), all.slice(outputs.size())).data());
+    const core::Attended given = bound.bind(out_gradient, lse_gradient);
+    const std::vector<core::Attended> parts =
+        bound.bind_all(all.slice(0, outputs.size()), all.slice(outputs.size()));
+    gpu ? gpu->kernels.merge_backward(*gpu, bound.problem, given, parts.data())
+        : cpu::current_path().kernels->merge_backward(bound.problem, given, parts.data());
   }
   return gradients;
 }

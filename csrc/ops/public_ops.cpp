@@ -118,4 +118,8 @@ TORCH_LIBRARY_IMPL(attnops, AutocastCPU, library) {
   register_autocast<c10::DeviceType::CPU>(library);
 }
 
+TORCH_LIBRARY_IMPL(attnops, AutocastCUDA, library) {
+  register_autocast<c10::DeviceType::CUDA>(library);
+}
+
 }  // namespace attnops::ops

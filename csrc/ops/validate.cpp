@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "cuda/device.h"
 #include "ops/check.h"
 
 namespace attnops::ops {
@@ -295,10 +296,14 @@ void check_length_shapes(const Call& call, const Shapes& shapes) {
   }
 }
 
+void check_max_length(std::string_view op, char side, int64_t max_length) {
+  ATTNOPS_CHECK(op, max_length >= 0, "max_seqlen_{} must be at least 0, got {}", side, max_length);
+}
+
 void check_starts(const Call& call, char side, const core::Lengths& starts, int64_t batches,
                   int64_t tokens, int64_t max_length) {
   const std::string& op = call.op;
-  ATTNOPS_CHECK(op, max_length >= 0, "max_seqlen_{} must be at least 0, got {}", side, max_length);
+  check_max_length(op, side, max_length);
   ATTNOPS_CHECK(op, starts[0] == 0, "cu_seqlens_{} must start at 0, got {}", side, starts[0]);
   for (int64_t index = 1; index <= batches; ++index) {
     const int64_t before = starts[index - 1];
@@ -358,6 +363,18 @@ void validate_lengths(const Call& call, const core::Problem& problem) {
   };
   check_range("query_lengths", problem.query_lengths, problem.queries);
   check_range("key_lengths", problem.key_lengths, problem.keys);
+}
+
+void validate_for_cuda(const Call& call, const core::Problem& problem) {
+  check_max_length(call.op, 'q', call.max_seqlen_q.expect_int());
+  check_max_length(call.op, 'k', call.max_seqlen_k.expect_int());
+  const auto check = [&](std::string_view what, int64_t value, int64_t limit) {
+    ATTNOPS_CHECK(call.op, value <= limit, "on CUDA, {} must be at most {}, got {}", what, limit,
+                  value);
+  };
+  check("the last size of query and key", problem.depth, cuda::kMaxHeadSize);
+  check("the last size of value", problem.value_depth, cuda::kMaxHeadSize);
+  check("the R of relative_bias", problem.relative_radius, cuda::kMaxRelativeRadius);
 }
 
 void validate_merge(at::TensorList outputs, at::TensorList lses) {

@@ -26,6 +26,9 @@ Shapes validate(const Call& call);
 /// Checks the values of lengths and cumulative lengths, on the CPU.
 void validate_lengths(const Call& call, const core::Problem& problem);
 
+/// Checks the CUDA kernels' limits. They clamp the lengths, which only a wait would let us read.
+void validate_for_cuda(const Call& call, const core::Problem& problem);
+
 /// Checks merge_attention's arguments.
 void validate_merge(at::TensorList outputs, at::TensorList lses);
 

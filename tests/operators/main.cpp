@@ -1,4 +1,6 @@
-// Takes GoogleTest's flags, those of flags.h, and --cpu_path=NAME to choose the kernels under test.
+// Takes GoogleTest's flags, those of flags.h, and --cpu_path=NAME or --device=NAME to choose the
+// kernels under test.
+#include <ATen/Context.h>
 #include <gtest/gtest.h>
 
 #include <iostream>
@@ -7,6 +9,7 @@
 
 #include "cpu/paths.h"
 #include "operators/flags.h"
+#include "support/device.h"
 
 int main(int argc, char** argv) {
   constexpr int kSkipped = 77;
@@ -19,6 +22,13 @@ int main(int argc, char** argv) {
     if (argument.starts_with("--cpu_path=")) {
       if (!attnops::cpu::use_path(value)) {
         std::cout << "Skipped: this CPU has no path named " << value << '\n';
+        return kSkipped;
+      }
+    } else if (argument.starts_with("--device=")) {
+      attnops::test::tested_device = at::Device(value);
+      attnops::test::always_copies = true;
+      if (attnops::test::tested_device.is_cuda() && !at::hasCUDA()) {
+        std::cout << "Skipped: there is no GPU\n";
         return kSkipped;
       }
     } else if (argument.starts_with("--first_seed=")) {

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <vector>
 
-#include "attnops/attention.h"
 #include "support/accuracy.h"
 #include "support/case_table.h"
 
@@ -29,17 +28,6 @@ Call part_of(Call call, int64_t begin, int64_t end) {
   return call;
 }
 
-Outputs merged(const std::vector<Outputs>& parts) {
-  std::vector<at::Tensor> outputs;
-  std::vector<at::Tensor> lses;
-  for (const Outputs& part : parts) {
-    outputs.push_back(part.output);
-    lses.push_back(part.lse);
-  }
-  auto [output, lse] = merge_attention(outputs, lses);
-  return {output, lse};
-}
-
 /// Three uneven parts and an empty one, merged in two rounds.
 Outputs run_in_parts(const Call& call) {
   const int64_t keys = call.key.size(-2);
@@ -48,8 +36,9 @@ Outputs run_in_parts(const Call& call) {
   };
   const int64_t first_cut = keys / 5;
   const int64_t second_cut = keys * 2 / 3;
-  return merged({part(second_cut, keys), merged({part(0, first_cut), part(first_cut, first_cut),
-                                                 part(first_cut, second_cut)})});
+  return run_merge(
+      {part(second_cut, keys),
+       run_merge({part(0, first_cut), part(first_cut, first_cut), part(first_cut, second_cut)})});
 }
 
 /// Dropout counts keys from each part's start, and query_offset cannot stand in for an alignment
@@ -105,7 +94,7 @@ TEST(Merge, HasTheSecondDerivativesOfTheWhole) {
 
 TEST(Merge, LeavesASinglePartAsItIs) {
   const Outputs part = run_operator(make_call({.op = Operator::with_lse}));
-  const Outputs whole = merged({part});
+  const Outputs whole = run_merge({part});
   EXPECT_TRUE(whole.output.equal(part.output));
   EXPECT_TRUE(whole.lse.equal(part.lse));
 }
@@ -115,7 +104,7 @@ TEST(Merge, WeighsPartsWhoseDenominatorsWouldOverflow) {
     return Outputs{at::full({1, 2}, value), at::full({1}, lse)};
   };
   for (const double lse : {-5000.0, 5000.0}) {
-    const Outputs whole = merged({part(1, lse), part(3, lse), part(100, lse - 200)});
+    const Outputs whole = run_merge({part(1, lse), part(3, lse), part(100, lse - 200)});
     EXPECT_TRUE(is_close(whole.output, at::full({1, 2}, 2.0), at::kFloat));
     EXPECT_TRUE(is_close(whole.lse, at::full({1}, lse + std::log(2.0)), at::kFloat));
   }

@@ -124,7 +124,9 @@ class EveryOperator(nn.Module):
         x, lse = torch.ops.attnops.merge_attention([first, second], [first_lse, second_lse])
         tokens = x.transpose(1, 2).flatten(0, 1)
         # A trace records integer arguments as constants, so this one is a bound.
-        packed = torch.ops.attnops.attention_packed(tokens, tokens, tokens, starts, starts, 99, 99)
+        packed = torch.ops.attnops.attention_packed(
+            tokens, tokens, tokens, starts, starts, 999, 999
+        )
         return (
             packed,
             lse,

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "attnops/attention.h"
+#include "support/device.h"
 
 namespace attnops::test {
 namespace {
@@ -61,12 +62,7 @@ void make_leaf(at::Tensor& tensor) {
   tensor = tensor.detach().requires_grad_();
 }
 
-}  // namespace
-
-Outputs run_operator(const Call& call) {
-  if (call.options.dropout_p() > 0) {
-    at::manual_seed(call.dropout_seed);
-  }
+Outputs call_operator(const Call& call) {
   switch (call.op) {
     case Operator::attention:
       return {attnops::attention(call.query, call.key, call.value, call.options), {}};
@@ -85,6 +81,37 @@ Outputs run_operator(const Call& call) {
   return {attention_packed(call.query, call.key, call.value, call.cu_seqlens_q, call.cu_seqlens_k,
                            call.max_seqlen_q, call.max_seqlen_k, call.options),
           {}};
+}
+
+at::Tensor sent(const at::Tensor& tensor) {
+  return tensor.is_cpu() ? copy_to(tested_device, tensor) : tensor;
+}
+
+Outputs returned(const Outputs& outputs) {
+  const auto back = [](const at::Tensor& tensor) {
+    return tensor.defined() && tensor.is_meta() ? tensor : copy_to(at::kCPU, tensor);
+  };
+  return {back(outputs.output), back(outputs.lse)};
+}
+
+}  // namespace
+
+Outputs run_operator(const Call& call) {
+  if (call.options.dropout_p() > 0) {
+    at::manual_seed(call.dropout_seed);
+  }
+  return returned(call_operator(map_tensors(call, sent)));
+}
+
+Outputs run_merge(const std::vector<Outputs>& parts) {
+  std::vector<at::Tensor> outputs;
+  std::vector<at::Tensor> lses;
+  for (const Outputs& part : parts) {
+    outputs.push_back(sent(part.output));
+    lses.push_back(sent(part.lse));
+  }
+  auto [output, lse] = merge_attention(outputs, lses);
+  return returned({output, lse});
 }
 
 Results evaluate(Call call, const Forward& forward, Derivatives derivatives) {

@@ -18,8 +18,10 @@ struct Outputs {
 /// A differentiable implementation of a call: the library, the reference, or a composition.
 using Forward = std::function<Outputs(const Call&)>;
 
-/// Seeds the default generator with the call's dropout_seed, and calls the library.
+/// Seeds the default generator with the call's dropout_seed, and calls the library on the tested
+/// device.
 Outputs run_operator(const Call& call);
+Outputs run_merge(const std::vector<Outputs>& parts);
 
 /// "output", "lse", "grad query", "grad key" and so on; "second query" for second derivatives.
 using Results = std::map<std::string, at::Tensor>;

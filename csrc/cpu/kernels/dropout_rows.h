@@ -4,7 +4,7 @@
 
 namespace attnops::cpu::ATTNOPS_ISA {
 
-/// core::dropout_bits for several runs.
+/// The random bits of each key of several runs.
 inline void fill_dropout_bits(uint64_t seed, const core::DropoutRow& row, Range runs,
                               int32_t* bits) {
 #ifdef __AVX2__
@@ -29,7 +29,7 @@ inline void fill_dropout_bits(uint64_t seed, const core::DropoutRow& row, Range 
   }
 #else
   for (int64_t run = runs.begin; run < runs.end; ++run, bits += core::kDropoutRun) {
-    core::dropout_bits(seed, row, run, bits);
+    core::for_each_draw(seed, row, run, [&](int n, int32_t drawn) { bits[n] = drawn; });
   }
 #endif
 }

@@ -1,0 +1,98 @@
+"""The CUDA benchmark's cases, and the ways to compute each."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+BACK_ENDS = {
+    "flash": SDPBackend.FLASH_ATTENTION,
+    "efficient": SDPBackend.EFFICIENT_ATTENTION,
+    "cudnn": SDPBackend.CUDNN_ATTENTION,
+}
+REACH = 128  # of a window and of a relative bias
+
+
+@dataclass(frozen=True)
+class Case:
+    kind: str
+    shape: tuple[int, int, int, int, int]  # B, H, L, S, D
+    train: bool
+    target: float
+    against: str  # a native way, "best" of them, or "copy" for the device's bandwidth
+    dtype: torch.dtype = torch.bfloat16
+
+    def shrunk(self, divisor: int) -> "Case":
+        batch, heads, queries, keys = (max(1, size // divisor) for size in self.shape[:4])
+        return replace(self, shape=(batch, heads, queries, keys, self.shape[4]))
+
+
+def all_cases() -> Iterator[Case]:
+    for length in (1024, 4096, 16384):
+        for dim in (64, 128):
+            shape = (16384 // length, 2048 // dim, length, length, dim)
+            for train in (False, True):
+                yield Case("dense", shape, train, 0.85, "flash")
+                yield Case("causal", shape, train, 0.85, "flash")
+                yield Case("float32", shape, train, 1, "efficient", torch.float32)
+                if length == 16384:
+                    yield Case("window", shape, train, 10, "best")
+                elif train:
+                    yield Case("learned-bias", shape, train, 1.5, "best")
+                    yield Case("relative-bias", shape, train, 1.5, "best")
+    yield Case("additive", (32, 1, 256, 256, 256), True, 10, "plain")
+    yield Case("decode", (8, 16, 1, 16384, 128), False, 0.6, "copy")
+
+
+def ways_of(case: Case, device: torch.device) -> dict[str, Callable[[], object]]:
+    """Ours and native's, on the same tensors. Masks are built here, outside the timing."""
+    batch, heads, queries, keys, dim = case.shape
+    draw = partial(torch.randn, device=device, dtype=case.dtype, requires_grad=case.train)
+    q, k, v = (draw(batch, heads, rows, dim) for rows in (queries, keys, keys))
+    out_gradient = torch.randn_like(q)
+    is_causal = case.kind == "causal"
+    options: dict[str, object] = {"is_causal": is_causal}
+    mask = None
+
+    def distances() -> Tensor:
+        return torch.arange(keys, device=device) - torch.arange(queries, device=device)[:, None]
+
+    if case.kind == "learned-bias":
+        options["attn_mask"] = mask = draw(1, heads, queries, keys)
+    elif case.kind == "relative-bias":
+        options["relative_bias"] = table = draw(heads, 2 * REACH + 1)
+        bins = distances().clamp(-REACH, REACH) + REACH
+        mask = table.detach()[None, :, bins].requires_grad_(case.train)
+    elif case.kind == "window":
+        options |= {"window_left": REACH, "window_right": REACH}
+        mask = q.new_zeros(queries, keys).masked_fill(distances().abs() > REACH, -torch.inf)
+
+    def way(forward: Callable[[], Tensor], *extras: object) -> Callable[[], object]:
+        leaves = [x for x in (q, k, v, *extras) if isinstance(x, Tensor) and x.requires_grad]
+        if not case.train:
+            return forward
+        return lambda: torch.autograd.grad(forward(), leaves, out_gradient)
+
+    def native(back_end: SDPBackend) -> Tensor:
+        with sdpa_kernel(back_end):
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, 0, is_causal)
+
+    if case.kind == "additive":
+        weight = draw(dim)
+        options |= {"score": "additive", "score_weight": weight}
+
+        def plain() -> Tensor:
+            scores: Tensor = (q.unsqueeze(3) + k.unsqueeze(2)).tanh() @ weight
+            return scores.softmax(-1) @ v
+
+        ways = {"plain": way(plain, weight)}
+    else:
+        ways = {name: way(partial(native, back_end), mask) for name, back_end in BACK_ENDS.items()}
+    if case.against == "copy":
+        # Reading and writing the keys moves as many bytes as reading the keys and the values.
+        ways["copy"] = partial(torch.empty_like(k).copy_, k)
+    ours = partial(torch.ops.attnops.attention, q, k, v, **options)
+    return {"attnops": way(ours, *options.values()), **ways}

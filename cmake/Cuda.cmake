@@ -1,0 +1,65 @@
+# Sets attnops_has_cuda, and defines what builds the CUDA kernels.
+
+set(ATTNOPS_CUDA AUTO CACHE STRING
+  "Build the CUDA kernels: ON, OFF, or AUTO for wherever there are nvcc and a CUDA LibTorch")
+set_property(CACHE ATTNOPS_CUDA PROPERTY STRINGS AUTO ON OFF)
+
+set(attnops_cuda_dir ${PROJECT_SOURCE_DIR}/csrc/cuda)
+set(attnops_cuda_kernels bfloat16_kernels.cu float16_kernels.cu general_double_kernels.cu
+  general_float_kernels.cu merge.cu row_kernels.cu)
+set(attnops_cuda_plan plan.cpp waves.cpp)
+list(TRANSFORM attnops_cuda_kernels PREPEND ${attnops_cuda_dir}/)
+list(TRANSFORM attnops_cuda_plan PREPEND ${attnops_cuda_dir}/)
+
+set(attnops_has_cuda OFF)
+if(ATTNOPS_CUDA)
+  set(c10_cuda_library ${torch_library_dir}/libc10_cuda${CMAKE_SHARED_LIBRARY_SUFFIX})
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER AND EXISTS ${c10_cuda_library})
+    set(attnops_has_cuda ON)
+  elseif(NOT ATTNOPS_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "ATTNOPS_CUDA=${ATTNOPS_CUDA} needs nvcc (found: ${CMAKE_CUDA_COMPILER}) "
+                        "and a CUDA build of LibTorch, which has ${c10_cuda_library}.")
+  endif()
+endif()
+if(NOT attnops_has_cuda)
+  message(STATUS "CUDA kernels: off")
+  return()
+endif()
+
+if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+    OUTPUT_VARIABLE present ERROR_QUIET RESULT_VARIABLE failed)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" present "${present}")
+  string(REPLACE "." "" present "${present}")
+  list(REMOVE_DUPLICATES present)
+  if(failed OR NOT present)
+    set(present 90)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${present} CACHE STRING "The GPUs to build for")
+endif()
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+# PyTorch has loaded this runtime already.
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 20)
+# CMake knows this flag from 3.25.2 on.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+find_package(CUDAToolkit 12 REQUIRED)
+message(STATUS "CUDA kernels: ${CMAKE_CUDA_ARCHITECTURES}")
+
+add_library(attnops::libtorch_cuda INTERFACE IMPORTED GLOBAL)
+target_link_libraries(attnops::libtorch_cuda INTERFACE
+  attnops::libtorch ${c10_cuda_library} CUDA::cudart)
+
+# The object library NAME, of CUDA sources.
+function(attnops_add_cuda_objects name)
+  add_library(${name} OBJECT ${ARGN})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
+  # Without contraction, each kernel rounds a logit alike, and as the emulator does.
+  target_compile_options(${name} PRIVATE -fmad=false -Xcompiler=-Wall,-Wextra)
+  # Tools built on clang cannot read nvcc's commands. They see these sources through the emulator.
+  set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endfunction()

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <type_traits>
+
+#include "cuda/device.h"
+
+// What the launch plan hands to the attention kernels. T is the accumulation type.
+namespace attnops::cuda {
+
+/// How to read the rows of an input.
+struct Operand {
+  int64_t head_bytes = 0;
+  int64_t row_bytes = 0;
+  int64_t column_bytes = 0;
+  int32_t width = 0;
+  core::DType dtype = core::DType::Float32;
+  /// Whether each row is a whole number of aligned 16-byte chunks.
+  bool is_aligned = false;
+};
+
+/// Without a cap or a bias, logits stay unscaled scores and the scale joins the exponent's factor.
+/// The saved maxima are in the same unit.
+template <class T>
+struct Constants {
+  T scale;
+  T logit_unit;       // the scale or 1
+  T exponent_factor;  // weight = 2^((logit - max) * exponent_factor) / sum
+  T softcap, inverse_softcap;
+  T dropout_gain;
+};
+
+/// What the backward pass needs of a row: weight = 2^((logit - shift) * exponent_factor -
+/// log2_sum), and d logit = weight * (d weight - baseline).
+template <class T>
+struct alignas(16) RowTerms {
+  T shift, log2_sum, baseline, unused;
+};
+
+/// One launch of the query-gradient kernel. Its tiles are indexed by (row tile, head, batch axes
+/// from the last), and tiles that differ only in shared axes add to the same part of a bias's
+/// gradient. So each sharer in a wave has a copy of that gradient, and waves run in turn.
+struct Wave {
+  static constexpr int kRowTileAxis = 0;
+  static constexpr int kHeadAxis = 1;
+
+  int axes = 0;
+  int64_t sizes[core::kMaxBatchAxes + 2] = {};
+  bool is_shared[core::kMaxBatchAxes + 2] = {};
+  int64_t owners = 1;  // the product of the other axes
+  int64_t first_sharer = 0;
+  int64_t sharers = 1;
+
+  /// In the accumulation type, and null where not wanted. A copy of a table has a row for each
+  /// head, and serves one block or the blocks of different heads.
+  void* mask_copies = nullptr;
+  void* relative_bias_copies = nullptr;
+  void* score_weight_copies = nullptr;
+
+  ATTNOPS_HOST_DEVICE bool has_bias_gradients() const {
+    return mask_copies != nullptr || relative_bias_copies != nullptr;
+  }
+};
+
+struct Arguments {
+  core::Problem problem;
+  core::Results results;
+  core::Gradients gradients;
+  Operand query, key, value, out_gradient;
+
+  Constants<float> float_constants{};
+  Constants<double> double_constants{};
+  int32_t dropout_threshold = 0;
+  bool has_dropout = false;
+  bool has_softcap = false;
+  bool scales_scores = false;
+  /// Whether even the tiles that every row sees whole need their rows' details.
+  bool checks_every_tile = false;
+
+  /// Four columns, a RowTerms for each row.
+  core::View terms;
+  /// Where the keys are split, each split's unnormalized sums and its two columns of state.
+  core::View split_sums, split_states;
+  int32_t splits = 1;
+  /// This many consecutive heads share the forward pass's tiles, as rows (query, head).
+  int32_t heads_per_tile = 1;
+  int64_t row_tiles = 0;  // of queries, or in the key-gradient kernel of keys
+  int32_t slices = 1;     // of the result's columns
+  Wave wave;
+
+  template <class T>
+  ATTNOPS_HOST_DEVICE const Constants<T>& constants() const {
+    if constexpr (std::is_same_v<T, float>) {
+      return float_constants;
+    } else {
+      return double_constants;
+    }
+  }
+};
+
+/// A compiled kernel. A block computes up to `rows` rows and `slice` columns of the result.
+struct TiledKernel {
+  int rows = 0;
+  int slice = 0;
+  void (*launch)(const Device&, int64_t blocks, const Arguments&) = nullptr;
+};
+
+/// Kernels that round the logits alike, so that a backward pass rebuilds the forward's weights.
+struct KernelSet {
+  TiledKernel forward, forward_of_few_rows, query_gradient, key_gradient;
+  TiledKernel baselines, weights;  // only in the general sets
+};
+
+constexpr int64_t kMaxTensorCoreHeadSize = 256;
+
+/// For dot products on sm_80 and later, with both head sizes at most `head_size`.
+KernelSet bfloat16_kernels(int64_t head_size);
+KernelSet float16_kernels(int64_t head_size);
+
+/// For any problem with that accumulation type.
+KernelSet general_float_kernels(core::Score score);
+KernelSet general_double_kernels(core::Score score);
+
+}  // namespace attnops::cuda

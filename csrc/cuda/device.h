@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/merge_problem.h"
+#include "core/problem.h"
+
+// The CUDA back end as the operators see it. No call waits for the device or reads its memory.
+namespace attnops::cuda {
+
+/// Wide heads are computed in slices, each of which repeats the scores.
+constexpr int64_t kMaxHeadSize = 2048;
+/// Bins are numbered in 32 bits.
+constexpr int64_t kMaxRelativeRadius = int64_t{1} << 29;
+
+struct Limits {
+  int capability = 0;  // of the code that runs: 80 is sm_80
+  int multiprocessors = 0;
+  int shared_bytes = 0;  // for one block
+  int64_t grid_blocks = 0;
+  /// What private copies of the bias gradients may take. One copy is always made.
+  int64_t copy_bytes = int64_t{64} << 20;
+};
+
+/// A device and a stream, for the length of one operator call.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// Memory that serves the work queued until this object is destroyed. It is 16-byte aligned.
+  virtual std::byte* allocate(int64_t bytes) = 0;
+
+  Limits limits;
+  void* stream = nullptr;
+};
+
+struct Kernels {
+  void (*forward)(Device&, const core::Problem&, const core::Results&);
+  void (*backward)(Device&, const core::Problem&, const core::Results&, const core::Gradients&);
+  void (*merge)(Device&, const core::MergeProblem&, const core::Attended& result);
+  void (*merge_backward)(Device&, const core::MergeProblem&, const core::Attended& result_gradient,
+                         const core::Attended* part_gradients);
+};
+
+extern const Kernels kKernels;
+
+/// The architecture that the current device's kernels were compiled for.
+int compiled_capability();
+
+}  // namespace attnops::cuda

@@ -1,0 +1,206 @@
+#pragma once
+
+// All that the kernels ask of CUDA. The emulator replaces this header and nothing else.
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+
+#include "cuda/device.h"
+
+#define ATTNOPS_DEVICE __device__ __forceinline__
+#define ATTNOPS_UNROLL _Pragma("unroll")
+#define ATTNOPS_ROLLED _Pragma("unroll 1")
+
+namespace attnops::cuda {
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+constexpr bool kIsBeforeAmpere = true;
+#else
+constexpr bool kIsBeforeAmpere = false;
+#endif
+
+ATTNOPS_DEVICE int thread_index() {
+  return static_cast<int>(threadIdx.x);
+}
+
+ATTNOPS_DEVICE void sync_block() {
+  __syncthreads();
+}
+
+/// The value of lane (own lane ^ mask). Every lane of the warp must call it.
+template <class T>
+ATTNOPS_DEVICE T shuffle_xor(T value, int mask) {
+  return __shfl_xor_sync(0xFFFFFFFFU, value, mask);
+}
+
+template <class T>
+ATTNOPS_DEVICE T load_global(const void* address) {
+  __builtin_assume(__isGlobal(address));
+  return *static_cast<const T*>(address);
+}
+
+template <class T>
+ATTNOPS_DEVICE void store_global(void* address, const T& value) {
+  __builtin_assume(__isGlobal(address));
+  *static_cast<T*>(address) = value;
+}
+
+/// Shared memory is addressed by the offset in bytes from its start.
+ATTNOPS_DEVICE char* shared_memory() {
+  extern __shared__ __align__(128) char dynamic_shared[];
+  return dynamic_shared;
+}
+
+ATTNOPS_DEVICE uint32_t shared_address(uint32_t offset) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(shared_memory())) + offset;
+}
+
+template <class T>
+ATTNOPS_DEVICE T load_shared(uint32_t offset) {
+  return *reinterpret_cast<const T*>(shared_memory() + offset);
+}
+
+template <class T>
+ATTNOPS_DEVICE void store_shared(uint32_t offset, const T& value) {
+  *reinterpret_cast<T*>(shared_memory() + offset) = value;
+}
+
+/// Starts to copy 16 aligned bytes, or to write zeros without reading the source.
+ATTNOPS_DEVICE void copy_async(uint32_t offset, const void* source, bool is_real) {
+  if constexpr (kIsBeforeAmpere) {
+    store_shared(offset, is_real ? load_global<uint4>(source) : uint4{});
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(offset)),
+                 "l"(__cvta_generic_to_global(source)), "r"(is_real ? 16 : 0)
+                 : "memory");
+  }
+}
+
+/// Waits for this thread's copies. Other threads see them after a barrier.
+ATTNOPS_DEVICE void wait_for_copies() {
+  if constexpr (!kIsBeforeAmpere) {
+    asm volatile("cp.async.wait_all;" ::: "memory");
+  }
+}
+
+/// Four 8 x 8 matrices of 16-bit elements. Lane 8 m + r names row r of matrix m. Lane 4 r + c gets
+/// elements 2 c and 2 c + 1 of row r of each matrix, or of its transpose.
+template <bool Transposed>
+ATTNOPS_DEVICE void load_matrices(uint32_t (&matrices)[4], uint32_t row_offset) {
+  if constexpr (Transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
+                 : "r"(shared_address(row_offset))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
+                 : "r"(shared_address(row_offset))
+                 : "memory");
+  }
+}
+
+/// C (16 x 8) += A (16 x 16) B (16 x 8), in the fragments of PTX's mma.m16n8k16.
+template <core::DType Element>
+ATTNOPS_DEVICE void mma(float& c0, float& c1, float& c2, float& c3, const uint32_t (&a)[4],
+                        uint32_t b0, uint32_t b1) {
+#define ATTNOPS_MMA(types)                                                            \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." types                         \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)                               \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (Element == core::DType::BFloat16) {
+    ATTNOPS_MMA("bf16.bf16");
+  } else {
+    ATTNOPS_MMA("f16.f16");
+  }
+#undef ATTNOPS_MMA
+}
+
+/// Two elements, rounded to nearest, with `low` in the low half.
+template <core::DType Element>
+ATTNOPS_DEVICE uint32_t pack(float low, float high) {
+  uint32_t bits;
+  if constexpr (Element == core::DType::BFloat16) {
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+    memcpy(&bits, &pair, sizeof bits);
+  } else {
+    const __half2 pair = __floats2half2_rn(low, high);
+    memcpy(&bits, &pair, sizeof bits);
+  }
+  return bits;
+}
+
+ATTNOPS_DEVICE float widen(uint16_t bits, core::DType dtype) {
+  return dtype == core::DType::BFloat16 ? __uint_as_float(uint32_t{bits} << 16)
+                                        : __half2float(__ushort_as_half(bits));
+}
+
+/// Within 2 ulp. Results below the normal range are 0.
+ATTNOPS_DEVICE float power_of_two(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+/// Within 2^-11 of the result.
+ATTNOPS_DEVICE float rough_tanh(float x) {
+  float result;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+template <class Kernel, class Arguments>
+__global__ void __launch_bounds__(Kernel::kThreads)
+    run_blocks(const __grid_constant__ Arguments arguments, int64_t first_block) {
+  if constexpr (kIsBeforeAmpere && Kernel::kNeedsAmpere) {
+    __trap();
+  } else {
+    Kernel::run(arguments, first_block + blockIdx.x);
+  }
+}
+
+inline void check_status(cudaError_t status, const char* action) {
+  if (status != cudaSuccess) {
+    cudaGetLastError();  // or the next launch anywhere would report it again
+    throw std::runtime_error(std::string("attnops: CUDA could not ") + action + ": " +
+                             cudaGetErrorString(status));
+  }
+}
+
+/// Queues Kernel::run(arguments, block) for `blocks` blocks from `first_block` on.
+template <class Kernel, class Arguments>
+void launch_grid(const Device& device, int64_t first_block, int64_t blocks, int shared_bytes,
+                 const Arguments& arguments) {
+  static_assert(sizeof(Arguments) + sizeof(first_block) <= 4096);
+  const auto kernel = run_blocks<Kernel, Arguments>;
+  if (shared_bytes > 48 << 10) {
+    // Always the same value, since calls on other threads share the attribute.
+    check_status(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                      device.limits.shared_bytes),
+                 "reserve shared memory");
+  }
+  void* pointers[] = {const_cast<Arguments*>(&arguments), &first_block};
+  check_status(cudaLaunchKernel(kernel, dim3(static_cast<uint32_t>(blocks)), dim3(Kernel::kThreads),
+                                pointers, shared_bytes, static_cast<cudaStream_t>(device.stream)),
+               "launch a kernel");
+}
+
+template <class Kernel, class Arguments>
+int capability_of() {
+  cudaFuncAttributes attributes{};
+  check_status(cudaFuncGetAttributes(&attributes, run_blocks<Kernel, Arguments>),
+               "find kernels for this GPU; build_info() lists the architectures that were built");
+  return attributes.ptxVersion;
+}
+
+inline void zero_async(const Device& device, void* memory, int64_t bytes) {
+  check_status(cudaMemsetAsync(memory, 0, bytes, static_cast<cudaStream_t>(device.stream)),
+               "clear memory");
+}
+
+}  // namespace attnops::cuda

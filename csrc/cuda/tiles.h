@@ -1,0 +1,252 @@
+#pragma once
+
+#include "core/dropout.h"
+#include "core/visibility.h"
+#include "cuda/arguments.h"
+#include "cuda/basics.h"
+
+// A block's place in the problem, and the tiles that it walks. Details live in shared memory and
+// are read where they are needed, which leaves the registers to the sums.
+namespace attnops::cuda {
+
+/// A query's or key's number. Unsigned, since a tile may reach past 2^31.
+using Index = uint32_t;
+
+/// What a block works on.
+struct alignas(16) Item {
+  core::Sequence sequence;
+  int64_t batch;
+  /// At head 0 and the sequence's first query.
+  const std::byte *query, *out_gradient, *mask, *terms;
+  /// At the block's own head and the sequence's first key.
+  const std::byte *key, *value;
+  int64_t first_row;
+  int64_t mask_offset;  // of the first row, in the copies of the mask gradient
+  int64_t table_copy;
+  int32_t first_head;
+  int32_t real_rows;
+  int32_t first_column;
+  int32_t split;
+};
+
+/// A query of a tile.
+struct alignas(16) Row {
+  Index first_key, end_key;  // visible, the dense mask aside
+  Index head, query;
+  int64_t position;
+  const std::byte* mask;
+};
+
+ATTNOPS_DEVICE Item make_item(const Arguments& arguments, int64_t batch, int64_t head) {
+  const core::Problem& problem = arguments.problem;
+  Item item{};
+  item.sequence = core::sequence_of(problem, batch);
+  item.batch = batch;
+  item.first_head = static_cast<int32_t>(head);
+  const auto start = [&](const core::View& view, int64_t own_head, int64_t row) {
+    return view.slice(problem.batch_shape, batch, own_head).from(row).data;
+  };
+  item.query = start(problem.query, 0, item.sequence.first_query_row);
+  item.out_gradient = start(arguments.gradients.out, 0, item.sequence.first_query_row);
+  item.terms = start(arguments.terms, 0, item.sequence.first_query_row);
+  item.mask = start(problem.mask, 0, 0);
+  item.key = start(problem.key, head / problem.heads_per_key_head, item.sequence.first_key_row);
+  item.value =
+      start(problem.value, head / problem.heads_per_value_head, item.sequence.first_key_row);
+  return item;
+}
+
+/// A row beyond the sequence sees no key.
+ATTNOPS_DEVICE Row make_row(const core::Problem& problem, const Item& item, Index head,
+                            Index query) {
+  const core::Range queries =
+      core::Range{query, int64_t{query} + 1}.within({0, item.sequence.queries});
+  const core::Range keys = core::visible_keys(problem, item.sequence, queries);
+  const int64_t mask_offset =
+      head * problem.mask.head_stride + query * problem.mask.first.row_stride;
+  return {static_cast<Index>(keys.begin),
+          static_cast<Index>(keys.end),
+          head,
+          query,
+          item.sequence.first_position + query,
+          item.mask + (mask_offset << core::size_shift(problem.mask.first.dtype))};
+}
+
+/// Consecutive rows of an input. Engines read zeros from `count` on.
+struct InputRows {
+  const Operand& operand;
+  const std::byte* first;
+  int count;
+
+  ATTNOPS_DEVICE const std::byte* address(int row) const { return first + row * operand.row_bytes; }
+};
+
+/// The rows of an input that a table names.
+struct ListedRows {
+  const Operand& operand;
+  const std::byte* origin;
+  Shared<Row> table;
+  int count;
+
+  ATTNOPS_DEVICE const std::byte* address(int row) const {
+    const Row listed = table[row];
+    return origin + listed.head * operand.head_bytes + listed.query * operand.row_bytes;
+  }
+};
+
+/// What a block knows of a tile of Queries x Keys pairs. It follows the engine's shared memory.
+template <class Engine, int Queries, int Keys, int Buffers = 1>
+struct Tables {
+  using T = typename Engine::T;
+  static constexpr int kQueries = Queries;
+  static constexpr int kKeys = Keys;
+  static constexpr int kThreads = Engine::kThreads;
+  static constexpr int kRuns = Keys / core::kDropoutRun;
+  static_assert(Keys % core::kDropoutRun == 0 && Queries <= kThreads);
+
+  static constexpr uint32_t kTerms = Queries * sizeof(Row);
+  static constexpr uint32_t kKept = kTerms + Queries * sizeof(RowTerms<T>);
+  static constexpr uint32_t kBufferBytes = kKept + Queries * kRuns * sizeof(uint32_t);
+  static constexpr uint32_t kFirstBuffer = Engine::kSharedBytes + sizeof(Item);
+  static constexpr uint32_t kEnd = kFirstBuffer + Buffers * kBufferBytes;
+
+  int buffer = 0;
+
+  ATTNOPS_DEVICE static Item item() { return load_shared<Item>(Engine::kSharedBytes); }
+  ATTNOPS_DEVICE static void set_item(const Item& item) {
+    if (thread_index() == 0) {
+      store_shared(Engine::kSharedBytes, item);
+    }
+  }
+
+  ATTNOPS_DEVICE uint32_t start() const { return kFirstBuffer + buffer * kBufferBytes; }
+  ATTNOPS_DEVICE Shared<Row> rows() const { return {start()}; }
+  ATTNOPS_DEVICE Shared<RowTerms<T>> terms() const { return {start() + kTerms}; }
+  /// Word query * kRuns + run has a bit for each key of the run that dropout keeps.
+  ATTNOPS_DEVICE Shared<uint32_t> kept() const { return {start() + kKept}; }
+
+  /// Starts to copy the terms of `count` queries of one head. Those of the others are zeros.
+  ATTNOPS_DEVICE void fetch_terms(const Arguments& arguments, Index head, Index first_query,
+                                  int count, const std::byte* origin) const {
+    constexpr int kChunks = sizeof(RowTerms<T>) / 16;
+    static_assert(Queries * kChunks <= kThreads);
+    const std::byte* first =
+        origin + head * arguments.terms.head_stride * sizeof(T) + first_query * sizeof(RowTerms<T>);
+    const int chunk = thread_index();
+    if (chunk < Queries * kChunks) {
+      copy_async(terms().start + 16 * chunk, first + 16 * chunk, chunk < count * kChunks);
+    }
+  }
+
+  /// `place_of(row)` gives the DropoutRow of each of the first `count` rows.
+  template <class PlaceOf>
+  ATTNOPS_DEVICE void draw_dropout(const Arguments& arguments, Index first_key, int count,
+                                   const PlaceOf& place_of) const {
+    const auto seed = load_global<uint64_t>(arguments.problem.seed);
+    ATTNOPS_ROLLED
+    for (int word = thread_index(); word < count * kRuns; word += kThreads) {
+      kept().store(word, core::kept_keys(seed, place_of(word / kRuns),
+                                         first_key / core::kDropoutRun + word % kRuns,
+                                         arguments.dropout_threshold));
+    }
+  }
+};
+
+/// The tiles that a block walks along the other axis, and the indices that all of its rows meet.
+template <int Step>
+struct Walk {
+  Index begin, end;
+  Index whole_begin, whole_end;
+
+  ATTNOPS_DEVICE Walk(core::Range reached, core::Range met_by_all)
+      : begin(reached.begin),
+        end(reached.end),
+        whole_begin(met_by_all.begin),
+        whole_end(met_by_all.end) {}
+
+  ATTNOPS_DEVICE bool empty() const { return begin >= end; }
+  ATTNOPS_DEVICE int count(Index first) const { return lesser<Index>(Step, end - first); }
+  ATTNOPS_DEVICE bool is_whole(Index first) const {
+    return first >= whole_begin && first + Step <= whole_end;
+  }
+};
+
+/// A block whose rows are queries. All of its threads construct it together.
+template <class Engine>
+struct QueryTile {
+  using Memory = Tables<Engine, Engine::kRows, Engine::kColumns>;
+  static constexpr int kKeys = Engine::kColumns;
+
+  const Arguments& arguments;
+  Walk<kKeys> keys;
+
+  /// Row r is number item.first_row + r of the (query, head) pairs. Ends with a barrier.
+  ATTNOPS_DEVICE QueryTile(const Arguments& given, Item item, int heads, int splits = 1)
+      : arguments(given), keys({}, {}) {
+    const core::Problem& problem = arguments.problem;
+    item.real_rows = core::clamp(item.sequence.queries * heads - item.first_row, 0, Engine::kRows);
+    Memory::set_item(item);
+    if (thread_index() < Engine::kRows) {
+      const int64_t row = item.first_row + thread_index();
+      Memory{}.rows().store(thread_index(),
+                            make_row(problem, item, item.first_head + row % heads, row / heads));
+    }
+    sync_block();
+    if (item.real_rows > 0) {
+      const Row first = Memory{}.rows()[0];
+      const Row last = Memory{}.rows()[item.real_rows - 1];
+      // Tiles start at whole dropout runs.
+      const core::Range reached{core::round_down(first.first_key, core::kDropoutRun), last.end_key};
+      const int64_t share = core::round_up(core::ceil_div(reached.size(), splits), kKeys);
+      if (first.first_key < last.end_key) {
+        keys = {core::Range{0, share}.shifted(reached.begin + item.split * share).within(reached),
+                {last.first_key, first.end_key}};
+      }
+    }
+  }
+
+  ATTNOPS_DEVICE ListedRows listed(const Operand& operand, const std::byte* origin) const {
+    return {operand, origin, Memory{}.rows(), Memory::item().real_rows};
+  }
+  ATTNOPS_DEVICE ListedRows queries() const {
+    return listed(arguments.query, Memory::item().query);
+  }
+  ATTNOPS_DEVICE ListedRows out_gradients() const {
+    return listed(arguments.out_gradient, Memory::item().out_gradient);
+  }
+  ATTNOPS_DEVICE InputRows keys_from(Index first) const {
+    return {arguments.key, Memory::item().key + first * arguments.key.row_bytes, keys.count(first)};
+  }
+  ATTNOPS_DEVICE InputRows values_from(Index first) const {
+    return {arguments.value, Memory::item().value + first * arguments.value.row_bytes,
+            keys.count(first)};
+  }
+
+  ATTNOPS_DEVICE bool needs_rows(Index first) const {
+    return arguments.checks_every_tile || !keys.is_whole(first);
+  }
+
+  /// For a tile of one head.
+  ATTNOPS_DEVICE void fetch_terms() const {
+    const Item item = Memory::item();
+    Memory{}.fetch_terms(arguments, item.first_head, item.first_row, item.real_rows, item.terms);
+  }
+
+  ATTNOPS_DEVICE void draw_dropout(Index first_key) const {
+    if (arguments.has_dropout) {
+      const Item item = Memory::item();
+      Memory{}.draw_dropout(arguments, first_key, item.real_rows, [&](int index) {
+        const Row row = Memory{}.rows()[index];
+        return core::DropoutRow{row.query, row.head, static_cast<uint64_t>(item.batch)};
+      });
+    }
+  }
+};
+
+/// Completes the block's copies, and orders all that came before ahead of all that follows.
+ATTNOPS_DEVICE void arrive() {
+  wait_for_copies();
+  sync_block();
+}
+
+}  // namespace attnops::cuda

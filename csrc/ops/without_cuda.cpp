@@ -1,0 +1,13 @@
+#include "ops/cuda_call.h"
+
+namespace attnops::ops {
+
+std::unique_ptr<CudaCall> start_cuda_call(const at::Tensor&) {
+  return nullptr;
+}
+
+std::string cuda_architectures() {
+  return "none";
+}
+
+}  // namespace attnops::ops

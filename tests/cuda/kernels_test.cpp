@@ -1,0 +1,163 @@
+// What is particular to the CUDA kernels, on a GPU or in the emulator.
+#include <ATen/ops/empty.h>
+#include <gtest/gtest.h>
+
+#include "attnops/attention.h"
+#include "ops/cuda_call.h"
+#include "support/accuracy.h"
+#include "support/device.h"
+
+namespace attnops::test {
+namespace {
+
+/// Each tensor-core head size and a wider one, over several tiles of rows and keys.
+std::vector<Case> tiling_cases() {
+  std::vector<Case> cases;
+  for (const int64_t dim : {64, 128, 256, 264}) {
+    const std::string size = "_" + std::to_string(dim);
+    cases.push_back({.name = "causal" + size,
+                     .query_axes = {1, 1},
+                     .queries = 260,
+                     .keys = 260,
+                     .dim = dim,
+                     .is_causal = true});
+    cases.push_back({.name = "options" + size,
+                     .op = Operator::with_lse,
+                     .query_axes = {2, 2},
+                     .key_axes = Sizes{2, 1},
+                     .queries = 70,
+                     .keys = 75,
+                     .dim = dim,
+                     .value_dim = dim - 7,
+                     .mask = {MaskType::floating, {70, 75}},
+                     .dropout_p = 0.2,
+                     .enable_gqa = true,
+                     .softcap = 3.0,
+                     .window_left = 50,
+                     .relative_bias = Sizes{2, 41},
+                     .alibi_slope = 0.1,
+                     .key_lengths = Sizes{75, 40}});
+  }
+  for (const char* score : {"dot", "additive"}) {
+    cases.push_back({.name = std::string("widest_") + score, .dim = 2048, .score = score});
+  }
+  return in_all_dtypes(cases);
+}
+
+using Tiling = testing::TestWithParam<Case>;
+
+TEST_P(Tiling, MatchesTheReference) {
+  EXPECT_TRUE(is_accurate(GetParam()));
+}
+
+INSTANTIATE_TEST_SUITE_P(Cuda, Tiling, testing::ValuesIn(tiling_cases()), CaseName());
+
+// The forward pass takes its taller tiles only when they fill the device.
+TEST(ManyHeads, TakeTheTallTiles) {
+  const int64_t heads = ops::start_cuda_call(at::empty({1}, tested_device))->limits.multiprocessors;
+  for (const at::ScalarType dtype : {at::kBFloat16, at::kHalf}) {
+    for (const int64_t dim : {64, 128}) {
+      Case c{.dtype = dtype, .query_axes = {1, heads}, .queries = 130, .keys = 100, .dim = dim};
+      EXPECT_TRUE(is_accurate(c));
+      c.mask = {MaskType::floating, {130, 100}};
+      c.dropout_p = 0.2;
+      c.is_causal = true;
+      c.relative_bias = Sizes{heads, 41};
+      EXPECT_TRUE(is_accurate(c));
+    }
+  }
+}
+
+TEST(HeadSize, PastTheLimitIsAnError) {
+  for (const Case& c : {Case{.dim = 2049, .value_dim = 8}, Case{.value_dim = 2049}}) {
+    try {
+      run_operator(make_call(c));
+      ADD_FAILURE() << "no error";
+    } catch (const c10::Error& error) {
+      EXPECT_NE(std::string(error.what()).find("at most 2048, got 2049"), std::string::npos);
+    }
+  }
+}
+
+TEST(Lengths, OutOfRangeAreClamped) {
+  for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
+    Call call = make_call({.dtype = dtype,
+                           .query_axes = {3, 2},
+                           .is_causal = true,
+                           .align_end = true,
+                           .query_lengths = Sizes{4, 0, 4},
+                           .key_lengths = Sizes{6, 6, 0}});
+    const Results valid = evaluate(call);
+    call.options.query_lengths()[0] = INT64_MAX;
+    call.options.query_lengths()[1] = -3;
+    call.options.key_lengths()[0] = 7;
+    call.options.key_lengths()[2] = INT64_MIN;
+    EXPECT_TRUE(has_same_bits(evaluate(call), valid));
+  }
+}
+
+TEST(CumulativeLengths, AreClampedToTheTokensAndToMaxSeqlen) {
+  for (const int64_t spare_tokens : {0, 3}) {
+    Call call = make_call({.op = Operator::packed,
+                           .dtype = at::kHalf,
+                           .query_axes = {2},
+                           .query_lengths = Sizes{3, 9},
+                           .key_lengths = Sizes{4, 20},
+                           .spare_tokens = spare_tokens});
+    call.max_seqlen_q = spare_tokens > 0 ? 9 : INT64_MAX;
+    call.max_seqlen_k = spare_tokens > 0 ? 20 : INT64_MAX;
+    const Results valid = evaluate(call);
+    call.cu_seqlens_q[0] = -5;
+    call.cu_seqlens_q[2] = 1000;
+    call.cu_seqlens_k[2] = INT64_MAX;
+    EXPECT_TRUE(has_same_bits(evaluate(call), valid));
+  }
+}
+
+TEST(Offsets, ReachPastFourBillionElements) {
+  constexpr int64_t kFar = int64_t{1} << 32;
+  constexpr int64_t kSpacing = 4096;
+  const at::Tensor buffer =
+      at::empty({kFar + 4 * kSpacing}, at::TensorOptions(tested_device).dtype(at::kHalf));
+  const Call call = make_call({.dtype = at::kHalf,
+                               .query_axes = {2, 2},
+                               .queries = 2,
+                               .keys = 2,
+                               .mask = {MaskType::floating, {2, 2, 2, 2}, Hidden::nothing}});
+  for (int64_t axis = 0; axis < 3; ++axis) {
+    int64_t start = -kSpacing;
+    const auto spread = [&](const at::Tensor& tensor) {
+      Sizes strides = tensor.strides().vec();
+      strides[axis] = kFar;
+      return buffer.as_strided(tensor.sizes(), strides, start += kSpacing).copy_(tensor);
+    };
+    const auto run_spread = [&](const Call& leaves) {
+      const auto apart = [&](const at::Tensor& leaf) {
+        return stand_in_for(leaf, spread(leaf.detach()));
+      };
+      return Outputs{attention(apart(leaves.query), apart(leaves.key), apart(leaves.value),
+                               AttentionOptions().attn_mask(apart(leaves.options.attn_mask())))
+                         .cpu(),
+                     {}};
+    };
+    EXPECT_TRUE(Expected(call).is_met_by(evaluate(call, run_spread))) << axis;
+  }
+}
+
+TEST(Merge, TakesMorePartsThanOneLaunchCarries) {
+  const Call call = make_call({.op = Operator::with_lse, .keys = 19});
+  const auto run_key_by_key = [](const Call& whole) {
+    std::vector<Outputs> parts;
+    for (int64_t key = 0; key < whole.key.size(2); ++key) {
+      Call part = whole;
+      part.key = whole.key.narrow(2, key, 1);
+      part.value = whole.value.narrow(2, key, 1);
+      parts.push_back(run_operator(part));
+    }
+    return run_merge(parts);
+  };
+  EXPECT_TRUE(Expected(call).is_met_by(evaluate(call, run_key_by_key)));
+}
+
+}  // namespace
+}  // namespace attnops::test

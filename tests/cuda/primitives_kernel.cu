@@ -1,0 +1,60 @@
+#include "cuda/primitives_kernel.h"
+
+#include "cuda/registers.h"
+
+namespace attnops::test {
+namespace {
+
+using namespace cuda;
+
+template <core::DType Element>
+struct UseEachPrimitive {
+  static constexpr int kThreads = kWarpSize;
+  static constexpr bool kNeedsAmpere = true;
+
+  ATTNOPS_DEVICE static void run(const PrimitivesJob& job, int64_t) {
+    const int lane = lane_index();
+    copy_async(16 * lane, job.a + 16 * lane, true);
+    copy_async(512 + 16 * lane, job.b + 16 * lane, true);
+    copy_async(1024 + 16 * lane, job.b + 16 * lane, lane < 30);
+    wait_for_copies();
+    sync_block();
+
+    uint32_t a[4] = {};
+    uint32_t b[4] = {};
+    const auto multiply = [&](float* result) {
+      for_each<2>([&](int half) {
+        float c[4] = {};
+        mma<Element>(c[0], c[1], c[2], c[3], a, b[2 * half], b[2 * half + 1]);
+        for_each<4>([&](int n) {
+          store_global(result + 16 * (lane / 4 + n / 2 * 8) + 8 * half + lane % 4 * 2 + n % 2,
+                       c[n]);
+        });
+      });
+    };
+    load_matrices<false>(a, lane % 16 * 32 + lane / 16 * 16);
+    load_matrices<true>(b, 512 + lane % 16 * 32 + lane / 16 * 16);
+    multiply(job.a_times_b);
+    load_matrices<false>(b, 1024 + (lane % 8 + lane / 16 * 8) * 32 + lane / 8 % 2 * 16);
+    multiply(job.a_times_b_transposed);
+
+    const float x = shuffle_xor(load_element<float>(job.a + 2 * (lane ^ 5), Element), 5);
+    if (lane < 16) {
+      store_global(job.functions + lane, power_of_two(x));
+      store_global(job.functions + 16 + lane, rough_tanh(x));
+      store_global(job.functions + 32 + lane, widen(pack<Element>(0, x * 1.25F) >> 16, Element));
+    }
+  }
+};
+
+}  // namespace
+
+void run_primitives(const Device& device, const PrimitivesJob& job) {
+  if (job.dtype == core::DType::BFloat16) {
+    launch<UseEachPrimitive<core::DType::BFloat16>>(device, 1, 1536, job);
+  } else {
+    launch<UseEachPrimitive<core::DType::Float16>>(device, 1, 1536, job);
+  }
+}
+
+}  // namespace attnops::test

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "cuda/device.h"
+
+namespace attnops::test {
+
+/// Dense 16 x 16 matrices. `a` and `b` are 16-bit, and the results float.
+struct PrimitivesJob {
+  core::DType dtype;
+  const std::byte *a, *b;
+  float* a_times_b;
+  float* a_times_b_transposed;  // with b's last row taken as zeros
+  float* functions;             // rows: 2^x, tanh(x) and 1.25 x in the dtype, for a's first row
+};
+
+void run_primitives(const cuda::Device& device, const PrimitivesJob& job);
+
+}  // namespace attnops::test

@@ -1,0 +1,47 @@
+# The CUDA kernels and their launch plan, compiled for the host over this folder's primitives.
+
+add_library(attnops_emulator_options INTERFACE)
+target_include_directories(attnops_emulator_options INTERFACE
+  ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/csrc ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(attnops_emulator_options INTERFACE attnops::libtorch attnops_warnings)
+target_compile_options(attnops_emulator_options INTERFACE
+  -O2 -mavx2 -mfma -mf16c -ffp-contract=off -fno-math-errno)
+
+set_source_files_properties(${attnops_cuda_kernels} ../cuda/primitives_kernel.cu
+  PROPERTIES LANGUAGE CXX)
+add_library(attnops_emulator OBJECT ${attnops_cuda_kernels} ${attnops_cuda_plan}
+  ../cuda/primitives_kernel.cu cuda_call.cpp global_memory.cpp scheduler.cpp shared_memory.cpp
+  warp_operations.cpp)
+target_link_libraries(attnops_emulator PUBLIC attnops_emulator_options)
+
+add_executable(attnops_emulator_tests devices_test.cpp strictness_test.cpp)
+target_include_directories(attnops_emulator_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+attnops_link_kernels(attnops_emulator_tests)
+target_link_libraries(attnops_emulator_tests PRIVATE
+  attnops_device_tests attnops_cuda_tests attnops_emulator)
+
+# --cpu_path reports a CPU that cannot run the emulator as skipped.
+function(add_emulator_test name filter)
+  add_operator_test(emulator.${name} emulator attnops_emulator_tests
+    --cpu_path=avx2 --gtest_filter=${filter} ${ARGN})
+endfunction()
+add_emulator_test(cases Small/Accuracy.*)
+add_emulator_test(large_cases Large/*_BFloat16-*_65536*)
+add_emulator_test(random Random/* --first_seed=900000 --seed_count=400)
+add_emulator_test(rest -*/Accuracy.*)
+
+# CuTe's headers include CUDA's.
+find_path(ATTNOPS_CUTLASS_INCLUDE_DIR cute/atom/mma_traits_sm80.hpp)
+if(attnops_has_cuda AND ATTNOPS_CUTLASS_INCLUDE_DIR)
+  add_executable(attnops_fragment_tests fragment_layout_test.cpp global_memory.cpp scheduler.cpp
+    shared_memory.cpp warp_operations.cpp)
+  find_path(ATTNOPS_CCCL_INCLUDE_DIR cuda/std/utility REQUIRED
+    HINTS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES cccl)
+  target_include_directories(attnops_fragment_tests SYSTEM PRIVATE
+    ${ATTNOPS_CUTLASS_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS} ${ATTNOPS_CCCL_INCLUDE_DIR})
+  target_link_libraries(attnops_fragment_tests PRIVATE attnops_emulator_options GTest::gtest_main)
+  add_test(NAME emulator.fragments COMMAND attnops_fragment_tests)
+  set_tests_properties(emulator.fragments PROPERTIES LABELS emulator)
+else()
+  add_skipped_test(emulator.fragments "needs the CUDA Toolkit and ATTNOPS_CUTLASS_INCLUDE_DIR")
+endif()

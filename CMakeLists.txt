@@ -27,6 +27,7 @@ target_compile_features(attnops_warnings INTERFACE cxx_std_20)
 target_compile_options(attnops_warnings INTERFACE -Wall -Wextra -Wshadow)
 
 add_subdirectory(csrc)
+add_subdirectory(torchscript)
 if(ATTNOPS_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()

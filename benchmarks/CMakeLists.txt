@@ -18,6 +18,11 @@ set_source_files_properties(${other_sources} PROPERTIES UNITY_GROUP other)
 target_compile_options(attnops_bench PRIVATE -Og)
 set_source_files_properties(peak.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
 
+add_executable(attnops_model_bench models.cpp resident_memory.cpp timing.cpp)
+target_link_libraries(attnops_model_bench PRIVATE
+  attnops::attnops attnops::fmt attnops_warnings CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_compile_options(attnops_model_bench PRIVATE -O0)
+
 if(ATTNOPS_BUILD_TESTS)
   enable_testing()
   add_test(NAME Benchmark.ReportsATinyShapeAsJson

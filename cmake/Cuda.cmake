@@ -11,6 +11,9 @@ set(attnops_cuda_plan plan.cpp waves.cpp)
 list(TRANSFORM attnops_cuda_kernels PREPEND ${attnops_cuda_dir}/)
 list(TRANSFORM attnops_cuda_plan PREPEND ${attnops_cuda_dir}/)
 
+# For programs that make CUDA tensors: loads LibTorch's own CUDA operators, in a build with CUDA.
+add_library(attnops_torch_devices INTERFACE)
+
 set(attnops_has_cuda OFF)
 if(ATTNOPS_CUDA)
   set(c10_cuda_library ${torch_library_dir}/libc10_cuda${CMAKE_SHARED_LIBRARY_SUFFIX})
@@ -53,6 +56,11 @@ message(STATUS "CUDA kernels: ${CMAKE_CUDA_ARCHITECTURES}")
 add_library(attnops::libtorch_cuda INTERFACE IMPORTED GLOBAL)
 target_link_libraries(attnops::libtorch_cuda INTERFACE
   attnops::libtorch ${c10_cuda_library} CUDA::cudart)
+
+target_link_libraries(attnops_torch_devices INTERFACE
+  -Wl,--no-as-needed ${torch_library_dir}/libtorch_cuda${CMAKE_SHARED_LIBRARY_SUFFIX})
+# The linker may check torch_cuda against an older NCCL of the system; the loader takes PyTorch's.
+target_link_options(attnops_torch_devices INTERFACE LINKER:--allow-shlib-undefined)
 
 # The object library NAME, of CUDA sources.
 function(attnops_add_cuda_objects name)

@@ -1,27 +1,48 @@
 find_package(CLI11 2.1 CONFIG REQUIRED)
+find_package(ZLIB REQUIRED)
+set(ATTNOPS_DICTIONARY "" CACHE FILEPATH "cmudict.dict, which `seq2seq train` reads by default")
 
-# The part of `pronounce` that needs no LibTorch.
-add_library(pronounce_text STATIC
-  pronounce/dictionary.cpp
-  pronounce/error_rates.cpp
-  pronounce/vocabulary.cpp)
-target_include_directories(pronounce_text PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(pronounce_text PRIVATE attnops::fmt attnops_warnings)
+# The examples' parts that need no LibTorch.
+add_library(examples_text STATIC
+  classifier/digits.cpp
+  common/text.cpp
+  common/vocabulary.cpp
+  seq2seq/bleu.cpp
+  seq2seq/corpus.cpp
+  seq2seq/error_rates.cpp
+  seq2seq/files.cpp
+  seq2seq/heat_map.cpp
+  tagger/baseline.cpp
+  tagger/conllu.cpp)
+target_include_directories(examples_text PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(examples_text PUBLIC attnops::fmt attnops_warnings PRIVATE ZLIB::ZLIB)
+target_compile_options(examples_text PRIVATE -O1)
 
-add_executable(pronounce
-  pronounce/batches.cpp
-  pronounce/decoding.cpp
-  pronounce/main.cpp
-  pronounce/training.cpp)
-target_link_libraries(pronounce PRIVATE
-  pronounce_text attnops::attnops attnops::fmt attnops_warnings CLI11::CLI11)
+add_library(examples_common STATIC common/batches.cpp common/program.cpp common/training.cpp)
+target_link_libraries(examples_common PUBLIC
+  examples_text attnops::attnops attnops_torch_devices CLI11::CLI11)
 
-set_target_properties(pronounce_text pronounce PROPERTIES UNITY_BUILD ON)
+add_executable(seq2seq
+  seq2seq/decode.cpp
+  seq2seq/main.cpp
+  seq2seq/model.cpp
+  seq2seq/model_file.cpp
+  seq2seq/report.cpp
+  seq2seq/train.cpp)
+target_compile_definitions(seq2seq PRIVATE ATTNOPS_DICTIONARY="${ATTNOPS_DICTIONARY}")
+add_executable(tagger tagger/main.cpp)
+add_executable(classifier classifier/main.cpp)
+foreach(program seq2seq tagger classifier)
+  target_link_libraries(${program} PRIVATE examples_common)
+endforeach()
 
 add_executable(run_torchscript run_torchscript.cpp)
-target_link_libraries(run_torchscript PRIVATE attnops::attnops attnops_warnings CLI11::CLI11)
+target_link_libraries(run_torchscript PRIVATE
+  attnops::attnops attnops_torch_devices attnops_warnings CLI11::CLI11)
 
-# These programs spend their time inside LibTorch: optimising them would only lengthen the build.
-foreach(program pronounce run_torchscript)
-  target_compile_options(${program} PRIVATE -O0)
+set_target_properties(examples_text examples_common seq2seq PROPERTIES
+  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# These spend their time inside LibTorch: optimising them would only lengthen the build.
+foreach(target examples_common seq2seq tagger classifier run_torchscript)
+  target_compile_options(${target} PRIVATE -O0)
 endforeach()

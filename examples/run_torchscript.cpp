@@ -1,8 +1,9 @@
 // Loads a TorchScript model that calls attnops operators, and runs it. Linking attnops::attnops is
 // all that it takes: the library registers the operators as it loads.
 
+#include <ATen/Context.h>
 #include <ATen/ops/randn.h>
-#include <c10/core/InferenceMode.h>
+#include <ATen/ops/tensor.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <CLI/CLI.hpp>
@@ -15,22 +16,40 @@
 int main(int argc, char** argv) try {
   std::string path;
   std::vector<int64_t> shape{2, 16, 64};
+  std::vector<int64_t> tokens{2, 3, 4};
+  std::string device_name = "cpu";
   uint64_t seed = 0;
-  CLI::App app("Runs a TorchScript model, which may call attnops operators, on a random tensor.");
+  CLI::App app("Runs a TorchScript model, which may call attnops operators.");
+  app.option_defaults()->always_capture_default();
   app.add_option("model", path, "The saved model")->required()->check(CLI::ExistingFile);
-  app.add_option("--shape", shape, "The input's shape")->capture_default_str();
-  app.add_option("--seed", seed, "Seeds the input")->capture_default_str();
+  app.add_option("--tokens", tokens, "The source, for a model from `seq2seq export`");
+  app.add_option("--shape", shape, "The shape of a random input, for any other model");
+  app.add_option("--device", device_name, "cpu, cuda or cuda:N");
+  app.add_option("--seed", seed, "Seeds the random input");
   CLI11_PARSE(app, argc, argv);
 
-  torch::jit::Module model = torch::jit::load(path);
+  const at::Device device(device_name);
+  torch::jit::Module model = torch::jit::load(path, device);
   model.eval();
-
   at::manual_seed(seed);
-  const c10::InferenceMode inference;
-  const at::Tensor input = at::randn(shape);
-  const at::Tensor output = model.forward({input}).toTensor();
-  std::cout << "input " << input.sizes() << " -> output " << output.sizes() << ", with norm "
-            << output.norm().item<double>() << '\n';
+  const at::NoGradGuard no_grad;
+
+  if (model.hasattr("target_vocabulary")) {
+    const c10::IValue result = model.run_method(
+        "generate", at::tensor(tokens).unsqueeze(0).to(device), model.attr("start_token"),
+        model.attr("end_token"), model.attr("max_output_length"));
+    const at::Tensor output = result.toTupleRef().elements()[0].toTensor()[0];
+    const auto vocabulary = model.attr("target_vocabulary").to<std::vector<std::string>>();
+    for (int64_t step = 0; step < output.size(0); ++step) {
+      std::cout << (step > 0 ? " " : "") << vocabulary.at(output[step].item<int64_t>());
+    }
+    std::cout << '\n';
+  } else {
+    const at::Tensor input = at::randn(shape, device);
+    const at::Tensor output = model.forward({input}).toTensor();
+    std::cout << "input " << input.sizes() << " -> output " << output.sizes() << ", with norm "
+              << output.norm().item<double>() << '\n';
+  }
   return 0;
 } catch (const c10::Error& error) {
   std::cerr << "run_torchscript: " << error.what_without_backtrace() << '\n';

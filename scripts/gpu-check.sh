@@ -12,6 +12,7 @@ GPU. Each stage writes RESULTS_DIR/STAGE.log as it goes. By default all run, in 
   primitives  mma, ldmatrix, cp.async and the conversions
   cases       the case table, the breaking inputs and the random cases
   runtime     streams, CUDA graphs, autocast and the absence of waits (needs pytest)
+  modules     each model against the CPU, short training runs, and TorchScript archives
   sanitizer   compute-sanitizer's memcheck and racecheck
   bench       times beside each native back end, also as bench.json
 
@@ -25,7 +26,7 @@ EOF
 }
 
 readonly skipped=77
-all_stages=(build primitives cases runtime sanitizer bench)
+all_stages=(build primitives cases runtime modules sanitizer bench)
 
 if (($# == 0)) || [[ $1 == -* ]]; then
   usage
@@ -57,7 +58,7 @@ stage_build() {
     -DATTNOPS_BUILD_TESTS=ON -DATTNOPS_SANITIZED_TESTS=OFF -DATTNOPS_EMULATOR_TESTS=OFF \
     -DATTNOPS_CUDA_COMPILE_CHECKS=OFF -G Ninja \
     -DATTNOPS_GOOGLETEST_DIR="${ATTNOPS_SOURCES:+$(realpath "$ATTNOPS_SOURCES")/googletest}"
-  cmake --build "$build_dir" --target attnops attnops_gpu_tests
+  cmake --build "$build_dir" --target attnops attnops_gpu_tests attnops_nn_tests
 }
 
 stage_primitives() {
@@ -68,9 +69,20 @@ stage_cases() {
   "${tests[@]}"
 }
 
-stage_runtime() {
+skip_without_gpu() {
   "$python" -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else $skipped)"
+}
+
+stage_runtime() {
+  skip_without_gpu
   "$python" -m pytest -q -rs -p no:cacheprovider "$root/tests/python/test_cuda.py"
+}
+
+stage_modules() {
+  skip_without_gpu
+  "$build_dir/bin/attnops_nn_tests" --gtest_filter='Cuda/*' | tee "$build_dir/modules.txt"
+  # PyTorch sees a GPU, so a skip means that the tests were not linked for it.
+  ! grep -q SKIPPED "$build_dir/modules.txt"
 }
 
 stage_sanitizer() {

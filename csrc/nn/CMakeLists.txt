@@ -1,4 +1,7 @@
 add_library(attnops_nn OBJECT
+  beam_search.cpp
+  cache.cpp
+  cached_attention.cpp
   checks.cpp
   decoder.cpp
   decoder_layer.cpp
@@ -7,7 +10,14 @@ add_library(attnops_nn OBJECT
   encoder_layer.cpp
   layer_blocks.cpp
   multihead_attention.cpp
-  positions.cpp)
+  norm.cpp
+  option_checks.cpp
+  position_embedding.cpp
+  positions.cpp
+  printing.cpp
+  recurrent_encoder_decoder.cpp
+  state_dict.cpp
+  tokens.cpp)
 # Nearly all of a module's compile time goes to torch::nn's headers, so they are parsed once.
 set_target_properties(attnops_nn PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(attnops_nn PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/csrc)

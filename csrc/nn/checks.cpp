@@ -3,38 +3,46 @@
 #include <ATen/autocast_mode.h>
 
 namespace attnops::nn::detail {
+namespace {
 
-void Checks::positive(std::string_view name, int64_t value) const {
-  require(value > 0, name, " must be positive, got ", value);
+bool is_autocast(const at::Tensor& tensor) {
+  const at::DeviceType device = tensor.device().type();
+  return at::autocast::is_autocast_available(device) && at::autocast::is_autocast_enabled(device) &&
+         tensor.is_floating_point() && tensor.scalar_type() != at::kDouble;
 }
 
-void Checks::probability(std::string_view name, double value) const {
-  require(value >= 0 && value <= 1, name, " must be from 0 to 1, got ", value);
+}  // namespace
+
+Padding source_padding(const SequenceMasks& masks) {
+  return {{"source_lengths", masks.source_lengths()}, {"source_mask", masks.source_mask()}};
 }
 
-void Checks::heads(int64_t embed_dim, int64_t num_heads) const {
-  positive("embed_dim", embed_dim);
-  positive("num_heads", num_heads);
-  require(embed_dim % num_heads == 0, "num_heads must divide embed_dim (", embed_dim, "), got ",
-          num_heads);
+Padding target_padding(const SequenceMasks& masks) {
+  return {{"target_lengths", masks.target_lengths()}, {"target_mask", masks.target_mask()}};
 }
 
-void Checks::layer_options(const LayerOptions& options) const {
-  heads(options.embed_dim(), options.num_heads());
-  positive("dim_feedforward", options.dim_feedforward());
-  probability("dropout", options.dropout());
+at::ScalarType projected_dtype(const at::Tensor& weight) {
+  return is_autocast(weight) ? at::autocast::get_autocast_dtype(weight.device().type())
+                             : weight.scalar_type();
 }
 
-void Checks::features(Argument input, const at::Tensor& weight) const {
-  rank(input, 3, "(batch, length, embed_dim)");
+void Checks::features(Argument input, const at::Tensor& weight, std::string_view width) const {
+  rank(input, 3, "(batch, length, features)");
+  multipliable(input, weight, width);
+}
+
+void Checks::packed_features(Argument input, const at::Tensor& weight,
+                             std::string_view width) const {
+  rank(input, 2, "(tokens, features)");
+  multipliable(input, weight, width);
+}
+
+void Checks::multipliable(Argument input, const at::Tensor& weight, std::string_view width) const {
   const at::Tensor& tensor = input.tensor;
-  require(tensor.size(2) == weight.size(-1), input.name, "'s last size must be embed_dim (",
+  require(tensor.size(-1) == weight.size(-1), input.name, "'s last size must be ", width, " (",
           weight.size(-1), "), got shape ", tensor.sizes());
   device(input, weight.device(), "the parameters");
-  const bool is_cast_for_us = tensor.is_floating_point() &&
-                              at::autocast::is_autocast_available(tensor.device().type()) &&
-                              at::autocast::is_autocast_enabled(tensor.device().type());
-  require(is_cast_for_us || tensor.scalar_type() == weight.scalar_type(), input.name,
+  require(projected_dtype(tensor) == projected_dtype(weight), input.name,
           " must have the parameters' dtype (", weight.scalar_type(), "), got ",
           tensor.scalar_type());
 }
@@ -45,19 +53,33 @@ void Checks::tokens(Argument input, const at::Tensor& table) const {
   device(input, table.device(), "the parameters");
 }
 
-void Checks::tokens_in_vocabulary(Argument input, int64_t vocab_size) const {
-  values_up_to(input, vocab_size - 1, "the vocabulary's last token");
+void Checks::indices(Argument input, std::string_view shape, Argument other) const {
+  rank(input, 1, shape);
+  integer(input);
+  device(input, other.tensor.device(), other.name);
 }
 
 void Checks::lengths(Argument counts, Argument input) const {
   if (!counts.tensor.defined()) {
     return;
   }
-  rank(counts, 1, "(batch)");
+  indices(counts, "(batch)", input);
   same_batch_size(input, counts);
-  integer(counts);
-  device(counts, input.tensor.device(), input.name);
   values_up_to(counts, input.tensor.size(1), "the padded length");
+}
+
+void Checks::padding(const Padding& marks, Argument input) const {
+  lengths(marks.lengths, input);
+  const Argument& mask = marks.mask;
+  if (!mask.tensor.defined()) {
+    return;
+  }
+  rank(mask, 2, "(batch, length)");
+  same_batch_size(input, mask);
+  same_length(input, mask);
+  require(mask.tensor.scalar_type() == at::kBool, mask.name,
+          " must be bool, true at real positions, got ", mask.tensor.scalar_type());
+  device(mask, input.tensor.device(), input.name);
 }
 
 void Checks::same_batch_size(Argument first, Argument second) const {

@@ -3,9 +3,13 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "attnops/nn/layer_options.h"
+#include "attnops/nn/masks.h"
+#include "attnops/nn/multihead_attention.h"
+#include "attnops/nn/search.h"
 
 namespace attnops::nn::detail {
 
@@ -15,6 +19,18 @@ struct Argument {
   const at::Tensor& tensor;
 };
 
+/// The two ways to mark one input's padding. Either may be undefined.
+struct Padding {
+  Argument lengths;
+  Argument mask;
+};
+
+Padding source_padding(const SequenceMasks& masks);
+Padding target_padding(const SequenceMasks& masks);
+
+/// The dtype that a linear map with this weight gives under the present autocast state.
+at::ScalarType projected_dtype(const at::Tensor& weight);
+
 /// Validates a module's options and inputs. A failure throws a c10::Error that names the module,
 /// the argument, the rule and the value. Checks that read a tensor's values run on the CPU only,
 /// where they cost no synchronisation.
@@ -22,31 +38,41 @@ class Checks {
  public:
   explicit constexpr Checks(std::string_view module) : module_(module) {}
 
-  void positive(std::string_view name, int64_t value) const;
-  void probability(std::string_view name, double value) const;
-  void heads(int64_t embed_dim, int64_t num_heads) const;
-  void layer_options(const LayerOptions& options) const;
-
-  /// `input` is (B, length, E) and can be multiplied with `weight`, whose last size is E.
-  void features(Argument input, const at::Tensor& weight) const;
-  /// `input` is an integer (B, length) on the device of the embedding `table`.
-  void tokens(Argument input, const at::Tensor& table) const;
-  void tokens_in_vocabulary(Argument input, int64_t vocab_size) const;
-  /// `counts` is undefined, or holds a length for each sample of `input`.
-  void lengths(Argument counts, Argument input) const;
-  void same_batch_size(Argument first, Argument second) const;
-  void same_length(Argument first, Argument second) const;
-
- private:
-  void rank(Argument input, int64_t expected, std::string_view shape) const;
-  void device(Argument input, at::Device expected, std::string_view owner) const;
-  void integer(Argument input) const;
-  void values_up_to(Argument input, int64_t limit, std::string_view meaning) const;
-
   template <typename... Parts>
   void require(bool condition, const Parts&... message) const {
     TORCH_CHECK(condition, "attnops::nn::", module_, ": ", message...);
   }
+
+  void positive(std::string_view name, std::optional<int64_t> value) const;
+  void within(std::string_view name, std::optional<int64_t> value, int64_t low, int64_t high) const;
+  void probability(std::string_view name, double value) const;
+  void attention_options(const MultiheadAttentionOptions& options) const;
+  void layer_options(const LayerOptions& options) const;
+  void search_options(const SearchOptions& options, int64_t vocab_size, bool drops_out) const;
+  void cache_size(int64_t beams, int64_t capacity) const;
+
+  void rank(Argument input, int64_t expected, std::string_view shape) const;
+  /// `input` is (B, length, width) and can be multiplied with `weight`, whose last size is width.
+  void features(Argument input, const at::Tensor& weight,
+                std::string_view width = "embed_dim") const;
+  /// The same for (tokens, width).
+  void packed_features(Argument input, const at::Tensor& weight, std::string_view width) const;
+  /// `input` is an integer (B, length) on the device of the embedding `table`.
+  void tokens(Argument input, const at::Tensor& table) const;
+  /// `input` is an integer vector on the device of `other`.
+  void indices(Argument input, std::string_view shape, Argument other) const;
+  void values_up_to(Argument input, int64_t limit, std::string_view meaning) const;
+  /// `counts` is undefined, or holds a length for each sample of `input`.
+  void lengths(Argument counts, Argument input) const;
+  void padding(const Padding& marks, Argument input) const;
+  void same_batch_size(Argument first, Argument second) const;
+  void same_length(Argument first, Argument second) const;
+  void device(Argument input, at::Device expected, std::string_view owner) const;
+
+ private:
+  void position_options(const RelativePositionOptions& options, int64_t head_dim) const;
+  void multipliable(Argument input, const at::Tensor& weight, std::string_view width) const;
+  void integer(Argument input) const;
 
   std::string_view module_;
 };

@@ -1,12 +1,14 @@
 #include "attnops/nn/decoder.h"
 
+#include <utility>
+
 #include "attnops/nn/decoder_layer.h"
 #include "nn/checks.h"
-#include "nn/layer_blocks.h"
+#include "nn/norm.h"
 
 namespace attnops::nn {
 
-DecoderImpl::DecoderImpl(const StackOptions& module_options) : options(module_options) {
+DecoderImpl::DecoderImpl(StackOptions module_options) : options(std::move(module_options)) {
   DecoderImpl::reset();
 }
 
@@ -17,7 +19,9 @@ void DecoderImpl::reset() {
   for (int64_t index = 0; index < options.num_layers(); ++index) {
     layers_->push_back(DecoderLayer(options.layer()));
   }
-  norm_ = register_module("norm", detail::make_norm(options.layer()));
+  if (options.final_norm()) {
+    norm_ = register_module("norm", std::make_shared<detail::Norm>(options.layer()));
+  }
 }
 
 void DecoderImpl::pretty_print(std::ostream& stream) const {
@@ -30,7 +34,32 @@ at::Tensor DecoderImpl::forward(const at::Tensor& target, const at::Tensor& memo
   for (const auto& layer : *layers_) {
     x = layer->as<DecoderLayer>()->forward(x, memory, masks);
   }
-  return norm_(x);
+  return norm_ ? norm_->forward(x) : x;
+}
+
+DecoderCache DecoderImpl::make_cache(const at::Tensor& memory, int64_t capacity,
+                                     const SequenceMasks& masks, int64_t beams) {
+  DecoderCache cache;
+  for (const auto& layer : *layers_) {
+    cache.layers.push_back(layer->as<DecoderLayer>()->make_cache(memory, capacity, masks, beams));
+  }
+  return cache;
+}
+
+Attended DecoderImpl::step(const at::Tensor& target, DecoderCache& cache, bool with_weights) {
+  const at::NoGradGuard no_grad;
+  const size_t count = layers_->size();
+  detail::Checks("Decoder").require(cache.layers.size() == count, "cache must have ", count,
+                                    " layers, got ", cache.layers.size());
+  Attended result{target, {}};
+  for (size_t index = 0; index < count; ++index) {
+    result = layers_->at<DecoderLayerImpl>(index).step(result.output, cache.layers[index],
+                                                       with_weights && index + 1 == count);
+  }
+  if (norm_) {
+    result.output = norm_->forward(result.output);
+  }
+  return result;
 }
 
 }  // namespace attnops::nn

@@ -1,7 +1,10 @@
 #include "attnops/nn/decoder_layer.h"
 
+#include <utility>
+
 #include "nn/checks.h"
 #include "nn/layer_blocks.h"
+#include "nn/printing.h"
 
 namespace attnops::nn {
 namespace {
@@ -10,21 +13,24 @@ constexpr detail::Checks kDecoderLayerChecks("DecoderLayer");
 
 }  // namespace
 
-DecoderLayerImpl::DecoderLayerImpl(const LayerOptions& module_options) : options(module_options) {
+DecoderLayerImpl::DecoderLayerImpl(LayerOptions module_options)
+    : options(std::move(module_options)) {
   DecoderLayerImpl::reset();
 }
 
 void DecoderLayerImpl::reset() {
   kDecoderLayerChecks.layer_options(options);
 
-  const int64_t width = options.embed_dim();
-  self_attn_ = register_module("self_attn", detail::make_attention(options));
-  multihead_attn_ = register_module("multihead_attn", detail::make_attention(options));
-  linear1_ = register_module("linear1", torch::nn::Linear(width, options.dim_feedforward()));
-  linear2_ = register_module("linear2", torch::nn::Linear(options.dim_feedforward(), width));
-  norm1_ = register_module("norm1", detail::make_norm(options));
-  norm2_ = register_module("norm2", detail::make_norm(options));
-  norm3_ = register_module("norm3", detail::make_norm(options));
+  MultiheadAttentionOptions causal = detail::self_attention_options(options);
+  causal.positions().bidirectional(false);
+  self_attn_ = register_module("self_attn", MultiheadAttention(causal));
+  multihead_attn_ = register_module("multihead_attn",
+                                    MultiheadAttention(detail::cross_attention_options(options)));
+  linear1_ = register_module("linear1", detail::make_linear1(options));
+  linear2_ = register_module("linear2", detail::make_linear2(options));
+  norm1_ = register_module("norm1", std::make_shared<detail::Norm>(options));
+  norm2_ = register_module("norm2", std::make_shared<detail::Norm>(options));
+  norm3_ = register_module("norm3", std::make_shared<detail::Norm>(options));
 }
 
 void DecoderLayerImpl::pretty_print(std::ostream& stream) const {
@@ -33,30 +39,64 @@ void DecoderLayerImpl::pretty_print(std::ostream& stream) const {
   stream << ")";
 }
 
-at::Tensor DecoderLayerImpl::forward(const at::Tensor& target, const at::Tensor& memory,
-                                     const SequenceMasks& masks) {
-  const at::Tensor& lengths = masks.target_lengths();
-  const at::Tensor& memory_lengths = masks.source_lengths();
-  kDecoderLayerChecks.features({"target", target}, linear1_->weight);
-  kDecoderLayerChecks.features({"memory", memory}, linear1_->weight);
-  kDecoderLayerChecks.same_batch_size({"target", target}, {"memory", memory});
-  kDecoderLayerChecks.lengths({"target_lengths", lengths}, {"target", target});
-  kDecoderLayerChecks.lengths({"source_lengths", memory_lengths}, {"memory", memory});
-
-  const auto attend_to_self = [&](const at::Tensor& x) {
-    return self_attn_(x, x, x,
-                      AttentionMasks().query_lengths(lengths).key_lengths(lengths).is_causal(true));
-  };
-  const auto attend_to_memory = [&](const at::Tensor& x) {
-    return multihead_attn_(x, memory, memory,
-                           AttentionMasks().query_lengths(lengths).key_lengths(memory_lengths));
-  };
+template <typename SelfAttention, typename CrossAttention>
+at::Tensor DecoderLayerImpl::run_blocks(const at::Tensor& target,
+                                        const SelfAttention& attend_to_self,
+                                        const CrossAttention& attend_to_memory) {
   const auto feed_forward = [&](const at::Tensor& x) {
     return detail::feed_forward(x, linear1_, linear2_, options, is_training());
   };
-  at::Tensor x = detail::residual(target, attend_to_self, norm1_, options, is_training());
-  x = detail::residual(x, attend_to_memory, norm2_, options, is_training());
-  return detail::residual(x, feed_forward, norm3_, options, is_training());
+  at::Tensor x = detail::residual(target, attend_to_self, *norm1_, options, is_training());
+  x = detail::residual(x, attend_to_memory, *norm2_, options, is_training());
+  return detail::residual(x, feed_forward, *norm3_, options, is_training());
+}
+
+at::Tensor DecoderLayerImpl::forward(const at::Tensor& target, const at::Tensor& memory,
+                                     const SequenceMasks& masks) {
+  kDecoderLayerChecks.features({"target", target}, linear1_->weight);
+  kDecoderLayerChecks.features({"memory", memory}, linear1_->weight);
+  kDecoderLayerChecks.same_batch_size({"target", target}, {"memory", memory});
+  kDecoderLayerChecks.padding(detail::target_padding(masks), {"target", target});
+  kDecoderLayerChecks.padding(detail::source_padding(masks), {"memory", memory});
+
+  const auto seeing = [&](const at::Tensor& lengths, const at::Tensor& mask) {
+    return AttentionMasks()
+        .query_lengths(masks.target_lengths())
+        .key_lengths(lengths)
+        .key_mask(mask);
+  };
+  const AttentionMasks own = seeing(masks.target_lengths(), masks.target_mask()).is_causal(true);
+  const AttentionMasks cross = seeing(masks.source_lengths(), masks.source_mask());
+  return run_blocks(
+      target, [&](const at::Tensor& x) { return self_attn_(x, x, x, own); },
+      [&](const at::Tensor& x) { return multihead_attn_(x, memory, memory, cross); });
+}
+
+DecoderLayerCache DecoderLayerImpl::make_cache(const at::Tensor& memory, int64_t capacity,
+                                               const SequenceMasks& masks, int64_t beams) {
+  const at::NoGradGuard no_grad;
+  kDecoderLayerChecks.features({"memory", memory}, linear1_->weight);
+  kDecoderLayerChecks.padding(detail::source_padding(masks), {"memory", memory});
+  kDecoderLayerChecks.cache_size(beams, capacity);
+  return {
+      self_attn_->make_cache(memory.size(0) * beams, capacity),
+      multihead_attn_->project_memory(memory, memory, masks.source_lengths(), masks.source_mask())};
+}
+
+Attended DecoderLayerImpl::step(const at::Tensor& target, DecoderLayerCache& cache,
+                                bool with_weights) {
+  const at::NoGradGuard no_grad;
+  kDecoderLayerChecks.features({"target", target}, linear1_->weight);
+  Attended result;
+  const auto attend_to_memory = [&](const at::Tensor& x) {
+    const Attended attended = multihead_attn_->attend(x, cache.memory, with_weights);
+    result.weights = attended.weights;
+    return attended.output;
+  };
+  result.output = run_blocks(
+      target, [&](const at::Tensor& x) { return self_attn_->extend(x, cache.past); },
+      attend_to_memory);
+  return result;
 }
 
 }  // namespace attnops::nn

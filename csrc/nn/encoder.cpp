@@ -1,12 +1,14 @@
 #include "attnops/nn/encoder.h"
 
+#include <utility>
+
 #include "attnops/nn/encoder_layer.h"
 #include "nn/checks.h"
-#include "nn/layer_blocks.h"
+#include "nn/norm.h"
 
 namespace attnops::nn {
 
-EncoderImpl::EncoderImpl(const StackOptions& module_options) : options(module_options) {
+EncoderImpl::EncoderImpl(StackOptions module_options) : options(std::move(module_options)) {
   EncoderImpl::reset();
 }
 
@@ -17,7 +19,9 @@ void EncoderImpl::reset() {
   for (int64_t index = 0; index < options.num_layers(); ++index) {
     layers_->push_back(EncoderLayer(options.layer()));
   }
-  norm_ = register_module("norm", detail::make_norm(options.layer()));
+  if (options.final_norm()) {
+    norm_ = register_module("norm", std::make_shared<detail::Norm>(options.layer()));
+  }
 }
 
 void EncoderImpl::pretty_print(std::ostream& stream) const {
@@ -29,7 +33,7 @@ at::Tensor EncoderImpl::forward(const at::Tensor& source, const SequenceMasks& m
   for (const auto& layer : *layers_) {
     x = layer->as<EncoderLayer>()->forward(x, masks);
   }
-  return norm_(x);
+  return norm_ ? norm_->forward(x) : x;
 }
 
 }  // namespace attnops::nn

@@ -3,100 +3,161 @@
 #include <torch/nn/init.h>
 
 #include <cmath>
+#include <utility>
 
+#include "nn/beam_search.h"
 #include "nn/checks.h"
-#include "nn/positions.h"
+#include "nn/tokens.h"
 
 namespace attnops::nn {
 namespace {
 
 constexpr detail::Checks kModelChecks("EncoderDecoder");
 
-/// Embeddings are stored at the scale of the other weights, so that one learning rate suits all,
-/// and are multiplied by this to reach unit variance.
-double embedding_scale(int64_t embed_dim) {
-  return std::sqrt(static_cast<double>(embed_dim));
+double root_of_width(const EncoderDecoderOptions& options) {
+  return std::sqrt(static_cast<double>(options.layer().embed_dim()));
 }
 
-torch::nn::Embedding make_embedding(int64_t vocab_size, int64_t embed_dim) {
-  torch::nn::Embedding embedding(vocab_size, embed_dim);
-  torch::nn::init::normal_(embedding->weight, 0.0, 1.0 / embedding_scale(embed_dim));
+/// Scaled embeddings are stored at the size of the other weights, so that one learning rate suits
+/// all. Either way the encoder's input starts with unit variance.
+torch::nn::Embedding make_embedding(int64_t vocab_size, const EncoderDecoderOptions& options) {
+  torch::nn::Embedding embedding(vocab_size, options.layer().embed_dim());
+  if (options.scale_embeddings()) {
+    torch::nn::init::normal_(embedding->weight, 0.0, 1.0 / root_of_width(options));
+  }
   return embedding;
 }
 
-/// The tokens, validated and with padding set to 0, so that each is a row of `table`.
-at::Tensor checked_tokens(detail::Argument tokens, detail::Argument lengths,
-                          const at::Tensor& table) {
-  kModelChecks.tokens(tokens, table);
-  kModelChecks.lengths(lengths, tokens);
-  at::Tensor rows = tokens.tensor;
-  if (lengths.tensor.defined()) {
-    const at::Tensor positions = at::arange(rows.size(1), lengths.tensor.options());
-    rows = rows.masked_fill(positions >= lengths.tensor.unsqueeze(1), 0);
-  }
-  kModelChecks.tokens_in_vocabulary({tokens.name, rows}, table.size(0));
-  return rows;
+PositionEmbedding make_positions(const EncoderDecoderOptions& options) {
+  const bool has_relative = options.layer().positions().kind() != RelativePositions::kNone;
+  const AbsolutePositions kind = options.positions().value_or(
+      has_relative ? AbsolutePositions::kNone : AbsolutePositions::kSinusoidal);
+  return PositionEmbedding(
+      PositionEmbeddingOptions(kind, options.layer().embed_dim()).max_length(options.max_length()));
 }
 
 }  // namespace
 
-EncoderDecoderImpl::EncoderDecoderImpl(const EncoderDecoderOptions& module_options)
-    : options(module_options) {
+EncoderDecoderImpl::EncoderDecoderImpl(EncoderDecoderOptions module_options)
+    : options(std::move(module_options)) {
   EncoderDecoderImpl::reset();
 }
 
 void EncoderDecoderImpl::reset() {
   const LayerOptions& layer = options.layer();
-  kModelChecks.positive("source_vocab_size", options.source_vocab_size());
-  kModelChecks.positive("target_vocab_size", options.target_vocab_size());
+  const int64_t sources = options.source_vocab_size();
+  const int64_t targets = options.target_vocab_size();
+  kModelChecks.positive("source_vocab_size", sources);
+  kModelChecks.positive("target_vocab_size", targets);
   kModelChecks.positive("num_encoder_layers", options.num_encoder_layers());
   kModelChecks.positive("num_decoder_layers", options.num_decoder_layers());
+  kModelChecks.positive("max_length", options.max_length());
   kModelChecks.layer_options(layer);
+  kModelChecks.require(!options.share_embeddings() || sources == targets,
+                       "share_embeddings needs source_vocab_size to equal target_vocab_size (",
+                       targets, "), got ", sources);
 
-  const int64_t width = layer.embed_dim();
-  source_embedding_ =
-      register_module("source_embedding", make_embedding(options.source_vocab_size(), width));
-  target_embedding_ =
-      register_module("target_embedding", make_embedding(options.target_vocab_size(), width));
-  encoder_ = register_module("encoder", Encoder(StackOptions(layer, options.num_encoder_layers())));
-  decoder_ = register_module("decoder", Decoder(StackOptions(layer, options.num_decoder_layers())));
-  output_ = register_module("output", torch::nn::Linear(width, options.target_vocab_size()));
+  if (!options.share_embeddings()) {
+    source_embedding_ = register_module("source_embedding", make_embedding(sources, options));
+  }
+  target_embedding_ = register_module("target_embedding", make_embedding(targets, options));
+  source_positions_ = register_module("source_positions", make_positions(options));
+  target_positions_ = register_module("target_positions", make_positions(options));
+  encoder = register_module("encoder", Encoder(StackOptions(layer, options.num_encoder_layers())));
+  decoder = register_module("decoder", Decoder(StackOptions(layer, options.num_decoder_layers())));
+  if (!options.tie_output()) {
+    output_ = register_module(
+        "output",
+        torch::nn::Linear(torch::nn::LinearOptions(layer.embed_dim(), targets).bias(layer.bias())));
+  }
 }
 
 void EncoderDecoderImpl::pretty_print(std::ostream& stream) const {
   stream << "attnops::nn::EncoderDecoder(source_vocab_size=" << options.source_vocab_size()
-         << ", target_vocab_size=" << options.target_vocab_size() << ")";
+         << ", target_vocab_size=" << options.target_vocab_size()
+         << (options.share_embeddings() ? ", share_embeddings=true" : "")
+         << (options.tie_output() ? ", tie_output=true" : "")
+         << (options.scale_embeddings() ? "" : ", scale_embeddings=false") << ")";
 }
 
 at::Tensor EncoderDecoderImpl::forward(const at::Tensor& source, const at::Tensor& target,
                                        const SequenceMasks& masks) {
-  kModelChecks.tokens({"source", source}, source_embedding_->weight);
+  kModelChecks.tokens({"source", source}, source_table());
   kModelChecks.tokens({"target", target}, target_embedding_->weight);
   kModelChecks.same_batch_size({"source", source}, {"target", target});
   return decode(target, encode(source, masks), masks);
 }
 
 at::Tensor EncoderDecoderImpl::encode(const at::Tensor& source, const SequenceMasks& masks) {
-  const at::Tensor tokens = checked_tokens(
-      {"source", source}, {"source_lengths", masks.source_lengths()}, source_embedding_->weight);
-  return encoder_(embed(source_embedding_, tokens), masks);
+  const auto tokens = detail::checked_tokens(kModelChecks, {"source", source},
+                                             detail::source_padding(masks), source_table());
+  return encoder(embed(source_table(), source_positions_, tokens.rows, 0), masks);
 }
 
 at::Tensor EncoderDecoderImpl::decode(const at::Tensor& target, const at::Tensor& memory,
                                       const SequenceMasks& masks) {
-  const at::Tensor tokens = checked_tokens(
-      {"target", target}, {"target_lengths", masks.target_lengths()}, target_embedding_->weight);
-  return output_(decoder_(embed(target_embedding_, tokens), memory, masks));
+  const at::Tensor& table = target_embedding_->weight;
+  const auto tokens = detail::checked_tokens(kModelChecks, {"target", target},
+                                             detail::target_padding(masks), table);
+  return logits(decoder(embed(table, target_positions_, tokens.rows, 0), memory, masks));
 }
 
-at::Tensor EncoderDecoderImpl::embed(torch::nn::Embedding& embedding,
-                                     const at::Tensor& tokens) const {
-  const int64_t width = options.layer().embed_dim();
-  const at::Tensor vectors = embedding(tokens);
-  const at::Tensor positions =
-      detail::sinusoidal_positions(tokens.size(1), width, vectors.options());
-  return at::dropout(positions.add(vectors, embedding_scale(width)), options.layer().dropout(),
-                     is_training());
+Generated EncoderDecoderImpl::generate(const at::Tensor& source, const SearchOptions& search,
+                                       const SequenceMasks& masks) {
+  const at::NoGradGuard no_grad;
+  kModelChecks.search_options(search, options.target_vocab_size(),
+                              is_training() && options.layer().dropout() > 0);
+  if (target_positions_->options.kind() == AbsolutePositions::kLearned) {
+    kModelChecks.require(search.max_length() <= options.max_length(),
+                         "max_length must be within the learned positions (", options.max_length(),
+                         "), got ", search.max_length());
+  }
+  DecoderCache cache = make_cache(source, search.max_length(), masks, search.beam_size());
+  return detail::beam_search(
+      {[&](const at::Tensor& tokens) { return step(tokens, cache, search.with_alignment()); },
+       [&](const at::Tensor& rows) { cache.reorder(rows); }},
+      source, search);
+}
+
+DecoderCache EncoderDecoderImpl::make_cache(const at::Tensor& source, int64_t capacity,
+                                            const SequenceMasks& masks, int64_t beams) {
+  const at::NoGradGuard no_grad;
+  kModelChecks.cache_size(beams, capacity);
+  return decoder->make_cache(encode(source, masks), capacity, masks, beams);
+}
+
+Attended EncoderDecoderImpl::step(const at::Tensor& target, DecoderCache& cache,
+                                  bool with_weights) {
+  const at::NoGradGuard no_grad;
+  kModelChecks.require(!cache.layers.empty(), "cache must come from make_cache, got an empty one");
+  const at::Tensor& table = target_embedding_->weight;
+  const auto tokens =
+      detail::checked_tokens(kModelChecks, {"target", target}, detail::target_padding({}), table);
+  const at::Tensor embedded =
+      embed(table, target_positions_, tokens.rows, cache.layers.front().past.length);
+  const auto [features, weights] = decoder->step(embedded, cache, with_weights);
+  return {logits(features), weights};
+}
+
+at::Tensor EncoderDecoderImpl::embed(const at::Tensor& table, PositionEmbedding& positions,
+                                     const at::Tensor& tokens, int64_t offset) const {
+  at::Tensor vectors = at::embedding(table, tokens);
+  if (options.scale_embeddings()) {
+    vectors = vectors * root_of_width(options);
+  }
+  return at::dropout(positions(vectors, offset), options.layer().dropout(), is_training());
+}
+
+at::Tensor EncoderDecoderImpl::logits(const at::Tensor& features) {
+  if (!options.tie_output()) {
+    return output_(features);
+  }
+  return at::linear(options.scale_embeddings() ? features : features / root_of_width(options),
+                    target_embedding_->weight);
+}
+
+const at::Tensor& EncoderDecoderImpl::source_table() const {
+  return (options.share_embeddings() ? target_embedding_ : source_embedding_)->weight;
 }
 
 }  // namespace attnops::nn

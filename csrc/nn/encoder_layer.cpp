@@ -1,7 +1,10 @@
 #include "attnops/nn/encoder_layer.h"
 
+#include <utility>
+
 #include "nn/checks.h"
 #include "nn/layer_blocks.h"
+#include "nn/printing.h"
 
 namespace attnops::nn {
 namespace {
@@ -10,19 +13,20 @@ constexpr detail::Checks kEncoderLayerChecks("EncoderLayer");
 
 }  // namespace
 
-EncoderLayerImpl::EncoderLayerImpl(const LayerOptions& module_options) : options(module_options) {
+EncoderLayerImpl::EncoderLayerImpl(LayerOptions module_options)
+    : options(std::move(module_options)) {
   EncoderLayerImpl::reset();
 }
 
 void EncoderLayerImpl::reset() {
   kEncoderLayerChecks.layer_options(options);
 
-  const int64_t width = options.embed_dim();
-  self_attn_ = register_module("self_attn", detail::make_attention(options));
-  linear1_ = register_module("linear1", torch::nn::Linear(width, options.dim_feedforward()));
-  linear2_ = register_module("linear2", torch::nn::Linear(options.dim_feedforward(), width));
-  norm1_ = register_module("norm1", detail::make_norm(options));
-  norm2_ = register_module("norm2", detail::make_norm(options));
+  self_attn_ =
+      register_module("self_attn", MultiheadAttention(detail::self_attention_options(options)));
+  linear1_ = register_module("linear1", detail::make_linear1(options));
+  linear2_ = register_module("linear2", detail::make_linear2(options));
+  norm1_ = register_module("norm1", std::make_shared<detail::Norm>(options));
+  norm2_ = register_module("norm2", std::make_shared<detail::Norm>(options));
 }
 
 void EncoderLayerImpl::pretty_print(std::ostream& stream) const {
@@ -34,16 +38,18 @@ void EncoderLayerImpl::pretty_print(std::ostream& stream) const {
 at::Tensor EncoderLayerImpl::forward(const at::Tensor& source, const SequenceMasks& masks) {
   const at::Tensor& lengths = masks.source_lengths();
   kEncoderLayerChecks.features({"source", source}, linear1_->weight);
-  kEncoderLayerChecks.lengths({"source_lengths", lengths}, {"source", source});
+  kEncoderLayerChecks.padding(detail::source_padding(masks), {"source", source});
 
   const auto attend_to_self = [&](const at::Tensor& x) {
-    return self_attn_(x, x, x, AttentionMasks().query_lengths(lengths).key_lengths(lengths));
+    return self_attn_(
+        x, x, x,
+        AttentionMasks().query_lengths(lengths).key_lengths(lengths).key_mask(masks.source_mask()));
   };
   const auto feed_forward = [&](const at::Tensor& x) {
     return detail::feed_forward(x, linear1_, linear2_, options, is_training());
   };
-  const at::Tensor x = detail::residual(source, attend_to_self, norm1_, options, is_training());
-  return detail::residual(x, feed_forward, norm2_, options, is_training());
+  const at::Tensor x = detail::residual(source, attend_to_self, *norm1_, options, is_training());
+  return detail::residual(x, feed_forward, *norm2_, options, is_training());
 }
 
 }  // namespace attnops::nn

@@ -1,25 +1,62 @@
 #include "nn/layer_blocks.h"
 
 namespace attnops::nn::detail {
+namespace {
 
-MultiheadAttention make_attention(const LayerOptions& options) {
-  return MultiheadAttention(MultiheadAttentionOptions(options.embed_dim(), options.num_heads())
-                                .dropout(options.dropout()));
+at::Tensor activate(const at::Tensor& x, Activation activation) {
+  switch (activation) {
+    case Activation::kGelu:
+      return at::gelu(x);
+    case Activation::kGeluTanh:
+      return at::gelu(x, "tanh");
+    case Activation::kSilu:
+      return at::silu(x);
+    case Activation::kRelu:
+      break;
+  }
+  return x.relu();
 }
 
-torch::nn::LayerNorm make_norm(const LayerOptions& options) {
-  return torch::nn::LayerNorm(torch::nn::LayerNormOptions({options.embed_dim()}));
+}  // namespace
+
+MultiheadAttentionOptions cross_attention_options(const LayerOptions& options) {
+  return MultiheadAttentionOptions(options.embed_dim(), options.num_heads())
+      .num_kv_heads(options.num_kv_heads())
+      .head_dim(options.head_dim())
+      .bias(options.bias())
+      .dropout(options.dropout())
+      .score(options.score())
+      .scale(options.scale());
 }
 
-void print_options(std::ostream& stream, const LayerOptions& options) {
-  stream << "embed_dim=" << options.embed_dim() << ", num_heads=" << options.num_heads()
-         << ", dim_feedforward=" << options.dim_feedforward() << ", dropout=" << options.dropout()
-         << ", norm_first=" << (options.norm_first() ? "true" : "false");
+MultiheadAttentionOptions self_attention_options(const LayerOptions& options) {
+  return cross_attention_options(options)
+      .window_left(options.window_left())
+      .window_right(options.window_right())
+      .positions(options.positions());
+}
+
+torch::nn::Linear make_linear1(const LayerOptions& options) {
+  const int64_t outputs = options.dim_feedforward() * (options.gated() ? 2 : 1);
+  return torch::nn::Linear(
+      torch::nn::LinearOptions(options.embed_dim(), outputs).bias(options.bias()));
+}
+
+torch::nn::Linear make_linear2(const LayerOptions& options) {
+  return torch::nn::Linear(torch::nn::LinearOptions(options.dim_feedforward(), options.embed_dim())
+                               .bias(options.bias()));
 }
 
 at::Tensor feed_forward(const at::Tensor& x, torch::nn::Linear& linear1, torch::nn::Linear& linear2,
                         const LayerOptions& options, bool is_training) {
-  return linear2(at::dropout(linear1(x).relu(), options.dropout(), is_training));
+  at::Tensor hidden = linear1(x);
+  if (options.gated()) {
+    const auto halves = hidden.chunk(2, -1);
+    hidden = activate(halves[0], options.activation()) * halves[1];
+  } else {
+    hidden = activate(hidden, options.activation());
+  }
+  return linear2(at::dropout(hidden, options.dropout(), is_training));
 }
 
 }  // namespace attnops::nn::detail

@@ -4,9 +4,27 @@
 
 #include <cstdint>
 
+#include "attnops/nn/positions.h"
+
 namespace attnops::nn::detail {
 
-/// (length, width): columns 2i and 2i+1 of row p are the sine and cosine of p / 10000^(2i / width).
-at::Tensor sinusoidal_positions(int64_t length, int64_t width, const at::TensorOptions& options);
+constexpr double kSinusoidBase = 10000.0;
+
+/// positions (...) -> (..., ceil(width / 2)): position / base^(2i / width). In float64, since
+/// float32 is off by a thousandth of a radian at position 10,000.
+at::Tensor position_angles(const at::Tensor& positions, int64_t width, double base);
+
+/// heads (..., H, D), with elements d and d + D/2 turned by their angle. positions is (...).
+at::Tensor rotate_by_position(const at::Tensor& heads, const at::Tensor& positions, double base);
+
+/// (tokens): each token's position in its own sequence.
+at::Tensor packed_positions(const at::Tensor& cumulative_lengths, int64_t tokens);
+
+/// (2 * max_distance + 1), int64: T5's bucket for each key-minus-query distance from -max_distance.
+at::Tensor distance_buckets(const RelativePositionOptions& options);
+
+/// (num_heads), float64: 2^(-8h / n) for h = 1 to n, where n is the greatest power of two within
+/// num_heads; then, for the other heads, the slopes that fall between those.
+at::Tensor alibi_slopes(int64_t num_heads);
 
 }  // namespace attnops::nn::detail

@@ -1,9 +1,11 @@
-if(NOT ATTNOPS_BUILD_EXAMPLES)
-  return()
-endif()
-
-add_executable(attnops_example_tests dictionary_test.cpp error_rates_test.cpp)
+# tests/python runs the programs themselves.
+add_executable(attnops_example_tests
+  corpus_test.cpp
+  digits_test.cpp
+  heat_map_test.cpp
+  scores_test.cpp
+  tagger_test.cpp)
 set_target_properties(attnops_example_tests PROPERTIES UNITY_BUILD ON)
-target_link_libraries(attnops_example_tests PRIVATE
-  pronounce_text attnops_warnings GTest::gtest_main)
+target_compile_options(attnops_example_tests PRIVATE -O0)
+target_link_libraries(attnops_example_tests PRIVATE examples_text GTest::gtest_main)
 add_test(NAME example_text COMMAND attnops_example_tests)

@@ -13,7 +13,9 @@ foreach(suite IN ITEMS Memory MeanWeightsMemory Threads)
     ENVIRONMENT "${attnops_test_environment}")
 endforeach()
 
-# tests/python saves the models that it is run on.
-add_executable(attnops_train_saved_model train_saved_model.cpp)
-target_link_libraries(attnops_train_saved_model PRIVATE attnops::attnops attnops_warnings)
-target_compile_options(attnops_train_saved_model PRIVATE -O1)
+# tests/python saves the files that these are run on.
+foreach(program IN ITEMS run_python_weights train_saved_model)
+  add_executable(attnops_${program} ${program}.cpp)
+  target_link_libraries(attnops_${program} PRIVATE attnops::attnops attnops_warnings)
+  target_compile_options(attnops_${program} PRIVATE -O0)
+endforeach()

@@ -1,12 +1,21 @@
 add_executable(attnops_nn_tests
-  encoder_decoder_test.cpp
+  decoding_test.cpp
+  device_test.cpp
   errors_test.cpp
   layers_test.cpp
+  models_test.cpp
   module_protocol_test.cpp
   multihead_attention_test.cpp
-  reference.cpp)
+  reference_attention.cpp
+  reference_models.cpp
+  torchscript_test.cpp)
 # torch::nn's headers dominate the compile time, and LibTorch the run time.
-set_target_properties(attnops_nn_tests PROPERTIES UNITY_BUILD ON)
+set_target_properties(attnops_nn_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(attnops_nn_tests PRIVATE -O0)
-target_link_libraries(attnops_nn_tests PRIVATE attnops::attnops attnops_warnings GTest::gtest_main)
-add_test(NAME modules COMMAND attnops_nn_tests)
+target_link_libraries(attnops_nn_tests PRIVATE
+  attnops::attnops attnops_torch_devices attnops_warnings GTest::gtest_main)
+
+add_test(NAME modules COMMAND attnops_nn_tests --gtest_filter=-Cuda/*)
+add_test(NAME gpu.modules COMMAND attnops_nn_tests --gtest_filter=Cuda/*)
+set_tests_properties(modules gpu.modules PROPERTIES ENVIRONMENT "${attnops_test_environment}")
+set_tests_properties(gpu.modules PROPERTIES LABELS gpu SKIP_REGULAR_EXPRESSION "there is no GPU")

@@ -1,21 +1,11 @@
-#include <functional>
 #include <string>
 
 #include "attnops/nn/decoder_layer.h"
 #include "attnops/nn/encoder_layer.h"
-#include "fixtures.h"
+#include "variants.h"
 
 namespace attnops::nn::test {
 namespace {
-
-void expect_error(const std::function<void()>& action, const std::string& expected) {
-  try {
-    action();
-    ADD_FAILURE() << "no error, instead of: " << expected;
-  } catch (const c10::Error& error) {
-    EXPECT_EQ(error.msg(), "attnops::nn::" + expected);
-  }
-}
 
 TEST(ModuleErrors, BadOptionsAreNamed) {
   expect_error([] { MultiheadAttention(10, 4); },
@@ -39,9 +29,9 @@ TEST(ModuleErrors, BadFeaturesAreNamed) {
   const at::Tensor x = at::zeros({2, 3, 8});
   const std::string name = "MultiheadAttention: ";
   expect_error([&] { module(x[0], x, x); },
-               name + "query must be (batch, length, embed_dim), got shape [3, 8]");
+               name + "query must be (batch, length, features), got shape [3, 8]");
   expect_error([&] { module(x, at::Tensor(), x); },
-               name + "key must be (batch, length, embed_dim), got an undefined tensor");
+               name + "key must be (batch, length, features), got an undefined tensor");
   expect_error([&] { module(x, x, x.narrow(2, 0, 5)); },
                name + "value's last size must be embed_dim (8), got shape [2, 3, 5]");
   expect_error([&] { module(x, x.narrow(0, 0, 1), x); },
@@ -83,6 +73,83 @@ TEST(ModuleErrors, BadTokensAreNamed) {
                name + "source must be (batch, length), got shape [3]");
   expect_error([&] { model(tokens, tokens.narrow(0, 0, 1)); },
                name + "target must have the batch size of source (2), got shape [1, 3]");
+}
+
+TEST(ModuleErrors, BadAttentionChoicesAreNamed) {
+  using enum RelativePositions;
+  const auto plain = [] { return MultiheadAttentionOptions(12, 4); };
+  const auto expect_refused = [](const MultiheadAttentionOptions& options, const char* message) {
+    expect_error([&] { MultiheadAttention{options}; },
+                 std::string("MultiheadAttention: ") + message);
+  };
+  expect_refused(plain().num_kv_heads(3), "num_kv_heads must divide num_heads (4), got 3");
+  expect_refused(plain().kdim(0), "kdim must be positive, got 0");
+  expect_refused(plain().score("sum"), R"(score must be "dot", "cosine" or "additive", got "sum")");
+  expect_refused(plain().window_left(-1), "window_left must not be negative, got -1");
+  expect_refused(plain().positions(kRotary), "rotary positions need an even head_dim, got 3");
+  expect_refused(plain().positions(RelativePositionOptions(kBuckets).max_distance(8)),
+                 "max_distance must be from 9 to 1048576, got 8");
+  expect_error([] { EncoderDecoder(small_model().share_embeddings(true)); },
+               "EncoderDecoder: share_embeddings needs source_vocab_size to equal "
+               "target_vocab_size (13), got 11");
+  expect_error([] { RecurrentEncoderDecoder(small_recurrent_model().hidden_size(5)); },
+               "RecurrentEncoderDecoder: hidden_size must be positive and even, got 5");
+}
+
+TEST(ModuleErrors, BadMasksAreNamed) {
+  MultiheadAttention module(8, 2);
+  const at::Tensor x = at::zeros({2, 3, 8});
+  const auto expect_refused = [&](const AttentionMasks& masks, const std::string& message) {
+    expect_error([&] { module(x, x, x, masks); }, "MultiheadAttention: " + message);
+  };
+  expect_refused(AttentionMasks().key_mask(at::ones({2, 3})),
+                 "key_mask must be bool, true at real positions, got Float");
+  expect_refused(AttentionMasks().key_mask(at::ones({2, 4}, at::kBool)),
+                 "key_mask must have the length of key (3), got shape [2, 4]");
+  expect_refused(AttentionMasks().attn_mask(at::ones({2, 3, 3})),
+                 "attn_mask must have rank 2 or 4 and broadcast to (batch, heads, queries, keys) = "
+                 "[2, 2, 3, 3], got shape [2, 3, 3]");
+}
+
+TEST(ModuleErrors, BadSearchesAreNamed) {
+  EncoderDecoder model(
+      small_model(small_layer().dropout(0.1)).positions(AbsolutePositions::kLearned).max_length(8));
+  const auto expect_refused = [&](const SearchOptions& search, const std::string& message) {
+    expect_error([&] { model->generate(random_source(), search); }, "EncoderDecoder: " + message);
+  };
+  expect_refused({0, 0, 4},
+                 "generate needs dropout to be off, got training mode: call eval() first");
+  model->eval();
+  expect_refused({13, 0, 4}, "start_token must be from 0 to 12, got 13");
+  expect_refused({0, -1, 4}, "end_token must be from 0 to 12, got -1");
+  expect_refused({0, 0, 0}, "max_length must be from 1 to 1048576, got 0");
+  expect_refused({0, 0, 9}, "max_length must be within the learned positions (8), got 9");
+  expect_refused(SearchOptions(0, 0, 4).beam_size(0), "beam_size must be from 1 to 65536, got 0");
+
+  RecurrentEncoderDecoder fixed(small_recurrent_model().score(std::nullopt));
+  expect_error(
+      [&] { fixed->generate(random_source(), SearchOptions(0, 0, 4).with_alignment(true)); },
+      "RecurrentEncoderDecoder: an alignment needs a score, got a model with a fixed context");
+}
+
+TEST(ModuleErrors, MisusedCachesAreNamed) {
+  EncoderDecoder model(small_model());
+  DecoderCache cache = model->make_cache(random_source(), /*capacity=*/2, {}, /*beams=*/2);
+  const at::Tensor tokens = at::zeros({2 * kBatch, 3}, at::kLong);
+  expect_error(
+      [&] { model->step(tokens, cache); },
+      "MultiheadAttention: input must fit the cache's capacity (2), got 3 positions after 0");
+  expect_error([&] { model->step(tokens.slice(0, 1), cache); },
+               "MultiheadAttention: input must have the batch size of the cache (6), got shape "
+               "[5, 3, 15]");
+  expect_error([&] { cache.reorder(at::tensor({0, 2, 2, 3, 4, 5})); },
+               "DecoderCache: rows must stay within each source's 2 beams, got rows[1] = 2");
+  cache.layers[0].past.length = 3;
+  expect_error([&] { cache.reorder(at::arange(6)); },
+               "KeyValueCache: length must be from 0 to 2, got 3");
+  DecoderCache empty;
+  expect_error([&] { model->step(tokens, empty); },
+               "EncoderDecoder: cache must come from make_cache, got an empty one");
 }
 
 }  // namespace

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <ATen/autocast_mode.h>
 #include <gtest/gtest.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/nn/module.h>
 
 #include <cstdint>
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "attnops/nn/encoder_decoder.h"
@@ -27,6 +29,24 @@ class Seeded : public testing::Test {
   void SetUp() override { at::manual_seed(0); }
 };
 
+/// Turns bfloat16 autocast on for as long as it lives.
+class Autocast {
+ public:
+  explicit Autocast(at::DeviceType device = at::kCPU) : device_(device) {
+    at::autocast::set_autocast_dtype(device_, at::kBFloat16);
+    at::autocast::set_autocast_enabled(device_, true);
+  }
+  Autocast(const Autocast&) = delete;
+  Autocast& operator=(const Autocast&) = delete;
+  ~Autocast() {
+    at::autocast::set_autocast_enabled(device_, false);
+    at::autocast::clear_cache();
+  }
+
+ private:
+  at::DeviceType device_;
+};
+
 inline LayerOptions small_layer() {
   return LayerOptions(kWidth, kHeads).dim_feedforward(20).dropout(0.0);
 }
@@ -43,8 +63,8 @@ inline SequenceMasks ragged_masks() {
       .target_lengths(at::tensor({2, 5, 3}, at::kInt));
 }
 
-inline at::Tensor random_features(int64_t length) {
-  return at::randn({kBatch, length, kWidth}, at::kDouble).requires_grad_();
+inline at::Tensor random_features(int64_t length, int64_t width = kWidth) {
+  return at::randn({kBatch, length, width}, at::kDouble).requires_grad_();
 }
 
 inline at::Tensor random_source() {
@@ -78,9 +98,18 @@ inline testing::AssertionResult close(const at::Tensor& actual, const at::Tensor
   if (actual.sizes() != expected.sizes()) {
     return testing::AssertionFailure() << "shapes " << actual.sizes() << ", " << expected.sizes();
   }
-  const double error = (actual - expected).abs().max().item<double>();
+  const double error = (actual.cpu() - expected.cpu()).abs().max().item<double>();
   return (error <= tolerance ? testing::AssertionSuccess() : testing::AssertionFailure())
          << "the largest difference is " << error;
+}
+
+inline void expect_error(const std::function<void()>& action, const std::string& expected) {
+  try {
+    action();
+    ADD_FAILURE() << "no error, instead of: " << expected;
+  } catch (const c10::Error& error) {
+    EXPECT_EQ(error.msg(), "attnops::nn::" + expected);
+  }
 }
 
 /// The real positions of `output` equal formula(sample), and so do their gradients with respect to

@@ -2,25 +2,37 @@
 
 #include <limits>
 
-#include "fixtures.h"
 #include "reference.h"
+#include "variants.h"
 
 namespace attnops::nn::test {
 namespace {
 
 class MultiheadAttentionTest : public Seeded {
  protected:
-  static void expect_formula(const at::Tensor& query, const at::Tensor& key,
-                             const at::Tensor& value, const AttentionMasks& masks) {
-    MultiheadAttention module = randomised(MultiheadAttention(kWidth, kHeads));
+  static MultiheadAttentionOptions plain() { return {kWidth, kHeads}; }
+
+  static void expect_formula(const MultiheadAttentionOptions& options, const at::Tensor& query,
+                             const at::Tensor& key, const at::Tensor& value,
+                             const AttentionMasks& masks, const at::Tensor& added = {}) {
+    MultiheadAttention module = randomised(MultiheadAttention(options));
     const auto formula = [&](int64_t sample) {
       return reference::multihead_attention(
-          reference::Weights(*module), kHeads, unpadded(query, masks.query_lengths(), sample),
+          reference::Weights(*module), options, unpadded(query, masks.query_lengths(), sample),
           unpadded(key, masks.key_lengths(), sample), unpadded(value, masks.key_lengths(), sample),
-          masks.is_causal());
+          masks.is_causal(), added.defined() ? added[sample] : added);
     };
     expect_follows_formula(*module, {query, key, value}, module(query, key, value, masks),
-                           masks.query_lengths(), formula);
+                           masks.query_lengths(),
+                           [&](int64_t sample) { return formula(sample).output; });
+
+    const Attended by_head = module->forward_with_weights(query, key, value, masks, false);
+    const at::Tensor expected = formula(2).weights;
+    EXPECT_TRUE(close(by_head.output, module(query, key, value, masks)));
+    EXPECT_TRUE(close(
+        by_head.weights[2].slice(1, 0, expected.size(1)).slice(2, 0, expected.size(2)), expected));
+    EXPECT_TRUE(close(module->forward_with_weights(query, key, value, masks).weights,
+                      by_head.weights.mean(1)));
   }
 
   static AttentionMasks cross_masks() {
@@ -30,28 +42,77 @@ class MultiheadAttentionTest : public Seeded {
   }
 };
 
-TEST_F(MultiheadAttentionTest, SelfAttentionFollowsTheFormula) {
-  const at::Tensor x = random_features(kSourceLength);
-  expect_formula(x, x, x, {});
-}
-
-TEST_F(MultiheadAttentionTest, PaddedCausalSelfAttentionFollowsTheFormula) {
-  const at::Tensor x = random_features(kSourceLength);
+TEST_F(MultiheadAttentionTest, SelfAndCrossAttentionFollowTheFormula) {
   const at::Tensor lengths = ragged_masks().source_lengths();
-  expect_formula(x, x, x,
-                 AttentionMasks().query_lengths(lengths).key_lengths(lengths).is_causal(true));
-}
-
-TEST_F(MultiheadAttentionTest, CrossAttentionFollowsTheFormula) {
-  const at::Tensor memory = random_features(kSourceLength);
-  expect_formula(random_features(kTargetLength), memory, memory, cross_masks());
+  const at::Tensor x = random_features(kSourceLength);
+  for (const auto& [name, options] : attention_variants(plain())) {
+    SCOPED_TRACE(name);
+    expect_formula(options, x, x, x, {});
+    expect_formula(options, x, x, x,
+                   AttentionMasks().query_lengths(lengths).key_lengths(lengths).is_causal(true));
+    expect_formula(options, random_features(kTargetLength), x, x, cross_masks());
+  }
 }
 
 TEST_F(MultiheadAttentionTest, ValuesThatAreNotTheKeysFollowTheFormula) {
+  const at::Tensor query = random_features(kTargetLength);
   const at::Tensor key = random_features(kSourceLength);
   const at::Tensor value = random_features(kSourceLength);
-  expect_formula(random_features(kTargetLength), key, value, cross_masks());
-  expect_formula(key, key, value, {});
+  expect_formula(plain(), query, key, value, cross_masks());
+  expect_formula(plain(), key, key, value, {});
+  expect_formula(plain().kdim(4).vdim(9).num_kv_heads(1), query, random_features(kSourceLength, 4),
+                 random_features(kSourceLength, 9), cross_masks());
+}
+
+TEST_F(MultiheadAttentionTest, MasksAreTrueWhereVisibleAndApplyTogether) {
+  const at::Tensor query = random_features(kTargetLength);
+  const at::Tensor memory = random_features(kSourceLength);
+  const at::Tensor keys = at::rand({kBatch, kSourceLength}) < 0.7;
+  const at::Tensor pairs = at::rand({kTargetLength, kSourceLength}) < 0.7;
+  const at::Tensor bias = at::randn({kBatch, kHeads, kTargetLength, kSourceLength}, at::kDouble);
+  const at::Tensor of_keys = keys.to(at::kDouble).log().view({kBatch, 1, 1, kSourceLength});
+  const at::Tensor of_pairs = pairs.to(at::kDouble).log().expand_as(bias);
+  const auto expect_adds = [&](const AttentionMasks& masks, const at::Tensor& added) {
+    expect_formula(plain(), query, memory, memory, masks, added);
+  };
+  expect_adds(AttentionMasks().key_mask(keys), of_keys);
+  expect_adds(AttentionMasks().attn_mask(pairs), of_pairs);
+  expect_adds(AttentionMasks().key_mask(keys).attn_mask(pairs), of_keys + of_pairs);
+  expect_adds(AttentionMasks().key_mask(keys).attn_mask(bias).is_causal(true), of_keys + bias);
+}
+
+TEST_F(MultiheadAttentionTest, PackedInputEqualsPadded) {
+  const at::Tensor query = random_features(kTargetLength);
+  const at::Tensor memory = random_features(kSourceLength);
+  const auto pack = [](const at::Tensor& x, const at::Tensor& lengths) {
+    return at::cat({unpadded(x, lengths, 0), unpadded(x, lengths, 1), unpadded(x, lengths, 2)});
+  };
+  const AttentionMasks masks = cross_masks();
+  const at::Tensor keys = pack(memory, masks.key_lengths());
+  for (const auto& [name, options] : attention_variants(plain())) {
+    MultiheadAttention module = randomised(MultiheadAttention(options));
+    for (const bool is_causal : {false, true}) {
+      const at::Tensor packed =
+          module->forward_packed(pack(query, masks.query_lengths()), keys, keys,
+                                 {at::tensor({0, 2, 7, 10}), kTargetLength},
+                                 {at::tensor({0, 7, 8, 12}), kSourceLength}, is_causal);
+      const at::Tensor padded = module(query, memory, memory, cross_masks().is_causal(is_causal));
+      EXPECT_TRUE(close(packed, pack(padded, masks.query_lengths()))) << name;
+    }
+  }
+}
+
+TEST_F(MultiheadAttentionTest, BucketsAreThoseOfT5) {
+  const RelativePositionOptions positions(RelativePositions::kBuckets);
+  // With 32 buckets and a reach of 128, the far ones start at these distances.
+  int64_t expected = 8;
+  for (const int64_t start : {8, 12, 16, 23, 32, 46, 64, 91}) {
+    EXPECT_EQ(reference::bucket(1 - start, positions), expected - 1);
+    EXPECT_EQ(reference::bucket(-start, positions), expected);
+    EXPECT_EQ(reference::bucket(start, positions), 16 + expected++);
+  }
+  const at::Tensor x = random_features(140);
+  expect_formula(plain().positions(positions), x, x, x, {});
 }
 
 TEST_F(MultiheadAttentionTest, NanInPaddedKeysDoesNotReachTheOutput) {
@@ -76,7 +137,7 @@ TEST_F(MultiheadAttentionTest, DropoutAppliesInTrainingOnly) {
       randomised(MultiheadAttention(MultiheadAttentionOptions(kWidth, kHeads).dropout(0.5)));
   const at::Tensor x = random_features(kTargetLength);
   const at::Tensor expected =
-      reference::multihead_attention(reference::Weights(*module), kHeads, x[0], x[0], x[0], false);
+      reference::multihead_attention(reference::Weights(*module), plain(), x[0], x[0], x[0]).output;
   EXPECT_FALSE(close(module(x, x, x)[0], expected, 1e-2));
   module->eval();
   EXPECT_TRUE(close(module(x, x, x)[0], expected));

@@ -1,11 +1,15 @@
 set(python_environment
   ${attnops_test_environment}
   ATTNOPS_LIBRARY=$<TARGET_FILE:attnops>
-  ATTNOPS_TRAIN_SAVED_MODEL=$<TARGET_FILE:attnops_train_saved_model>
+  ATTNOPS_PROGRAMS=$<TARGET_FILE_DIR:attnops_train_saved_model>
   TORCHINDUCTOR_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/inductor
   PYTHONDONTWRITEBYTECODE=1)
 
-foreach(topic IN ITEMS autograd compile cuda docs native opcheck runtime schemas torchscript)
+set(topics autograd compile cuda docs native opcheck runtime schemas torchscript weights)
+if(ATTNOPS_BUILD_EXAMPLES)
+  list(APPEND topics examples seq2seq)
+endif()
+foreach(topic IN LISTS topics)
   add_test(NAME python.${topic}
     COMMAND ${Python_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider
             ${CMAKE_CURRENT_SOURCE_DIR}/test_${topic}.py)

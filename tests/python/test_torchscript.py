@@ -1,13 +1,12 @@
 """Scripted and traced models: in Python, saved and loaded, and trained by a C++ program."""
 
-import os
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pytest
 import torch
+from programs import succeed
 from samples import EveryOperator, every_operator_inputs, outputs_and_gradients
 from torch import Tensor, nn
 from torch.testing import assert_close
@@ -98,11 +97,5 @@ def test_build_info_is_scriptable() -> None:
 
 @script_and_trace
 def test_a_program_without_python_trains_it(convert: Callable[..., Any], tmp_path: Path) -> None:
-    program = os.environ.get("ATTNOPS_TRAIN_SAVED_MODEL")
-    if program is None:
-        pytest.skip("ATTNOPS_TRAIN_SAVED_MODEL does not name bin/attnops_train_saved_model")
     convert(CausalMixer(), (torch.randn(2, 3, 8),)).save(tmp_path / "model.pt")
-    run = subprocess.run(
-        [program, tmp_path / "model.pt"], capture_output=True, text=True, check=False
-    )
-    assert run.returncode == 0, run.stdout + run.stderr
+    assert "loss" in succeed("attnops_train_saved_model", tmp_path / "model.pt")

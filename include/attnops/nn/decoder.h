@@ -2,21 +2,23 @@
 
 #include <torch/nn/cloneable.h>
 #include <torch/nn/modules/container/modulelist.h>
-#include <torch/nn/modules/normalization.h>
 
+#include <cstdint>
+#include <memory>
 #include <ostream>
 
 #include "attnops/export.h"
+#include "attnops/nn/cache.h"
 #include "attnops/nn/layer_options.h"
 #include "attnops/nn/masks.h"
 
 namespace attnops::nn {
 
-/// A stack of DecoderLayer and a final LayerNorm, like the decoder of Python's
+/// A stack of DecoderLayer and a final norm, like the decoder of Python's
 /// torch.nn.Transformer.
 class ATTNOPS_API DecoderImpl : public torch::nn::Cloneable<DecoderImpl> {
  public:
-  explicit DecoderImpl(const StackOptions& module_options);
+  explicit DecoderImpl(StackOptions module_options);
 
   void reset() override;
   void pretty_print(std::ostream& stream) const override;
@@ -25,11 +27,19 @@ class ATTNOPS_API DecoderImpl : public torch::nn::Cloneable<DecoderImpl> {
   at::Tensor forward(const at::Tensor& target, const at::Tensor& memory,
                      const SequenceMasks& masks = {});
 
+  /// A cache for `beams` outputs of up to `capacity` positions for each sample of the memory.
+  DecoderCache make_cache(const at::Tensor& memory, int64_t capacity,
+                          const SequenceMasks& masks = {}, int64_t beams = 1);
+
+  /// What `forward` gives for the next positions, (B * beams, T, E), and on request the last
+  /// layer's mean weights on the memory, (B * beams, T, S). Records no gradient.
+  Attended step(const at::Tensor& target, DecoderCache& cache, bool with_weights = false);
+
   StackOptions options;
 
  private:
   torch::nn::ModuleList layers_{nullptr};
-  torch::nn::LayerNorm norm_{nullptr};
+  std::shared_ptr<detail::Norm> norm_;
 };
 
 TORCH_MODULE(Decoder);

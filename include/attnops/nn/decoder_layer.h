@@ -2,23 +2,25 @@
 
 #include <torch/nn/cloneable.h>
 #include <torch/nn/modules/linear.h>
-#include <torch/nn/modules/normalization.h>
 
+#include <cstdint>
+#include <memory>
 #include <ostream>
 
 #include "attnops/export.h"
+#include "attnops/nn/cache.h"
 #include "attnops/nn/layer_options.h"
 #include "attnops/nn/masks.h"
 #include "attnops/nn/multihead_attention.h"
 
 namespace attnops::nn {
 
-/// Causal self-attention, attention to the encoder's output, then a ReLU feed-forward block, each
-/// with a residual and a LayerNorm. The parameters have the names and shapes of those of Python's
+/// Causal self-attention, attention to the encoder's output, then a feed-forward block, each
+/// with a residual and a norm. The parameters have the names and shapes of those of Python's
 /// torch.nn.TransformerDecoderLayer.
 class ATTNOPS_API DecoderLayerImpl : public torch::nn::Cloneable<DecoderLayerImpl> {
  public:
-  explicit DecoderLayerImpl(const LayerOptions& module_options);
+  explicit DecoderLayerImpl(LayerOptions module_options);
 
   void reset() override;
   void pretty_print(std::ostream& stream) const override;
@@ -27,16 +29,25 @@ class ATTNOPS_API DecoderLayerImpl : public torch::nn::Cloneable<DecoderLayerImp
   at::Tensor forward(const at::Tensor& target, const at::Tensor& memory,
                      const SequenceMasks& masks = {});
 
+  /// These two are as Decoder's.
+  DecoderLayerCache make_cache(const at::Tensor& memory, int64_t capacity,
+                               const SequenceMasks& masks = {}, int64_t beams = 1);
+  Attended step(const at::Tensor& target, DecoderLayerCache& cache, bool with_weights = false);
+
   LayerOptions options;
 
  private:
+  template <typename SelfAttention, typename CrossAttention>
+  at::Tensor run_blocks(const at::Tensor& target, const SelfAttention& attend_to_self,
+                        const CrossAttention& attend_to_memory);
+
   MultiheadAttention self_attn_{nullptr};
   MultiheadAttention multihead_attn_{nullptr};
   torch::nn::Linear linear1_{nullptr};
   torch::nn::Linear linear2_{nullptr};
-  torch::nn::LayerNorm norm1_{nullptr};
-  torch::nn::LayerNorm norm2_{nullptr};
-  torch::nn::LayerNorm norm3_{nullptr};
+  std::shared_ptr<detail::Norm> norm1_;
+  std::shared_ptr<detail::Norm> norm2_;
+  std::shared_ptr<detail::Norm> norm3_;
 };
 
 TORCH_MODULE(DecoderLayer);

@@ -2,8 +2,8 @@
 
 #include <torch/nn/cloneable.h>
 #include <torch/nn/modules/container/modulelist.h>
-#include <torch/nn/modules/normalization.h>
 
+#include <memory>
 #include <ostream>
 
 #include "attnops/export.h"
@@ -12,11 +12,11 @@
 
 namespace attnops::nn {
 
-/// A stack of EncoderLayer and a final LayerNorm, like the encoder of Python's
+/// A stack of EncoderLayer and a final norm, like the encoder of Python's
 /// torch.nn.Transformer.
 class ATTNOPS_API EncoderImpl : public torch::nn::Cloneable<EncoderImpl> {
  public:
-  explicit EncoderImpl(const StackOptions& module_options);
+  explicit EncoderImpl(StackOptions module_options);
 
   void reset() override;
   void pretty_print(std::ostream& stream) const override;
@@ -28,7 +28,7 @@ class ATTNOPS_API EncoderImpl : public torch::nn::Cloneable<EncoderImpl> {
 
  private:
   torch::nn::ModuleList layers_{nullptr};
-  torch::nn::LayerNorm norm_{nullptr};
+  std::shared_ptr<detail::Norm> norm_;
 };
 
 TORCH_MODULE(Encoder);

@@ -5,22 +5,26 @@
 #include <torch/nn/modules/linear.h>
 
 #include <cstdint>
+#include <optional>
 #include <ostream>
+#include <utility>
 
 #include "attnops/export.h"
+#include "attnops/nn/cache.h"
 #include "attnops/nn/decoder.h"
 #include "attnops/nn/encoder.h"
 #include "attnops/nn/layer_options.h"
 #include "attnops/nn/masks.h"
+#include "attnops/nn/position_embedding.h"
+#include "attnops/nn/search.h"
 
 namespace attnops::nn {
 
 struct EncoderDecoderOptions {
-  EncoderDecoderOptions(int64_t source_vocab_size, int64_t target_vocab_size,
-                        const LayerOptions& layer)
+  EncoderDecoderOptions(int64_t source_vocab_size, int64_t target_vocab_size, LayerOptions layer)
       : source_vocab_size_(source_vocab_size),
         target_vocab_size_(target_vocab_size),
-        layer_(layer) {}
+        layer_(std::move(layer)) {}
 
   /// Source tokens run from 0 to source_vocab_size - 1.
   TORCH_ARG(int64_t, source_vocab_size);
@@ -30,13 +34,23 @@ struct EncoderDecoderOptions {
   TORCH_ARG(LayerOptions, layer);
   TORCH_ARG(int64_t, num_encoder_layers) = 6;
   TORCH_ARG(int64_t, num_decoder_layers) = 6;
+  /// Added to the embeddings. Default: sinusoidal, or none if the layers have relative positions.
+  TORCH_ARG(std::optional<AbsolutePositions>, positions);
+  /// The longest source and target, if the positions are learned.
+  TORCH_ARG(int64_t, max_length) = 512;
+  /// The source uses the target's embeddings, so the vocabularies must have one size.
+  TORCH_ARG(bool, share_embeddings) = false;
+  /// The logits come from the target's embeddings, with no output layer.
+  TORCH_ARG(bool, tie_output) = false;
+  /// Multiplies the embeddings by sqrt(E). Without it, tied logits are divided by that, as in T5.
+  TORCH_ARG(bool, scale_embeddings) = true;
 };
 
-/// A Transformer from tokens to logits: embeddings with sinusoidal positions, an Encoder, a Decoder
+/// A Transformer from tokens to logits: embeddings with positions, an Encoder, a Decoder
 /// and an output projection. Tokens are int32 or int64; those in padding may have any value.
 class ATTNOPS_API EncoderDecoderImpl : public torch::nn::Cloneable<EncoderDecoderImpl> {
  public:
-  explicit EncoderDecoderImpl(const EncoderDecoderOptions& module_options);
+  explicit EncoderDecoderImpl(EncoderDecoderOptions module_options);
 
   void reset() override;
   void pretty_print(std::ostream& stream) const override;
@@ -52,16 +66,33 @@ class ATTNOPS_API EncoderDecoderImpl : public torch::nn::Cloneable<EncoderDecode
   at::Tensor decode(const at::Tensor& target, const at::Tensor& memory,
                     const SequenceMasks& masks = {});
 
+  /// The best output for each source, by greedy or beam search. Dropout must be off.
+  Generated generate(const at::Tensor& source, const SearchOptions& search,
+                     const SequenceMasks& masks = {});
+
+  /// Encodes source (B, S) into a cache for `beams` outputs each, of up to `capacity` tokens.
+  DecoderCache make_cache(const at::Tensor& source, int64_t capacity,
+                          const SequenceMasks& masks = {}, int64_t beams = 1);
+
+  /// The next tokens, (B * beams, T) -> their logits (B * beams, T, V) and, on request, their
+  /// alignment (B * beams, T, S). Records no gradient.
+  Attended step(const at::Tensor& target, DecoderCache& cache, bool with_weights = false);
+
   EncoderDecoderOptions options;
+  Encoder encoder{nullptr};
+  Decoder decoder{nullptr};
 
  private:
-  at::Tensor embed(torch::nn::Embedding& embedding, const at::Tensor& tokens) const;
+  at::Tensor embed(const at::Tensor& table, PositionEmbedding& positions, const at::Tensor& tokens,
+                   int64_t offset) const;
+  at::Tensor logits(const at::Tensor& features);
+  const at::Tensor& source_table() const;
 
-  torch::nn::Embedding source_embedding_{nullptr};
+  torch::nn::Embedding source_embedding_{nullptr};  // unless shared
   torch::nn::Embedding target_embedding_{nullptr};
-  Encoder encoder_{nullptr};
-  Decoder decoder_{nullptr};
-  torch::nn::Linear output_{nullptr};
+  PositionEmbedding source_positions_{nullptr};
+  PositionEmbedding target_positions_{nullptr};
+  torch::nn::Linear output_{nullptr};  // unless tied
 };
 
 TORCH_MODULE(EncoderDecoder);

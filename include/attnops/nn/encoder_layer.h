@@ -2,8 +2,8 @@
 
 #include <torch/nn/cloneable.h>
 #include <torch/nn/modules/linear.h>
-#include <torch/nn/modules/normalization.h>
 
+#include <memory>
 #include <ostream>
 
 #include "attnops/export.h"
@@ -13,11 +13,11 @@
 
 namespace attnops::nn {
 
-/// Self-attention, then a ReLU feed-forward block, each with a residual and a LayerNorm. The
+/// Self-attention, then a feed-forward block, each with a residual and a norm. The
 /// parameters have the names and shapes of those of Python's torch.nn.TransformerEncoderLayer.
 class ATTNOPS_API EncoderLayerImpl : public torch::nn::Cloneable<EncoderLayerImpl> {
  public:
-  explicit EncoderLayerImpl(const LayerOptions& module_options);
+  explicit EncoderLayerImpl(LayerOptions module_options);
 
   void reset() override;
   void pretty_print(std::ostream& stream) const override;
@@ -31,8 +31,8 @@ class ATTNOPS_API EncoderLayerImpl : public torch::nn::Cloneable<EncoderLayerImp
   MultiheadAttention self_attn_{nullptr};
   torch::nn::Linear linear1_{nullptr};
   torch::nn::Linear linear2_{nullptr};
-  torch::nn::LayerNorm norm1_{nullptr};
-  torch::nn::LayerNorm norm2_{nullptr};
+  std::shared_ptr<detail::Norm> norm1_;
+  std::shared_ptr<detail::Norm> norm2_;
 };
 
 TORCH_MODULE(EncoderLayer);

@@ -3,8 +3,18 @@
 #include <torch/arg.h>
 
 #include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "attnops/nn/positions.h"
 
 namespace attnops::nn {
+
+enum class Normalization : uint8_t { kLayerNorm, kRmsNorm };
+
+/// kGeluTanh is GELU's approximation by tanh.
+enum class Activation : uint8_t { kRelu, kGelu, kGeluTanh, kSilu };
 
 /// For EncoderLayer and DecoderLayer. The defaults are those of Python's torch.nn.Transformer.
 struct LayerOptions {
@@ -13,24 +23,48 @@ struct LayerOptions {
 
   /// E, the width of the input and of the output.
   TORCH_ARG(int64_t, embed_dim);
-  /// Must divide embed_dim.
+  /// Must divide embed_dim, unless head_dim is given.
   TORCH_ARG(int64_t, num_heads);
-  /// The width of the feed-forward block's hidden layer.
+  /// F, the width of the feed-forward block's hidden layer.
   TORCH_ARG(int64_t, dim_feedforward) = 2048;
   /// In training, applies to the attention weights, the hidden layer and each block's output.
   TORCH_ARG(double, dropout) = 0.1;
   /// Normalises each block's input (pre-norm), not the sum of its input and output (post-norm).
   TORCH_ARG(bool, norm_first) = false;
+  TORCH_ARG(Normalization, norm) = Normalization::kLayerNorm;
+  TORCH_ARG(double, norm_eps) = 1e-5;
+  TORCH_ARG(Activation, activation) = Activation::kRelu;
+  /// linear1 gives 2F features: the activation of the first F multiplies the others.
+  TORCH_ARG(bool, gated) = false;
+  /// Whether the linear maps and LayerNorm add a bias.
+  TORCH_ARG(bool, bias) = true;
+
+  /// As in MultiheadAttentionOptions, for self- and cross-attention.
+  TORCH_ARG(std::optional<int64_t>, num_kv_heads);
+  TORCH_ARG(std::optional<int64_t>, head_dim);
+  TORCH_ARG(std::string, score) = "dot";
+  TORCH_ARG(std::optional<double>, scale);
+
+  /// As in MultiheadAttentionOptions, for self-attention alone.
+  TORCH_ARG(std::optional<int64_t>, window_left);
+  TORCH_ARG(std::optional<int64_t>, window_right);
+  TORCH_ARG(RelativePositionOptions, positions);
 };
 
 /// For Encoder and Decoder.
 struct StackOptions {
-  StackOptions(const LayerOptions& layer, int64_t num_layers)
-      : layer_(layer), num_layers_(num_layers) {}
+  StackOptions(LayerOptions layer, int64_t num_layers)
+      : layer_(std::move(layer)), num_layers_(num_layers) {}
 
   /// Every layer has these options, and weights of its own.
   TORCH_ARG(LayerOptions, layer);
   TORCH_ARG(int64_t, num_layers);
+  /// Whether a norm follows the last layer.
+  TORCH_ARG(bool, final_norm) = true;
 };
+
+namespace detail {
+class Norm;
+}  // namespace detail
 
 }  // namespace attnops::nn

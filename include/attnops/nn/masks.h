@@ -3,27 +3,44 @@
 #include <ATen/core/Tensor.h>
 #include <torch/arg.h>
 
-// What a forward call may attend to. Lengths are (B), int32 or int64, on the input's device; an
-// undefined tensor means that every position is real. Padding follows a sample's real positions
-// and never affects them. The outputs at padded positions mean nothing.
+#include <cstdint>
+
+// What a forward call may attend to. One convention holds throughout: a bool mask is true at what
+// is real and visible, an undefined tensor hides nothing, and all that are given apply together.
+// Lengths are (B), int32 or int64, and count the real positions that come before the padding.
+// Padding never affects real positions, and the outputs at padded positions mean nothing.
 namespace attnops::nn {
 
 /// For MultiheadAttention.
 struct AttentionMasks {
-  /// How many queries of each sample are real.
   TORCH_ARG(at::Tensor, query_lengths);
-  /// How many keys of each sample are real.
   TORCH_ARG(at::Tensor, key_lengths);
+  /// (B, S), bool: for padding that is not at the end.
+  TORCH_ARG(at::Tensor, key_mask);
+  /// (L, S) or (B or 1, H or 1, L, S). Bool, or floating point and added to the scores.
+  TORCH_ARG(at::Tensor, attn_mask);
   /// Query i sees only the keys up to i.
   TORCH_ARG(bool, is_causal) = false;
 };
 
-/// For the layers, the stacks and EncoderDecoder, so that one object serves a whole model.
+/// For the layers, the stacks and the models, so that one object serves a whole model.
 struct SequenceMasks {
-  /// The lengths of the encoder's input, and so of the memory that the decoder attends to.
+  /// Of the encoder's input, and so of the memory that the decoder attends to.
   TORCH_ARG(at::Tensor, source_lengths);
-  /// The lengths of the decoder's input. Encoders do not read it.
+  /// (B, S), bool: for padding that is not at the end.
+  TORCH_ARG(at::Tensor, source_mask);
+  /// Of the decoder's input. Encoders read neither this nor target_mask.
   TORCH_ARG(at::Tensor, target_lengths);
+  /// (B, T), bool.
+  TORCH_ARG(at::Tensor, target_mask);
+};
+
+/// Where the B sequences of a packed (tokens, E) tensor lie.
+struct Packing {
+  /// (B + 1), int32 or int64: 0, then the running total of the lengths.
+  at::Tensor cumulative_lengths;
+  /// No sequence is longer.
+  int64_t max_length = 0;
 };
 
 }  // namespace attnops::nn

@@ -5,10 +5,15 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <ostream>
+#include <string>
 
 #include "attnops/export.h"
+#include "attnops/nn/cache.h"
 #include "attnops/nn/masks.h"
+#include "attnops/nn/positions.h"
+#include "attnops/options.h"
 
 namespace attnops::nn {
 
@@ -16,12 +21,29 @@ struct MultiheadAttentionOptions {
   MultiheadAttentionOptions(int64_t embed_dim, int64_t num_heads)
       : embed_dim_(embed_dim), num_heads_(num_heads) {}
 
-  /// E, the width of the inputs and of the output.
+  /// E, the width of the query and of the output.
   TORCH_ARG(int64_t, embed_dim);
-  /// Must divide embed_dim.
+  /// H. Must divide embed_dim, unless head_dim is given.
   TORCH_ARG(int64_t, num_heads);
+  /// How many heads the keys and values have. Must divide num_heads. Default: num_heads.
+  TORCH_ARG(std::optional<int64_t>, num_kv_heads);
+  /// D. Default: embed_dim / num_heads.
+  TORCH_ARG(std::optional<int64_t>, head_dim);
+  /// The width of the key. Default: embed_dim.
+  TORCH_ARG(std::optional<int64_t>, kdim);
+  /// The width of the value. Default: embed_dim.
+  TORCH_ARG(std::optional<int64_t>, vdim);
+  /// Whether the projections add a bias.
+  TORCH_ARG(bool, bias) = true;
   /// Probability of dropping each attention weight in training.
   TORCH_ARG(double, dropout) = 0.0;
+  /// "dot", "cosine" or "additive", which learns a `score_weight` of (H, D).
+  TORCH_ARG(std::string, score) = "dot";
+  /// These three are as in AttentionOptions.
+  TORCH_ARG(std::optional<double>, scale);
+  TORCH_ARG(std::optional<int64_t>, window_left);
+  TORCH_ARG(std::optional<int64_t>, window_right);
+  TORCH_ARG(RelativePositionOptions, positions);
 };
 
 /// Self- or cross-attention with learned projections. The parameters have the names and shapes of
@@ -30,25 +52,68 @@ class ATTNOPS_API MultiheadAttentionImpl : public torch::nn::Cloneable<Multihead
  public:
   MultiheadAttentionImpl(int64_t embed_dim, int64_t num_heads)
       : MultiheadAttentionImpl(MultiheadAttentionOptions(embed_dim, num_heads)) {}
-  explicit MultiheadAttentionImpl(const MultiheadAttentionOptions& module_options);
+  explicit MultiheadAttentionImpl(MultiheadAttentionOptions module_options);
 
   void reset() override;
   void pretty_print(std::ostream& stream) const override;
 
-  /// query (B, L, E), key (B, S, E), value (B, S, E) -> (B, L, E). Arguments that are the same
-  /// tensor share one projection.
+  /// query (B, L, E), key (B, S, kdim), value (B, S, vdim) -> (B, L, E). Arguments that are the
+  /// same tensor share one projection.
   at::Tensor forward(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionMasks& masks = {});
+
+  /// Also the weights before dropout: (B, L, S), or (B, H, L, S) if not averaged.
+  Attended forward_with_weights(const at::Tensor& query, const at::Tensor& key,
+                                const at::Tensor& value, const AttentionMasks& masks = {},
+                                bool average_heads = true);
+
+  /// For sequences stored end to end: each tensor is (tokens, width).
+  at::Tensor forward_packed(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                            const Packing& queries, const Packing& keys, bool is_causal = false);
+
+  /// An empty cache, in the dtype that the projections give under the present autocast state.
+  KeyValueCache make_cache(int64_t rows, int64_t capacity) const;
+
+  /// Causal self-attention for the next positions, (N, L, E), which it adds to the cache.
+  /// Records no gradient.
+  at::Tensor extend(const at::Tensor& input, KeyValueCache& cache);
+
+  /// Projects keys and values for many calls of `attend`. The module must have no window and no
+  /// positions. key_lengths and key_mask are those of AttentionMasks.
+  ProjectedMemory project_memory(const at::Tensor& key, const at::Tensor& value,
+                                 const at::Tensor& key_lengths = {},
+                                 const at::Tensor& key_mask = {});
+
+  /// query (B * beams, L, E) -> the same shape and, on request, the mean weights (B * beams, L, S).
+  Attended attend(const at::Tensor& query, const ProjectedMemory& memory,
+                  bool with_weights = false);
 
   MultiheadAttentionOptions options;
 
  private:
-  /// The projected query, key and value, each (B, length, E).
-  std::array<at::Tensor, 3> project(const at::Tensor& query, const at::Tensor& key,
-                                    const at::Tensor& value) const;
+  /// The query, the key and the value, in that order.
+  using Parts = std::array<at::Tensor, 3>;
+  struct Prepared;
 
-  at::Tensor in_proj_weight_;  // (3E, E): the query's rows, then the key's, then the value's
-  at::Tensor in_proj_bias_;    // (3E)
+  void check_input(size_t part, const at::Tensor& input, bool is_packed) const;
+  void check_inputs(const Parts& inputs, bool are_packed) const;
+  Prepared prepare(const Parts& inputs, const AttentionMasks& masks) const;
+  /// Each defined input (..., width) -> (..., heads, D).
+  Parts project(const Parts& inputs) const;
+  /// Each defined input (B, length, width), starting at position `offset` -> (B, heads, length, D).
+  Parts project_at(const Parts& inputs, int64_t offset) const;
+  /// All that the options and the parameters decide, but for dropout.
+  AttentionOptions operator_options(const at::Tensor& query) const;
+  double dropout_p() const { return is_training() ? options.dropout() : 0.0; }
+
+  at::Tensor in_proj_weight_;  // the query's rows, then the key's, then the value's
+  Parts separate_weights_;     // in its place, if kdim or vdim is not E
+  at::Tensor in_proj_bias_;
+  at::Tensor score_weight_;
+  at::Tensor relative_bias_;  // (H, 2 * max_distance + 1) or (H, num_buckets)
+  // Not buffers, which `to` would round.
+  at::Tensor buckets_;
+  at::Tensor alibi_slopes_;
   torch::nn::Linear out_proj_{nullptr};
 };
 

@@ -1,0 +1,131 @@
+#include "nn/beam_search.h"
+
+#include <ATen/Functions.h>
+#include <ATen/TensorOperators.h>
+
+#include <limits>
+#include <vector>
+
+namespace attnops::nn::detail {
+namespace {
+
+constexpr double kImpossible = -std::numeric_limits<double>::infinity();
+
+/// What one step chose. Each is (B, K), but for the weights.
+struct Choice {
+  at::Tensor tokens;
+  at::Tensor parents;  // the beams that the tokens continue
+  at::Tensor weights;  // (B, K, S), by parent
+};
+
+/// The K outputs that each source keeps, best first. An ended one stays and competes unchanged.
+class Beams {
+ public:
+  Beams(const at::Tensor& source, const SearchOptions& options)
+      : options_(options),
+        lengths_(
+            at::zeros({source.size(0), options.beam_size()}, source.options().dtype(at::kLong))),
+        has_ended_(at::zeros_like(lengths_, at::kBool)),
+        log_probs_(at::full_like(lengths_, kImpossible, at::kFloat)) {
+    log_probs_.select(1, 0).zero_();  // The beams start alike, so only one counts.
+  }
+
+  /// Keeps the best K continuations, given each beam's logits, (B, K, V).
+  Choice advance(const at::Tensor& logits) {
+    const int64_t vocab_size = logits.size(2);
+    at::Tensor next = logits.log_softmax(2, at::promoteTypes(logits.scalar_type(), at::kFloat));
+    const std::optional<int64_t> end_token = options_.end_token();
+    if (end_token) {
+      next.masked_fill_(has_ended_.unsqueeze(2), kImpossible);
+      next.select(2, *end_token).masked_fill_(has_ended_, 0);
+    }
+    next += log_probs_.unsqueeze(2);
+    lengths_ += has_ended_.logical_not();
+
+    at::Tensor ranked = next;
+    if (options_.length_penalty() > 0) {
+      ranked = next / lengths_.to(next.scalar_type()).pow(options_.length_penalty()).unsqueeze(2);
+    }
+    const auto [scores, best] = ranked.flatten(1).topk(options_.beam_size(), 1);
+    Choice choice{best.remainder(vocab_size), best.floor_divide(vocab_size), {}};
+    scores_ = scores;
+    log_probs_ = next.flatten(1).gather(1, best);
+    lengths_ = lengths_.gather(1, choice.parents);
+    if (end_token) {
+      has_ended_ = (choice.tokens == *end_token).logical_or(log_probs_ == kImpossible);
+    }
+    return choice;
+  }
+
+  bool is_settled() const {
+    if (!options_.end_token()) {
+      return false;
+    }
+    // With no length penalty scores only fall, so nothing overtakes a best output that has ended.
+    const bool can_rise = options_.length_penalty() > 0;
+    return (can_rise ? has_ended_ : has_ended_.select(1, 0)).all().item<bool>();
+  }
+
+  /// Follows the best beam back through the choices.
+  Generated best(const std::vector<Choice>& choices) const {
+    std::vector<at::Tensor> tokens(choices.size());
+    std::vector<at::Tensor> weights(choices.size());
+    at::Tensor beam = lengths_.new_zeros({lengths_.size(0), 1});
+    for (size_t step = choices.size(); step-- > 0;) {
+      tokens[step] = choices[step].tokens.gather(1, beam);
+      beam = choices[step].parents.gather(1, beam);
+      if (options_.with_alignment()) {
+        weights[step] = choices[step].weights.take_along_dim(beam.unsqueeze(2), 1);
+      }
+    }
+    const at::Tensor lengths = lengths_.select(1, 0).contiguous();
+    const int64_t longest = lengths.numel() > 0 ? lengths.max().item<int64_t>() : 0;
+    Generated result{at::cat(tokens, 1).narrow(1, 0, longest).contiguous(),
+                     lengths,
+                     scores_.select(1, 0).contiguous(),
+                     {}};
+    if (options_.with_alignment()) {
+      const at::Tensor is_real = at::arange(longest, lengths.options()) < lengths.unsqueeze(1);
+      result.alignment = at::cat(weights, 1).narrow(1, 0, longest) * is_real.unsqueeze(2);
+    }
+    return result;
+  }
+
+ private:
+  SearchOptions options_;
+  at::Tensor lengths_;
+  at::Tensor has_ended_;
+  at::Tensor log_probs_;
+  at::Tensor scores_;
+};
+
+}  // namespace
+
+Generated beam_search(const Stepper& model, const at::Tensor& source,
+                      const SearchOptions& options) {
+  const int64_t sources = source.size(0);
+  const int64_t width = options.beam_size();
+  const at::TensorOptions indices = source.options().dtype(at::kLong);
+  const at::Tensor first_rows = (at::arange(sources, indices) * width).unsqueeze(1);
+
+  Beams beams(source, options);
+  std::vector<Choice> choices;
+  at::Tensor tokens = at::full({sources, width}, options.start_token(), indices);
+  while (true) {
+    const auto [logits, weights] = model.step(tokens.reshape({sources * width, 1}));
+    Choice& choice =
+        choices.emplace_back(beams.advance(logits.reshape({sources, width, logits.size(2)})));
+    if (options.with_alignment()) {
+      choice.weights = weights.reshape({sources, width, source.size(1)});
+    }
+    if (std::ssize(choices) == options.max_length() || beams.is_settled()) {
+      return beams.best(choices);
+    }
+    if (width > 1) {
+      model.reorder((first_rows + choice.parents).flatten());
+    }
+    tokens = choice.tokens;
+  }
+}
+
+}  // namespace attnops::nn::detail

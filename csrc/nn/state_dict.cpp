@@ -1,0 +1,61 @@
+#include "attnops/nn/state_dict.h"
+
+#include <c10/util/StringUtil.h>
+#include <torch/serialize.h>
+
+#include <fstream>
+#include <iterator>
+#include <vector>
+
+#include "nn/checks.h"
+
+namespace attnops::nn {
+
+StateDict read_state_dict(const std::string& path) {
+  constexpr detail::Checks kChecks("read_state_dict");
+  std::ifstream file(path, std::ios::binary);
+  kChecks.require(file.is_open(), "cannot open ", path);
+  StateDict weights;
+  try {
+    const std::vector<char> bytes(std::istreambuf_iterator<char>(file), {});
+    for (const auto& entry : torch::pickle_load(bytes).toGenericDict()) {
+      weights.emplace(entry.key().toStringRef(), entry.value().toTensor());
+    }
+  } catch (const std::exception&) {
+    // LibTorch's reader cannot build the OrderedDict that state_dict() itself returns.
+    kChecks.require(false, path, " must hold a plain dict of tensors, as written by ",
+                    "torch.save(dict(model.state_dict()), path)");
+  }
+  return weights;
+}
+
+void load_state_dict(torch::nn::Module& module, const StateDict& weights,
+                     const std::string& prefix) {
+  auto places = module.named_parameters();
+  places.update(module.named_buffers());
+
+  std::vector<std::string> faults;
+  for (const auto& place : places) {
+    const std::string name = prefix + place.key();
+    const auto found = weights.find(name);
+    if (found == weights.end() || !found->second.defined()) {
+      faults.push_back(name + " is missing");
+    } else if (found->second.sizes() != place->sizes()) {
+      faults.push_back(
+          c10::str(name, " must have shape ", place->sizes(), ", got ", found->second.sizes()));
+    }
+  }
+  for (const auto& [name, weight] : weights) {
+    if (name.starts_with(prefix) && !places.contains(name.substr(prefix.size()))) {
+      faults.push_back(name + " has no place in the module");
+    }
+  }
+  detail::Checks("load_state_dict").require(faults.empty(), c10::Join("; ", faults));
+
+  const at::NoGradGuard no_grad;
+  for (auto& place : places) {
+    place->copy_(weights.at(prefix + place.key()));
+  }
+}
+
+}  // namespace attnops::nn

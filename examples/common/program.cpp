@@ -1,0 +1,62 @@
+#include "common/program.h"
+
+#include <ATen/Context.h>
+#include <ATen/ops/zeros.h>
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <exception>
+#include <stdexcept>
+
+namespace examples {
+
+void CommonFlags::add_to(CLI::App& app) {
+  app.option_defaults()->always_capture_default();
+  app.add_option("--device", device, "cpu, cuda or cuda:N");
+  app.add_option("--seed", seed, "Seeds all that is random");
+}
+
+at::Device CommonFlags::start() const {
+  at::manual_seed(seed);
+  try {
+    const at::Device chosen(device);
+    TORCH_CHECK(chosen.is_cpu() || chosen.is_cuda(), "it must be cpu, cuda or cuda:N");
+    TORCH_CHECK(chosen.is_cpu() || at::hasCUDA(), "there is no GPU, or this build has no CUDA");
+    return at::zeros({1}, chosen).device();
+  } catch (const c10::Error& error) {
+    throw std::runtime_error(fmt::format("cannot use --device {}: {}", device, error.msg()));
+  }
+}
+
+void add_training_flags(CLI::App& app, TrainingOptions& options) {
+  app.add_option("--seconds", options.seconds, "How long to train")
+      ->check(number_within(0.001, 1e8));
+  app.add_option("--learning-rate", options.learning_rate, "Its peak")
+      ->check(number_within(1e-9, 1));
+  app.add_option("--batch-size", options.batch_size, "Examples a step")
+      ->check(CLI::Range(1, 65536));
+}
+
+CLI::Validator number_within(double low, double high) {
+  const auto fault_of = [=](const std::string& text) {
+    const double value = std::strtod(text.c_str(), nullptr);
+    return value >= low && value <= high
+               ? std::string()
+               : fmt::format("must be from {} to {}, got {}", low, high, text);
+  };
+  return {fault_of, fmt::format("in [{} - {}]", low, high)};
+}
+
+int run_program(CLI::App& app, int argc, char** argv, const std::function<int()>& body) {
+  CLI11_PARSE(app, argc, argv);
+  try {
+    return body();
+  } catch (const c10::Error& error) {
+    fmt::print(stderr, "{}: {}\n", app.get_name(), error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "{}: {}\n", app.get_name(), error.what());
+  }
+  return EXIT_FAILURE;
+}
+
+}  // namespace examples

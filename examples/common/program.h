@@ -1,0 +1,32 @@
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "common/training.h"
+
+namespace examples {
+
+struct CommonFlags {
+  std::string device = "cpu";
+  uint64_t seed = 0;
+
+  void add_to(CLI::App& app);
+  /// Seeds LibTorch, and returns the device once it is known to work.
+  at::Device start() const;
+};
+
+/// The options' present values are the flags' defaults.
+void add_training_flags(CLI::App& app, TrainingOptions& options);
+
+/// Like CLI::Range, which lets NaN through.
+CLI::Validator number_within(double low, double high);
+
+/// Parses the flags, runs `body`, and turns an exception into a message and an exit status of 1.
+int run_program(CLI::App& app, int argc, char** argv, const std::function<int()>& body);
+
+}  // namespace examples

@@ -1,0 +1,119 @@
+#include "common/text.h"
+
+#include <fmt/format.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cerrno>
+#include <locale>
+#include <memory>
+#include <stdexcept>
+#include <system_error>
+
+namespace examples {
+namespace {
+
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+constexpr std::string_view kBlanks = " \t";
+
+/// How many bytes the first `characters` take. It stops early at anything that is not UTF-8.
+size_t utf8_bytes(std::string_view text, size_t characters) {
+  using Utf8 = std::codecvt<char32_t, char8_t, std::mbstate_t>;
+  std::mbstate_t state{};
+  const auto* first = reinterpret_cast<const char8_t*>(text.data());
+  return std::use_facet<Utf8>(std::locale::classic())
+      .length(state, first, first + text.size(), characters);
+}
+
+/// Skips blanks, takes token_size(rest) bytes, and repeats.
+Words split_tokens(std::string_view text, size_t (*token_size)(std::string_view)) {
+  Words tokens;
+  for (size_t start = 0; (start = text.find_first_not_of(kBlanks, start)) != text.npos;) {
+    if (tokens.size() == kMaxTokens) {
+      throw std::invalid_argument(
+          fmt::format("a sequence may have at most {} tokens, got more", kMaxTokens));
+    }
+    start += tokens.emplace_back(text.substr(start, token_size(text.substr(start)))).size();
+  }
+  return tokens;
+}
+
+}  // namespace
+
+std::string read_file(const std::string& path) {
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
+  if (!file) {
+    throw std::system_error(errno, std::generic_category(), path);
+  }
+  std::string bytes;
+  std::array<char, 1 << 16> block{};
+  for (int count = 0; (count = gzread(file.get(), block.data(), block.size())) > 0;) {
+    bytes.append(block.data(), count);
+  }
+  int status = Z_OK;
+  const char* path_and_cause = gzerror(file.get(), &status);
+  if (status != Z_OK) {
+    throw std::runtime_error(path_and_cause);
+  }
+  return bytes;
+}
+
+std::string_view clean_line(std::string_view line) {
+  if (line.starts_with(kByteOrderMark)) {
+    line.remove_prefix(kByteOrderMark.size());
+  }
+  if (line.ends_with('\r')) {
+    line.remove_suffix(1);
+  }
+  const size_t valid = utf8_bytes(line, line.size());
+  for (size_t index = 0; index < line.size(); ++index) {
+    const auto byte = static_cast<unsigned char>(line[index]);
+    if (index == valid || (std::iscntrl(byte) != 0 && byte != '\t')) {
+      throw std::invalid_argument(fmt::format(
+          "found the byte {:#04x}; save the file as UTF-8 text with LF or CRLF line ends", byte));
+    }
+  }
+  return line;
+}
+
+void for_each_line(std::string_view text, const std::string& file_name,
+                   const std::function<void(std::string_view)>& read) {
+  size_t line_number = 0;
+  for (const std::string_view line : split_at(text, '\n')) {
+    try {
+      ++line_number;
+      read(clean_line(line));
+    } catch (const std::invalid_argument& error) {
+      throw std::runtime_error(fmt::format("{}:{}: {}", file_name, line_number, error.what()));
+    }
+  }
+}
+
+std::vector<std::string_view> split_at(std::string_view text, char separator) {
+  std::vector<std::string_view> fields;
+  for (size_t start = 0; start <= text.size(); start += fields.back().size() + 1) {
+    fields.push_back(text.substr(start, text.find(separator, start) - start));
+  }
+  return fields;
+}
+
+Words split_words(std::string_view text) {
+  return split_tokens(text, [](std::string_view rest) { return rest.find_first_of(kBlanks); });
+}
+
+Words split_characters(std::string_view text) {
+  return split_tokens(
+      text, [](std::string_view rest) { return std::max<size_t>(utf8_bytes(rest, 1), 1); });
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return lower;
+}
+
+}  // namespace examples

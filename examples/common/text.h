@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace examples {
+
+using Words = std::vector<std::string>;
+
+/// Attention's time grows with the square of a sequence's length, so longer ones are refused.
+constexpr size_t kMaxTokens = 4096;
+
+/// The file's bytes, unzipped if it is gzipped.
+std::string read_file(const std::string& path);
+
+/// The line without a byte-order mark or a final CR. Throws std::invalid_argument unless it is
+/// UTF-8 with no control character but tabs.
+std::string_view clean_line(std::string_view line);
+
+/// Calls `read` on each clean line. A std::invalid_argument from it becomes a std::runtime_error
+/// that starts with "<file_name>:<line number>: ".
+void for_each_line(std::string_view text, const std::string& file_name,
+                   const std::function<void(std::string_view)>& read);
+
+/// Every field, empty ones too.
+std::vector<std::string_view> split_at(std::string_view text, char separator);
+/// What lies between runs of spaces and tabs. More than kMaxTokens throws std::invalid_argument.
+Words split_words(std::string_view text);
+/// The characters of clean text, but for spaces and tabs. The same limit holds.
+Words split_characters(std::string_view text);
+/// Changes ASCII letters alone.
+std::string lower_case(std::string_view text);
+
+}  // namespace examples

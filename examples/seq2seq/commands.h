@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "common/program.h"
+#include "common/training.h"
+#include "seq2seq/model.h"
+
+namespace examples::seq2seq {
+
+/// main.cpp describes each flag.
+struct TrainFlags {
+  std::string data;
+  std::string dictionary;
+  std::string test;
+  std::string out = "seq2seq.pt";
+  bool overwrite = false;
+  double save_every = 30;
+  int64_t min_count = 1;
+  int64_t beam_size = 1;
+  ModelOptions model;
+  TrainingOptions training;
+};
+
+struct DecodeFlags {
+  std::string model;
+  int64_t beam_size = 1;
+  bool heat_map = false;
+  std::string svg;
+};
+
+/// Each returns the exit status.
+int train(const TrainFlags& flags, const CommonFlags& common);
+int decode(const DecodeFlags& flags, const CommonFlags& common);
+
+}  // namespace examples::seq2seq

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/text.h"
+
+namespace examples::seq2seq {
+
+struct Alignment {
+  Words source;
+  Words output;
+  /// A row for each output token, with a weight from 0 to 1 for each source token.
+  std::vector<std::vector<float>> weights;
+};
+
+/// Lines of shaded blocks, for a terminal.
+std::string draw_as_text(const Alignment& alignment);
+
+/// One picture, with the maps side by side.
+std::string draw_as_svg(const std::vector<Alignment>& alignments);
+
+}  // namespace examples::seq2seq

@@ -1,0 +1,101 @@
+// Trains an encoder-decoder on pairs of token sequences, decodes with it, and exports it.
+
+#include <filesystem>
+#include <stdexcept>
+
+#include "seq2seq/commands.h"
+#include "seq2seq/model_file.h"
+
+namespace examples::seq2seq {
+namespace {
+
+void add_beam_flag(CLI::App& command, int64_t& beam_size) {
+  command.add_option("--beam", beam_size, "The beam's width; 1 is greedy")
+      ->check(CLI::Range(1, 1024));
+}
+
+void add_train_flags(CLI::App& command, TrainFlags& flags) {
+  flags.dictionary = ATTNOPS_DICTIONARY;
+  auto* data = command.add_option("--data", flags.data, "Lines of a source, a tab and a target")
+                   ->check(CLI::ExistingFile);
+  command.add_option("--dictionary", flags.dictionary, "cmudict.dict, used if there is no --data")
+      ->excludes(data);
+  command.add_option("--test", flags.test, "Score on this file, not on every 20th source")
+      ->check(CLI::ExistingFile);
+  command.add_option("--out", flags.out, "The model file. If it exists, training resumes from it");
+  command.add_flag("--overwrite", flags.overwrite, "Start afresh even if --out exists");
+  command.add_option("--save-every", flags.save_every, "Seconds between saves")
+      ->check(number_within(0, 1e8));
+  command.add_option("--min-count", flags.min_count, "Rarer tokens count as unknown")
+      ->check(CLI::Range(1, 1000000));
+  add_training_flags(command, flags.training);
+  add_beam_flag(command, flags.beam_size);
+
+  ModelOptions& model = flags.model;
+  command.add_option("--arch", model.architecture, "The kind of model")
+      ->check(CLI::IsMember({"transformer", "gru"}));
+  command.add_option("--score", model.score, "none gives a GRU one fixed context")
+      ->check(CLI::IsMember({"dot", "cosine", "additive", "none"}));
+  command.add_option("--width", model.width, "Of the embeddings. A GRU's state has twice this")
+      ->check(CLI::Range(1, 8192));
+  command.add_option("--heads", model.heads, "Must divide --width")->check(CLI::Range(1, 8192));
+  command.add_option("--layers", model.layers, "In each stack of a Transformer")
+      ->check(CLI::Range(1, 128));
+  command.add_option("--dropout", model.dropout)->check(number_within(0, 1));
+}
+
+void add_decode_flags(CLI::App& command, DecodeFlags& flags) {
+  add_beam_flag(command, flags.beam_size);
+  command.add_flag("--heat-map", flags.heat_map, "Draw each alignment on standard error");
+  command.add_option("--svg", flags.svg, "Draw the first 16 alignments in this file");
+}
+
+void refuse_to_replace(const std::string& input, const std::string& output) {
+  if (std::error_code absent; std::filesystem::equivalent(input, output, absent)) {
+    throw std::invalid_argument("an output must not replace an input, got " + output + " as both");
+  }
+}
+
+}  // namespace
+}  // namespace examples::seq2seq
+
+int main(int argc, char** argv) {
+  using namespace examples::seq2seq;
+  CLI::App app("An encoder-decoder from one sequence of tokens to another.", "seq2seq");
+  app.require_subcommand(1);
+  CLI::App* training = app.add_subcommand("train", "Train a model, and score it on held-out data");
+  CLI::App* decoding = app.add_subcommand("decode", "Write a line for each line of standard input");
+  CLI::App* exporting = app.add_subcommand("export", "Write a model as a TorchScript archive");
+
+  examples::CommonFlags common;
+  TrainFlags train_flags;
+  DecodeFlags decode_flags;
+  std::string archive;
+  for (CLI::App* command : {training, decoding, exporting}) {
+    common.add_to(*command);
+  }
+  for (CLI::App* command : {decoding, exporting}) {
+    command->add_option("--model", decode_flags.model, "What `seq2seq train` saved")
+        ->required()
+        ->check(CLI::ExistingFile);
+  }
+  add_train_flags(*training, train_flags);
+  add_decode_flags(*decoding, decode_flags);
+  exporting->add_option("--out", archive, "The archive to write")->required();
+
+  return examples::run_program(app, argc, argv, [&] {
+    if (training->parsed()) {
+      for (const std::string& input :
+           {train_flags.data, train_flags.dictionary, train_flags.test}) {
+        refuse_to_replace(input, train_flags.out);
+      }
+      return train(train_flags, common);
+    }
+    refuse_to_replace(decode_flags.model, decoding->parsed() ? decode_flags.svg : archive);
+    if (decoding->parsed()) {
+      return decode(decode_flags, common);
+    }
+    export_model(archive, ModelFile(decode_flags.model, common.start()).model());
+    return 0;
+  });
+}

@@ -1,0 +1,114 @@
+#include "seq2seq/model_file.h"
+
+#include <fmt/format.h>
+#include <torch/serialize/output-archive.h>
+
+#include <sstream>
+#include <stdexcept>
+
+#include "attnops/torchscript.h"
+#include "seq2seq/files.h"
+
+namespace examples::seq2seq {
+namespace {
+
+/// Raise it with any change to the fields, or to the network that the options describe, and keep
+/// reading every earlier version.
+constexpr int64_t kFormatVersion = 1;
+
+}  // namespace
+
+void save_model(const std::string& path, const Model& model, const Trainer& trainer,
+                int64_t data_checksum) {
+  torch::serialize::OutputArchive archive;
+  const auto put = [&](const char* name, const c10::IValue& value) { archive.write(name, value); };
+  put("format_version", kFormatVersion);
+  put("architecture", model.options.architecture);
+  put("score", model.options.score);
+  put("width", model.options.width);
+  put("heads", model.options.heads);
+  put("layers", model.options.layers);
+  put("dropout", model.options.dropout);
+  put("source_vocabulary", model.language.source.words());
+  put("target_vocabulary", model.language.target.words());
+  put("spells", model.language.spells);
+  put("max_output_length", model.language.max_output_length);
+  put("data_checksum", data_checksum);
+  put("seconds", trainer.seconds);
+  put("steps", trainer.steps);
+
+  torch::serialize::OutputArchive weights(archive.compilation_unit());
+  model.module().save(weights);
+  archive.write("weights", weights);
+  torch::serialize::OutputArchive optimizer(archive.compilation_unit());
+  trainer.optimizer.save(optimizer);
+  archive.write("optimizer", optimizer);
+
+  std::ostringstream bytes;
+  archive.save_to(bytes);
+  write_atomically(path, seal(bytes.str()));
+}
+
+ModelFile::ModelFile(const std::string& path, at::Device device) : device_(device) {
+  std::istringstream bytes(read_sealed(path));
+  archive_.load_from(bytes, device);
+  if (const int64_t version = field("format_version").toInt(); version != kFormatVersion) {
+    throw std::runtime_error(fmt::format("{} has format version {}, and this program reads {}",
+                                         path, version, kFormatVersion));
+  }
+}
+
+Model ModelFile::model() {
+  Model model({.architecture = field("architecture").toStringRef(),
+               .score = field("score").toStringRef(),
+               .width = field("width").toInt(),
+               .heads = field("heads").toInt(),
+               .layers = field("layers").toInt(),
+               .dropout = field("dropout").toDouble()},
+              {.source = Vocabulary(field("source_vocabulary").to<Words>()),
+               .target = Vocabulary(field("target_vocabulary").to<Words>()),
+               .spells = field("spells").toBool(),
+               .max_output_length = field("max_output_length").toInt()},
+              device_);
+  torch::serialize::InputArchive weights;
+  archive_.read("weights", weights);
+  model.module().load(weights);
+  return model;
+}
+
+int64_t ModelFile::data_checksum() {
+  return field("data_checksum").toInt();
+}
+
+void ModelFile::restore(Trainer& trainer) {
+  torch::serialize::InputArchive optimizer;
+  archive_.read("optimizer", optimizer);
+  trainer.optimizer.load(optimizer);
+  trainer.seconds = field("seconds").toDouble();
+  trainer.steps = field("steps").toInt();
+}
+
+c10::IValue ModelFile::field(const std::string& name) {
+  c10::IValue value;
+  archive_.read(name, value);
+  return value;
+}
+
+void export_model(const std::string& path, const Model& model) {
+  torch::jit::Module script =
+      std::visit([](const auto& holder) { return attnops::to_torchscript(holder); }, model.network);
+  const auto put = [&](const char* name, const c10::IValue& value) {
+    script.register_attribute(name, value.type(), value);
+  };
+  put("source_vocabulary", model.language.source.words());
+  put("target_vocabulary", model.language.target.words());
+  put("start_token", kBoundary);
+  put("end_token", kBoundary);
+  put("unknown_token", kUnknown);
+  put("max_output_length", model.language.max_output_length);
+  std::ostringstream bytes;
+  script.save(bytes);
+  write_atomically(path, bytes.str());
+}
+
+}  // namespace examples::seq2seq

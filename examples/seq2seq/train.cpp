@@ -1,0 +1,167 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <optional>
+#include <stdexcept>
+#include <unordered_map>
+
+#include "seq2seq/commands.h"
+#include "seq2seq/corpus.h"
+#include "seq2seq/files.h"
+#include "seq2seq/model_file.h"
+#include "seq2seq/report.h"
+
+namespace examples::seq2seq {
+namespace {
+
+volatile std::sig_atomic_t received_signal = 0;
+
+void on_interruption(void (*handler)(int)) {
+  std::signal(SIGINT, handler);
+  std::signal(SIGTERM, handler);
+}
+
+Corpus load_corpus(const std::string& path, bool is_dictionary) {
+  Corpus corpus = (is_dictionary ? read_dictionary : read_pairs)(read_file(path), path);
+  if (corpus.empty()) {
+    throw std::runtime_error(fmt::format("{} must have at least one pair, got none", path));
+  }
+  return corpus;
+}
+
+/// A token enters its vocabulary once it has been seen min_count times.
+Language make_language(const Corpus& corpus, bool spells, int64_t min_count) {
+  Language language;
+  language.spells = spells;
+  std::unordered_map<std::string, int64_t> source_counts;
+  std::unordered_map<std::string, int64_t> target_counts;
+  const auto count = [&](const Words& text, auto& counts, Vocabulary& vocabulary) {
+    for (const std::string& token : text) {
+      if (++counts[token] == min_count) {
+        vocabulary.add(token);
+      }
+    }
+  };
+  for (const auto& [source, targets] : corpus) {
+    for (const Words& target : targets) {
+      count(source, source_counts, language.source);
+      count(target, target_counts, language.target);
+      language.max_output_length = std::max(language.max_output_length, 2 * std::ssize(target));
+    }
+  }
+  return language;
+}
+
+struct Pairs {
+  Pairs(const Corpus& corpus, const Language& language) {
+    for (const auto& [source, references] : corpus) {
+      for (const Words& target : references) {
+        sources.push_back(language.source.encode(source));
+        targets.push_back(language.target.encode(target));
+        // Not the target's: a batch in which every output ends at the same step gives a biased
+        // gradient for the end token.
+        lengths.push_back(source.size());
+      }
+    }
+    data_checksum = checksum(fmt::format("{}{}{}{}", language.source.words(),
+                                         language.target.words(), sources, targets));
+  }
+
+  std::vector<Tokens> sources;
+  std::vector<Tokens> targets;
+  std::vector<size_t> lengths;
+  int64_t data_checksum;
+};
+
+/// The saved model, if this run may go on with it.
+Model resumed_model(ModelFile& file, const TrainFlags& flags, const Pairs& pairs) {
+  Model model = file.model();
+  const ModelOptions& saved = model.options;
+  if (saved != flags.model) {
+    throw std::runtime_error(fmt::format(
+        "{} holds another model (--arch {} --score {} --width {} --heads {} --layers {} --dropout "
+        "{}): give those flags to resume it, or --overwrite to replace it",
+        flags.out, saved.architecture, saved.score, saved.width, saved.heads, saved.layers,
+        saved.dropout));
+  }
+  if (file.data_checksum() != pairs.data_checksum) {
+    throw std::runtime_error(fmt::format(
+        "{} was trained on other data: give another --out, or --overwrite to replace it",
+        flags.out));
+  }
+  return model;
+}
+
+/// Saves now and then, at the end, and when a signal asks the program to stop.
+void train_and_save(Model& model, Trainer& trainer, const Pairs& pairs, const TrainFlags& flags,
+                    uint64_t seed) {
+  const auto loss_of = [&](const Batch& batch) {
+    std::vector<Tokens> sources;
+    std::vector<Tokens> targets;
+    for (const size_t index : batch) {
+      sources.push_back(pairs.sources[index]);
+      targets.push_back(pairs.targets[index]);
+    }
+    return model.loss(sources, targets);
+  };
+  double next_save = 0;  // The first comes at once, to find a bad path early.
+  const auto after_step = [&] {
+    const bool goes_on = received_signal == 0 && trainer.seconds < flags.training.seconds;
+    if (!goes_on || trainer.seconds >= next_save) {
+      save_model(flags.out, model, trainer, pairs.data_checksum);
+      next_save = trainer.seconds + flags.save_every;
+    }
+    return goes_on;
+  };
+  on_interruption([](int number) { received_signal = number; });
+  at::manual_seed(seed + trainer.steps);  // A resumed run must not repeat its dropout masks.
+  trainer.run(pairs.lengths, flags.training, seed, loss_of, after_step);
+  on_interruption(SIG_DFL);
+}
+
+}  // namespace
+
+int train(const TrainFlags& flags, const CommonFlags& common) {
+  const at::Device device = common.start();
+  const bool is_dictionary = flags.data.empty();
+  if (is_dictionary && flags.dictionary.empty()) {
+    throw std::invalid_argument("this build knows of no dictionary: give --data or --dictionary");
+  }
+  Corpus corpus = load_corpus(is_dictionary ? flags.dictionary : flags.data, is_dictionary);
+  const Corpus held_out =
+      flags.test.empty() ? hold_out(corpus) : load_corpus(flags.test, is_dictionary);
+  const Language language = make_language(corpus, is_dictionary, flags.min_count);
+  const Pairs pairs(corpus, language);
+
+  std::optional<ModelFile> saved;
+  if (!flags.overwrite && std::filesystem::exists(flags.out)) {
+    saved.emplace(flags.out, device);
+  }
+  Model model = saved ? resumed_model(*saved, flags, pairs) : Model(flags.model, language, device);
+  Trainer trainer(model.module().parameters());
+  if (saved) {
+    saved->restore(trainer);
+    fmt::print("Resuming {} from step {}, after {:.1f} of {} s\n", flags.out, trainer.steps,
+               trainer.seconds, flags.training.seconds);
+  }
+  fmt::print("Training on {} pairs, with {} sources held out\n", pairs.sources.size(),
+             held_out.size());
+
+  train_and_save(model, trainer, pairs, flags, common.seed);
+  if (received_signal != 0) {
+    fmt::print("\nSaved {} at step {}. The same command, without --overwrite, resumes it.\n",
+               flags.out, trainer.steps);
+    constexpr int kKilledBy = 128;
+    return kKilledBy + received_signal;
+  }
+  fmt::print("The model is in {}\n", flags.out);
+  if (!held_out.empty()) {
+    report(model, held_out, flags.beam_size);
+  }
+  return 0;
+}
+
+}  // namespace examples::seq2seq

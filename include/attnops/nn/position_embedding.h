@@ -1,0 +1,46 @@
+#pragma once
+
+#include <torch/nn/cloneable.h>
+#include <torch/nn/pimpl.h>
+
+#include <cstdint>
+#include <ostream>
+
+#include "attnops/export.h"
+#include "attnops/nn/positions.h"
+
+namespace attnops::nn {
+
+struct PositionEmbeddingOptions {
+  PositionEmbeddingOptions(AbsolutePositions kind, int64_t embed_dim)
+      : kind_(kind), embed_dim_(embed_dim) {}
+
+  TORCH_ARG(AbsolutePositions, kind);
+  TORCH_ARG(int64_t, embed_dim);
+  /// How many positions are learned. The other kinds have no limit.
+  TORCH_ARG(int64_t, max_length) = 512;
+};
+
+/// Adds a vector for each position: a row of the learned `weight`, or one whose elements 2i and
+/// 2i + 1 are the sine and cosine of position / 10000^(2i / E).
+class ATTNOPS_API PositionEmbeddingImpl : public torch::nn::Cloneable<PositionEmbeddingImpl> {
+ public:
+  PositionEmbeddingImpl(AbsolutePositions kind, int64_t embed_dim)
+      : PositionEmbeddingImpl(PositionEmbeddingOptions(kind, embed_dim)) {}
+  explicit PositionEmbeddingImpl(const PositionEmbeddingOptions& module_options);
+
+  void reset() override;
+  void pretty_print(std::ostream& stream) const override;
+
+  /// input (B, L, E), whose first position is `offset` -> (B, L, E).
+  at::Tensor forward(const at::Tensor& input, int64_t offset = 0);
+
+  PositionEmbeddingOptions options;
+
+ private:
+  at::Tensor weight_;  // (max_length, E), if learned
+};
+
+TORCH_MODULE(PositionEmbedding);
+
+}  // namespace attnops::nn

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <torch/nn/cloneable.h>
+#include <torch/nn/modules/embedding.h>
+#include <torch/nn/modules/linear.h>
+#include <torch/nn/modules/rnn.h>
+
+#include <cstdint>
+#include <optional>
+#include <ostream>
+#include <string>
+
+#include "attnops/export.h"
+#include "attnops/nn/cache.h"
+#include "attnops/nn/masks.h"
+#include "attnops/nn/multihead_attention.h"
+#include "attnops/nn/search.h"
+
+namespace attnops::nn {
+
+struct RecurrentEncoderDecoderOptions {
+  RecurrentEncoderDecoderOptions(int64_t source_vocab_size, int64_t target_vocab_size,
+                                 int64_t hidden_size)
+      : source_vocab_size_(source_vocab_size),
+        target_vocab_size_(target_vocab_size),
+        hidden_size_(hidden_size) {}
+
+  TORCH_ARG(int64_t, source_vocab_size);
+  TORCH_ARG(int64_t, target_vocab_size);
+  /// The width of the decoder's state and of a context. Even: each direction of the encoder has
+  /// half.
+  TORCH_ARG(int64_t, hidden_size);
+  /// The width of the embeddings and of the layer before the logits. Default: hidden_size.
+  TORCH_ARG(std::optional<int64_t>, embed_dim);
+  /// "dot", "cosine" or "additive". With none, every step gets one fixed context.
+  TORCH_ARG(std::optional<std::string>, score) = "additive";
+  TORCH_ARG(int64_t, num_heads) = 1;
+  /// In training, applies to the embeddings and to the layer before the logits.
+  TORCH_ARG(double, dropout) = 0.0;
+};
+
+/// A bidirectional GRU encoder, and a GRU decoder that takes a fresh context at each step:
+///
+///     C_i = attention(s_{i-1}, memory)
+///     s_i = GRU([y_{i-1}, C_i], s_{i-1})
+///     logits_i = output(tanh(readout([s_i, C_i, y_{i-1}])))
+///
+/// The fixed context C joins the encoder's two last states, and s_0 = tanh(bridge(C)). The methods
+/// are as EncoderDecoder's.
+class ATTNOPS_API RecurrentEncoderDecoderImpl
+    : public torch::nn::Cloneable<RecurrentEncoderDecoderImpl> {
+ public:
+  explicit RecurrentEncoderDecoderImpl(RecurrentEncoderDecoderOptions module_options);
+
+  void reset() override;
+  void pretty_print(std::ostream& stream) const override;
+
+  at::Tensor forward(const at::Tensor& source, const at::Tensor& target,
+                     const SequenceMasks& masks = {});
+  Generated generate(const at::Tensor& source, const SearchOptions& search,
+                     const SequenceMasks& masks = {});
+
+  /// The state does not grow, so the cache needs no capacity.
+  RecurrentCache make_cache(const at::Tensor& source, const SequenceMasks& masks = {},
+                            int64_t beams = 1);
+  Attended step(const at::Tensor& target, RecurrentCache& cache, bool with_weights = false);
+
+  RecurrentEncoderDecoderOptions options;
+
+ private:
+  RecurrentCache encode(const at::Tensor& source, const SequenceMasks& masks);
+  Attended decode(const at::Tensor& target, const at::Tensor& is_real, RecurrentCache& cache,
+                  bool with_weights);
+
+  torch::nn::Embedding source_embedding_{nullptr};
+  torch::nn::Embedding target_embedding_{nullptr};
+  torch::nn::GRUCell forward_encoder_{nullptr};
+  torch::nn::GRUCell backward_encoder_{nullptr};
+  torch::nn::Linear bridge_{nullptr};
+  MultiheadAttention attention_{nullptr};
+  torch::nn::GRUCell decoder_{nullptr};
+  torch::nn::Linear readout_{nullptr};
+  torch::nn::Linear output_{nullptr};
+};
+
+TORCH_MODULE(RecurrentEncoderDecoder);
+
+}  // namespace attnops::nn

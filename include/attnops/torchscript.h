@@ -1,0 +1,22 @@
+#pragma once
+
+#include <torch/csrc/jit/api/module.h>
+
+#include "attnops/export.h"
+#include "attnops/nn/encoder_decoder.h"
+#include "attnops/nn/recurrent_encoder_decoder.h"
+
+namespace attnops {
+
+/// The model as a TorchScript module in eval mode, with a copy of its parameters under the same
+/// names. `save` writes it to an archive, which needs only LibTorch and the attnops operators.
+///
+///     forward(source, target, source_lengths=None, target_lengths=None, source_mask=None,
+///             target_mask=None) -> logits
+///     generate(source, start_token, end_token, max_length, beam_size=1, length_penalty=0.0,
+///              with_alignment=False, source_lengths=None, source_mask=None)
+///         -> (tokens, lengths, scores, alignment or None)
+ATTNOPS_API torch::jit::Module to_torchscript(const nn::EncoderDecoder& model);
+ATTNOPS_API torch::jit::Module to_torchscript(const nn::RecurrentEncoderDecoder& model);
+
+}  // namespace attnops

@@ -1,0 +1,23 @@
+#include "seq2seq/heat_map.h"
+
+#include <gtest/gtest.h>
+
+namespace examples::seq2seq {
+namespace {
+
+TEST(HeatMap, ShadesARowForEachOutput) {
+  EXPECT_EQ(draw_as_text({{"a", "x"}, {"AE", "K"}, {{0.95F, 0.05F}, {0.3F, 0.6F}}}),
+            "a x \n"
+            "██·  AE\n"
+            "▒▒▓▓ K\n");
+}
+
+TEST(HeatMap, PutsEachLongLabelOverItsColumn) {
+  EXPECT_EQ(draw_as_text({{"the", "cat"}, {"猫"}, {{0.2F, 0.8F}}}),
+            "the\n"
+            "│ cat\n"
+            "░░██ 猫\n");
+}
+
+}  // namespace
+}  // namespace examples::seq2seq

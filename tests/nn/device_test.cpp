@@ -1,0 +1,130 @@
+// What is run on each device. The suite "Cuda" is skipped where there is no GPU.
+
+#include <torch/csrc/jit/serialization/import.h>
+#include <torch/optim/adam.h>
+
+#include <sstream>
+
+#include "attnops/torchscript.h"
+#include "variants.h"
+
+namespace attnops::nn::test {
+namespace {
+
+class DeviceTest : public Seeded, public testing::WithParamInterface<at::DeviceType> {
+ protected:
+  void SetUp() override {
+    Seeded::SetUp();
+    if (GetParam() == at::kCUDA && !at::hasCUDA()) {
+      GTEST_SKIP() << "there is no GPU";
+    }
+  }
+
+  static constexpr int64_t kSymbols = 8;
+  static constexpr int64_t kStartToken = kSymbols;
+  static constexpr int64_t kLength = 6;
+
+  /// Trains on sequences of uneven lengths, and returns how many of 100 new ones come out right.
+  template <typename Holder>
+  int64_t learn_to_copy(Holder model, bool autocasts) {
+    constexpr int kSteps = 200;
+    const at::TensorOptions indices = at::device(GetParam()).dtype(at::kLong);
+    model->to(GetParam());
+    torch::optim::Adam optimizer(model->parameters());
+    std::optional<Autocast> autocast;
+    for (int step = 0; step < kSteps; ++step) {
+      const at::Tensor lengths = at::randint(kLength - 2, kLength + 1, {32}, indices);
+      const at::Tensor source =
+          at::randint(kSymbols, {32, kLength}, indices)
+              .masked_fill(at::arange(kLength, indices) >= lengths.unsqueeze(1), -100);
+      if (autocasts) {
+        autocast.emplace(GetParam());
+      }
+      const at::Tensor logits =
+          model(source, at::constant_pad_nd(source, {1, -1}, kStartToken),
+                SequenceMasks().source_lengths(lengths).target_lengths(lengths));
+      EXPECT_EQ(logits.scalar_type(), autocasts ? at::kBFloat16 : at::kFloat);
+      const at::Tensor loss = at::cross_entropy_loss(logits.flatten(0, 1), source.flatten());
+      autocast.reset();
+      optimizer.param_groups()[0].options().set_lr(1.5e-2 * (kSteps - step) / kSteps);
+      optimizer.zero_grad();
+      loss.backward();
+      optimizer.step();
+    }
+
+    model->eval();
+    if (autocasts) {
+      autocast.emplace(GetParam());
+    }
+    const at::Tensor source = at::randint(kSymbols, {100, kLength}, indices);
+    const Generated best =
+        model->generate(source, SearchOptions(kStartToken, std::nullopt, kLength).beam_size(2));
+    return (best.tokens == source).all(1).sum().item<int64_t>();
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Cpu, DeviceTest, testing::Values(at::kCPU));
+INSTANTIATE_TEST_SUITE_P(Cuda, DeviceTest, testing::Values(at::kCUDA));
+
+TEST_P(DeviceTest, ATransformerLearnsInFloat32AndUnderAutocast) {
+  const auto layer = LayerOptions(32, 2).dim_feedforward(64).dropout(0.02).norm_first(true);
+  const auto options = EncoderDecoderOptions(kSymbols, kSymbols + 1, layer)
+                           .num_encoder_layers(1)
+                           .num_decoder_layers(1);
+  EXPECT_GE(learn_to_copy(EncoderDecoder(options), /*autocasts=*/false), 95);
+  EXPECT_GE(learn_to_copy(EncoderDecoder(options), /*autocasts=*/true), 95);
+}
+
+TEST_P(DeviceTest, ARecurrentModelLearnsInFloat32AndUnderAutocast) {
+  const auto options = RecurrentEncoderDecoderOptions(kSymbols, kSymbols + 1, 48).embed_dim(16);
+  // It learns more slowly than a Transformer. By chance, 1 in 260,000 would be right.
+  EXPECT_GE(learn_to_copy(RecurrentEncoderDecoder(options), /*autocasts=*/false), 50);
+  EXPECT_GE(learn_to_copy(RecurrentEncoderDecoder(options), /*autocasts=*/true), 50);
+}
+
+TEST_P(DeviceTest, Float32ThereIsNearFloat64OnTheCpu) {
+  for_each_model([]<typename Holder>(Holder wide) {
+    Holder model(std::dynamic_pointer_cast<typename Holder::Impl>(wide->clone(GetParam())));
+    model->to(at::kFloat);
+    const at::Tensor source = random_source();
+    const at::Tensor target = random_target();
+    const at::Tensor lengths = ragged_masks().source_lengths();
+    const auto masks = SequenceMasks().source_lengths(lengths);
+    const auto moved_masks = SequenceMasks().source_lengths(lengths.to(GetParam()));
+    const at::Tensor expected = wide(source, target, masks);
+    const at::Tensor logits = model(source.to(GetParam()), target.to(GetParam()), moved_masks);
+    EXPECT_TRUE(close(logits, expected, 1e-4));
+
+    expected.square().mean().backward();
+    logits.square().mean().backward();
+    const auto parameters = model->named_parameters();
+    for (const auto& parameter : wide->named_parameters()) {
+      EXPECT_TRUE(close(parameters[parameter.key()].grad(), parameter->grad(), 1e-4))
+          << parameter.key();
+    }
+    const auto search = SearchOptions(1, 2, 5).beam_size(3).with_alignment(attends(model));
+    const Generated best = model->generate(source.to(GetParam()), search, moved_masks);
+    EXPECT_TRUE(close(best.scores, wide->generate(source, search, masks).scores, 1e-4));
+  });
+}
+
+TEST_P(DeviceTest, AnArchiveFromTheCpuLoadsThere) {
+  const auto expect_loads = [](auto model) {
+    std::stringstream file;
+    to_torchscript(model).save(file);
+    torch::jit::Module script = torch::jit::load(file, at::Device(GetParam()));
+    const at::Tensor source = random_source();
+    const c10::IValue best = script.run_method("generate", source.to(GetParam()), 1, 2, 5, 3);
+    const at::Tensor scores = best.toTupleRef().elements()[2].toTensor();
+    EXPECT_EQ(scores.device().type(), GetParam());
+    EXPECT_TRUE(
+        close(scores, model->generate(source, SearchOptions(1, 2, 5).beam_size(3)).scores, 1e-4));
+  };
+  for (const size_t index : {3, 5, 6}) {
+    expect_loads(EncoderDecoder(transformer_variants()[index].second));
+  }
+  expect_loads(RecurrentEncoderDecoder(small_recurrent_model()));
+}
+
+}  // namespace
+}  // namespace attnops::nn::test

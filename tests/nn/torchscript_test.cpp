@@ -1,0 +1,83 @@
+#include "attnops/torchscript.h"
+
+#include <torch/csrc/jit/serialization/import.h>
+
+#include <sstream>
+
+#include "variants.h"
+
+namespace attnops::nn::test {
+namespace {
+
+using TorchScriptTest = Seeded;
+
+template <typename Holder>
+torch::jit::Module exported_and_reloaded(const Holder& model) {
+  std::stringstream file;
+  to_torchscript(model).save(file);
+  return torch::jit::load(file);
+}
+
+void expect_same_search(const c10::IValue& script_result, const Generated& expected) {
+  const auto& parts = script_result.toTupleRef().elements();
+  EXPECT_TRUE(parts[0].toTensor().equal(expected.tokens));
+  EXPECT_TRUE(parts[1].toTensor().equal(expected.lengths));
+  EXPECT_TRUE(close(parts[2].toTensor(), expected.scores));
+  ASSERT_EQ(parts[3].isTensor(), expected.alignment.defined());
+  if (expected.alignment.defined()) {
+    EXPECT_TRUE(close(parts[3].toTensor(), expected.alignment));
+  }
+}
+
+TEST_F(TorchScriptTest, AReloadedArchiveEqualsItsModelAtAnySize) {
+  for_each_model([](auto model) {
+    torch::jit::Module script = exported_and_reloaded(model);
+    // The executor optimizes a graph after it has profiled it, so later runs differ from the first.
+    for (const int64_t size : {2, 2, 5}) {
+      const at::Tensor source = at::randint(kSourceVocabulary, {size, size + 3}, at::kLong);
+      const at::Tensor target = at::randint(kTargetVocabulary, {size, size + 1}, at::kLong);
+      const at::Tensor lengths = at::arange(size) + 2;
+      const at::Tensor mask = at::rand(source.sizes()) < 0.8;
+      const auto masks = SequenceMasks().source_lengths(lengths).source_mask(mask);
+      const c10::IValue none;
+      EXPECT_TRUE(close(script.forward({source, target}).toTensor(), model(source, target)));
+      EXPECT_TRUE(close(script.forward({source, target, lengths, none, mask}).toTensor(),
+                        model(source, target, masks)));
+
+      expect_same_search(script.run_method("generate", source, 1, none, size),
+                         model->generate(source, {1, std::nullopt, size}));
+      const auto search = SearchOptions(1, 2, size + 2)
+                              .beam_size(3)
+                              .length_penalty(0.8)
+                              .with_alignment(attends(model));
+      expect_same_search(script.run_method("generate", source, 1, 2, size + 2, 3, 0.8,
+                                           attends(model), lengths, mask),
+                         model->generate(source, search, masks));
+    }
+  });
+}
+
+TEST_F(TorchScriptTest, AnArchiveGivesItsModelsGradients) {
+  const auto expect_same_gradients = [](auto model) {
+    torch::jit::Module script = exported_and_reloaded(model);
+    const at::Tensor source = random_source();
+    const at::Tensor target = random_target();
+    const SequenceMasks masks = ragged_masks();
+    const at::Tensor is_real = at::arange(kTargetLength) < masks.target_lengths().unsqueeze(1);
+    const at::Tensor logits =
+        script.forward({source, target, masks.source_lengths(), masks.target_lengths()}).toTensor();
+    logits.index({is_real}).square().sum().backward();
+    const at::Tensor expected = model(source, target, masks);
+    expected.index({is_real}).square().sum().backward();
+    const auto parameters = model->named_parameters();
+    ASSERT_EQ(script.named_parameters().size(), parameters.size());
+    for (const auto& [name, parameter] : script.named_parameters()) {
+      EXPECT_TRUE(close(parameter.grad(), parameters[name].grad())) << name;
+    }
+  };
+  expect_same_gradients(randomised(EncoderDecoder(transformer_variants()[5].second)));
+  expect_same_gradients(randomised(RecurrentEncoderDecoder(small_recurrent_model())));
+}
+
+}  // namespace
+}  // namespace attnops::nn::test

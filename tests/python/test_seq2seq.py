@@ -1,0 +1,187 @@
+"""The seq2seq example, run as its users run it."""
+
+import io
+import itertools
+import re
+import signal
+import subprocess
+import zlib
+from xml.etree import ElementTree
+
+import pytest
+import torch
+from programs import command, fail, run, succeed
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
+
+WORDS = {"a": "一", "b": "二", "<&>": "</svg>"}
+SOURCES = [" ".join(words) for size in (1, 2, 3) for words in itertools.product(WORDS, repeat=size)]
+SMALL = ["--width", 16, "--heads", 2, "--layers", 1, "--batch-size", 16, "--learning-rate", 0.02]
+
+
+def translate(source):
+    return " ".join(WORDS[word] for word in source.split())
+
+
+def lines(texts):
+    return "".join(text + "\n" for text in texts)
+
+
+@pytest.fixture(scope="module")
+def pairs(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "pairs.tsv"
+    path.write_text(lines(f"{source}\t{translate(source)}" for source in SOURCES))
+    return path
+
+
+def training(pairs, out, seconds, *flags):
+    return ["seq2seq", "train", "--data", pairs, "--out", out, "--seconds", seconds, *SMALL, *flags]
+
+
+def steps_in(path):
+    return torch.jit.load(path).steps
+
+
+@pytest.fixture(scope="module", params=["transformer", "gru"])
+def model(request, pairs, tmp_path_factory):
+    """Training is on the clock, so this resumes it for as long as a slow machine needs."""
+    path = tmp_path_factory.mktemp("model") / "model.pt"
+    for seconds in (1, 3, 9, 27):
+        report = succeed(*training(pairs, path, seconds, "--arch", request.param, "--test", pairs))
+        if "sequence error 0.0%" in report:
+            return path
+    pytest.fail(report)
+
+
+@pytest.mark.parametrize("beam", [1, 4])
+def test_decodes_what_it_learned(model, beam):
+    output = succeed("seq2seq", "decode", "--model", model, "--beam", beam, stdin=lines(SOURCES))
+    assert output == lines(map(translate, SOURCES))
+
+
+def test_odd_lines_keep_their_places(model):
+    result = run("seq2seq", "decode", "--model", model, stdin="\ufeffa b\r\n\na zebra\n\udcff\nb")
+    first, empty, unknown, malformed, last = result.stdout.splitlines()
+    assert (first, empty, malformed, last) == ("一 二", "", "", "二")
+    assert set(unknown.split()) <= set(WORDS.values())
+    assert result.returncode == 1
+    assert "line 4: found the byte 0xff" in result.stderr
+
+
+def test_draws_the_alignment_with_tokens_as_text(model, tmp_path):
+    svg = tmp_path / "map.svg"
+    result = run("seq2seq", "decode", "--model", model, "--heat-map", "--svg", svg, stdin="<&> a\n")
+    assert result.stdout == "</svg> 一\n"
+    assert re.fullmatch(r"<&>\n│ a\n.{4} </svg>\n.{4} 一\n\n", result.stderr)
+    picture = ElementTree.parse(svg)
+    assert [text.text for text in picture.findall(".//{*}text")] == ["<&>", "a", "</svg>", "一"]
+    weights = [float(cell.get("fill-opacity")) for cell in picture.findall("{*}g/{*}rect")]
+    assert [sum(weights[:2]), sum(weights[2:])] == pytest.approx([1, 1], abs=0.011)
+
+
+def test_an_exported_archive_runs_in_python_and_in_cpp(model, tmp_path):
+    succeed("seq2seq", "export", "--model", model, "--out", tmp_path / "script.pt")
+    script = torch.jit.load(tmp_path / "script.pt")
+
+    def encode(texts, vocabulary):
+        rows = [torch.tensor([vocabulary.index(word) for word in text.split()]) for text in texts]
+        padded = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+        return padded, torch.tensor([len(row) for row in rows])
+
+    source, source_lengths = encode(SOURCES, script.source_vocabulary)
+    expected, expected_lengths = encode(
+        [translate(text) + " <end>" for text in SOURCES], script.target_vocabulary
+    )
+    limits = script.start_token, script.end_token, script.max_output_length
+    for beam in (1, 3):
+        tokens, lengths, scores, _ = script.generate(
+            source, *limits, beam_size=beam, source_lengths=source_lengths
+        )
+        assert tokens.equal(expected)
+        assert lengths.equal(expected_lengths)
+    logits = script(source, torch.nn.functional.pad(expected, (1, -1)), source_lengths)
+    chosen = logits.log_softmax(2).gather(2, expected.unsqueeze(2)).squeeze(2)
+    is_real = torch.arange(expected.size(1)) < lengths.unsqueeze(1)
+    torch.testing.assert_close(scores, (chosen * is_real).sum(1), rtol=0, atol=1e-4)
+
+    with pytest.raises(torch.jit.Error, match="beam_size must be from 1 to 65536, got 0"):
+        script.generate(source, *limits, beam_size=0)
+    with pytest.raises(torch.jit.Error, match="source_lengths must be from 0 to 3"):
+        script.generate(source, *limits, source_lengths=source_lengths + 1)
+
+    in_cpp = succeed("run_torchscript", tmp_path / "script.pt", "--tokens", *source[-1].tolist())
+    assert in_cpp == translate(SOURCES[-1]) + " <end>\n"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_run_resumes(number, pairs, tmp_path):
+    out = tmp_path / "model.pt"
+    words = command(*training(pairs, out, 1000, "--save-every", 0))
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL) as process:
+        while not out.exists():
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.05)
+        process.send_signal(number)
+    assert process.returncode == (130 if number == signal.SIGINT else -number)
+
+    saved = torch.jit.load(out)
+    report = succeed(*training(pairs, out, saved.seconds + 0.1))
+    assert f"from step {saved.steps}," in report
+    assert steps_in(out) > saved.steps
+
+
+def test_no_file_is_replaced_by_accident(pairs, tmp_path):
+    out = tmp_path / "model.pt"
+    succeed(*training(pairs, out, 0.01))
+    other = tmp_path / "other.tsv"
+    other.write_text("x\ty\n")
+    before = out.read_bytes(), other.read_bytes()
+    assert "holds another model" in fail(*training(pairs, out, 1, "--score", "cosine"))
+    assert "was trained on other data" in fail(*training(other, out, 1))
+    assert "is not a model" in fail(*training(pairs, other, 1))
+    assert "must not replace an input" in fail(*training(other, other, 1, "--overwrite"))
+    assert "must not replace an input" in fail("seq2seq", "export", "--model", out, "--out", out)
+    assert (out.read_bytes(), other.read_bytes()) == before
+    succeed(*training(other, out, 0.01, "--overwrite"))
+    assert out.read_bytes() != before[0]
+
+
+def test_a_damaged_or_newer_model_is_named(pairs, tmp_path):
+    out = tmp_path / "model.pt"
+    succeed(*training(pairs, out, 0.01))
+    whole = out.read_bytes()
+    saved = torch.jit.load(out)
+    middle = len(whole) // 2
+    flipped = whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :]
+    for damaged in (b"", whole[:middle], flipped):
+        out.write_bytes(damaged)
+        assert f"{out} is damaged" in fail("seq2seq", "decode", "--model", out)
+
+    saved.format_version = 2
+    newer = io.BytesIO()
+    torch.jit.save(saved, newer)
+    out.write_bytes(newer.getvalue() + b"\nseq2seq crc32 %08x\n" % zlib.crc32(newer.getvalue()))
+    assert f"{out} has format version 2" in fail("seq2seq", "decode", "--model", out)
+
+
+def test_bad_data_and_flags_are_named(pairs, tmp_path):
+    out = tmp_path / "model.pt"
+    data = tmp_path / "bad.tsv"
+    data.write_text("a\tb\nno tab\n")
+    assert f"{data}:2: expected a source, a tab and a target" in fail(*training(data, out, 1))
+    assert "--seconds: must be from" in fail(*training(pairs, out, "nan"))
+    assert "--score none needs --arch gru" in fail(*training(pairs, out, 1, "--score", "none"))
+    assert "cannot use --device tpu" in fail(*training(pairs, out, 1, "--device", "tpu"))
+    assert "cannot write" in fail(*training(pairs, tmp_path / "absent" / "model.pt", 100))
+    assert not out.exists()
+
+
+def test_a_dictionary_model_reads_words_as_letters(tmp_path):
+    dictionary = tmp_path / "words.dict"
+    dictionary.write_text("at AE1 T\ntat T AE1 T\n")
+    out = tmp_path / "model.pt"
+    flags = ["--dictionary", dictionary, "--test", dictionary, "--out", out, "--seconds", 0.1]
+    assert "On 2 held-out words" in succeed("seq2seq", "train", *flags)
+    assert run("seq2seq", "decode", "--model", out, "--heat-map", stdin="TAt\n").stderr.startswith(
+        "t a t \n"
+    )

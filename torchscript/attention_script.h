@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "script_builder.h"
+
+namespace attnops::script {
+
+/// Adds the twin of the parent's MultiheadAttention of that name, whose inputs have one width.
+///
+///     project(x (B, L, E), part, offset) -> (B, heads, L, D), for part 0, 1 or 2: q, k or v
+///     attend(x (B * beams, L, E), keys, values, key_lengths, key_mask, is_causal, offset,
+///            with_weights) -> (output, mean weights or None)
+void add_attention(Builder& parent, const std::string& name);
+
+}  // namespace attnops::script

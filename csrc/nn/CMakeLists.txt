@@ -5,6 +5,7 @@ add_library(attnops_nn OBJECT
   checks.cpp
   decoder.cpp
   decoder_layer.cpp
+  dropout.cpp
   encoder.cpp
   encoder_decoder.cpp
   encoder_layer.cpp

@@ -7,6 +7,7 @@
 
 #include "nn/beam_search.h"
 #include "nn/checks.h"
+#include "nn/dropout.h"
 #include "nn/tokens.h"
 
 namespace attnops::nn {
@@ -145,7 +146,7 @@ at::Tensor EncoderDecoderImpl::embed(const at::Tensor& table, PositionEmbedding&
   if (options.scale_embeddings()) {
     vectors = vectors * root_of_width(options);
   }
-  return at::dropout(positions(vectors, offset), options.layer().dropout(), is_training());
+  return detail::drop_out(positions(vectors, offset), options.layer().dropout(), is_training());
 }
 
 at::Tensor EncoderDecoderImpl::logits(const at::Tensor& features) {

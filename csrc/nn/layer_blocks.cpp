@@ -56,7 +56,7 @@ at::Tensor feed_forward(const at::Tensor& x, torch::nn::Linear& linear1, torch::
   } else {
     hidden = activate(hidden, options.activation());
   }
-  return linear2(at::dropout(hidden, options.dropout(), is_training));
+  return linear2(drop_out(hidden, options.dropout(), is_training));
 }
 
 }  // namespace attnops::nn::detail

@@ -4,6 +4,7 @@
 
 #include "attnops/nn/layer_options.h"
 #include "attnops/nn/multihead_attention.h"
+#include "nn/dropout.h"
 #include "nn/norm.h"
 
 // The pieces that encoder and decoder layers share. They are functions, not modules, because a
@@ -24,9 +25,9 @@ template <typename Block>
 at::Tensor residual(const at::Tensor& x, const Block& block, const Norm& norm,
                     const LayerOptions& options, bool is_training) {
   if (options.norm_first()) {
-    return x + at::dropout(block(norm.forward(x)), options.dropout(), is_training);
+    return x + drop_out(block(norm.forward(x)), options.dropout(), is_training);
   }
-  return norm.forward(x + at::dropout(block(x), options.dropout(), is_training));
+  return norm.forward(x + drop_out(block(x), options.dropout(), is_training));
 }
 
 }  // namespace attnops::nn::detail

@@ -5,6 +5,7 @@
 
 #include "nn/beam_search.h"
 #include "nn/checks.h"
+#include "nn/dropout.h"
 #include "nn/tokens.h"
 
 namespace attnops::nn {
@@ -124,7 +125,7 @@ RecurrentCache RecurrentEncoderDecoderImpl::encode(const at::Tensor& source,
       detail::checked_tokens(kRecurrentChecks, {"source", source}, detail::source_padding(masks),
                              source_embedding_->weight);
   const std::vector<at::Tensor> inputs =
-      at::dropout(source_embedding_(rows), options.dropout(), is_training()).unbind(1);
+      detail::drop_out(source_embedding_(rows), options.dropout(), is_training()).unbind(1);
 
   at::Tensor ahead = bridge_->weight.new_zeros({source.size(0), options.hidden_size() / 2});
   at::Tensor behind = ahead;
@@ -152,7 +153,7 @@ RecurrentCache RecurrentEncoderDecoderImpl::encode(const at::Tensor& source,
 Attended RecurrentEncoderDecoderImpl::decode(const at::Tensor& target, const at::Tensor& is_real,
                                              RecurrentCache& cache, bool with_weights) {
   const at::Tensor embedded =
-      at::dropout(target_embedding_(target), options.dropout(), is_training());
+      detail::drop_out(target_embedding_(target), options.dropout(), is_training());
   std::vector<at::Tensor> states;
   std::vector<at::Tensor> contexts;
   std::vector<at::Tensor> weights;
@@ -175,7 +176,8 @@ Attended RecurrentEncoderDecoderImpl::decode(const at::Tensor& target, const at:
   const at::Tensor features =
       at::cat({stack_steps(states, cache.state), stack_steps(contexts, cache.state), embedded}, 2);
   Attended result;
-  result.output = output_(at::dropout(readout_(features).tanh(), options.dropout(), is_training()));
+  result.output =
+      output_(detail::drop_out(readout_(features).tanh(), options.dropout(), is_training()));
   if (with_weights) {
     result.weights =
         stack_steps(weights, embedded.new_empty({target.size(0), cache.memory.keys.size(2)}));

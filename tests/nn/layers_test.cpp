@@ -54,6 +54,20 @@ TEST_F(LayerTest, DroppingEverythingLeavesOnlyTheResidualPath) {
   EXPECT_TRUE(close(post_norm(source), expected));
 }
 
+TEST_F(LayerTest, DropoutZeroesItsShareOfABlocksOutputAndScalesTheRest) {
+  // The attention block adds nothing, and the feed-forward block gives 1 everywhere.
+  EncoderLayer layer(small_layer().dropout(0.25).norm_first(true));
+  for (const auto& parameter : layer->named_parameters()) {
+    parameter->detach().fill_(parameter.key() == "linear2.bias" ? 1 : 0);
+  }
+  const at::Tensor output = layer(at::zeros({999, 7, kWidth})).flatten();
+  const at::Tensor is_kept = output.ne(0).to(at::kDouble);
+  EXPECT_TRUE(close(output, is_kept / 0.75, 1e-6));
+  // Within 5 standard deviations, as is the share of kept neighbours if they are independent.
+  EXPECT_NEAR(is_kept.mean().item<double>(), 0.75, 0.007);
+  EXPECT_NEAR((is_kept * is_kept.roll(1)).mean().item<double>(), 0.75 * 0.75, 0.011);
+}
+
 TEST_F(LayerTest, AStackWithoutAFinalNormEndsWithItsLastLayer) {
   Encoder stack = randomised(Encoder(StackOptions(small_layer(), 1).final_norm(false)));
   const at::Tensor source = random_features(kSourceLength);

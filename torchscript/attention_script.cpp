@@ -41,7 +41,8 @@ def slopes(self, query: Tensor) -> Optional[Tensor]:
 
 def attend(self, x: Tensor, keys: Tensor, values: Tensor, key_lengths: Optional[Tensor],
            key_mask: Optional[Tensor], is_causal: bool, offset: int,
-           with_weights: bool) -> Tuple[Tensor, Optional[Tensor]]:
+           with_weights: bool,
+           query_lengths: Optional[Tensor] = None) -> Tuple[Tensor, Optional[Tensor]]:
     sources = keys.size(0)
     beams = x.size(0) // max(sources, 1)
     query = self.project(x.reshape([sources, beams * x.size(1), x.size(2)]), 0, offset)
@@ -53,7 +54,7 @@ def attend(self, x: Tensor, keys: Tensor, values: Tensor, key_lengths: Optional[
         scale=self.scale, enable_gqa=True, score=self.score, score_weight=self.score_weight,
         window_left=self.window_left, window_right=self.window_right,
         relative_bias=self.bias_by_distance(), alibi_slopes=self.slopes(query),
-        query_offset=offset, key_lengths=key_lengths)
+        query_offset=offset, query_lengths=query_lengths, key_lengths=key_lengths)
     weights: Optional[Tensor] = None
     if with_weights:
         # Only cross-attention is asked, and it has no window and no positions.

@@ -43,24 +43,26 @@ def check_search(self, start_token: int, end_token: Optional[int], max_length: i
         "max_length must be from 1 to 1048576, got {}".format(max_length))
     assert 1 <= beam_size and beam_size <= 65536, (
         "beam_size must be from 1 to 65536, got {}".format(beam_size))
-    assert 0.0 <= length_penalty and length_penalty < -self.impossible, (
-        "length_penalty must be finite and not negative, got {}".format(length_penalty))
+    assert 0.0 <= length_penalty and length_penalty <= 6.0, (
+        "length_penalty must be from 0 to 6, got {}".format(length_penalty))
 
 def follow_best(self, chosen: List[Tensor], parents: List[Tensor], weights: List[Tensor],
-                lengths: Tensor) -> Tuple[Tensor, Optional[Tensor]]:
-    beam = torch.zeros_like(lengths).unsqueeze(1)
+                lengths: Tensor, last_beams: Tensor,
+                padding: int) -> Tuple[Tensor, Optional[Tensor]]:
+    beam = last_beams
     for back in range(len(chosen)):
         step = len(chosen) - 1 - back
+        beam = torch.where(lengths == step + 1, last_beams, beam)
         chosen[step] = chosen[step].gather(1, beam)
         beam = parents[step].gather(1, beam)
         if len(weights) > 0:
             weights[step] = weights[step].take_along_dim(beam.unsqueeze(2), 1)
     longest = int(lengths.max()) if lengths.numel() > 0 else 0
+    is_real = torch.arange(longest, device=lengths.device) < lengths
     alignment: Optional[Tensor] = None
     if len(weights) > 0:
-        is_real = torch.arange(longest, device=lengths.device) < lengths.unsqueeze(1)
         alignment = torch.cat(weights, 1).narrow(1, 0, longest) * is_real.unsqueeze(2)
-    return torch.cat(chosen, 1).narrow(1, 0, longest).contiguous(), alignment
+    return torch.where(is_real, torch.cat(chosen, 1).narrow(1, 0, longest), padding), alignment
 
 def generate(self, source: Tensor, start_token: int, end_token: Optional[int], max_length: int,
              beam_size: int = 1, length_penalty: float = 0.0, with_alignment: bool = False,
@@ -74,7 +76,9 @@ def generate(self, source: Tensor, start_token: int, end_token: Optional[int], m
     has_ended = lengths > 0
     log_probs = torch.full_like(lengths, self.impossible, dtype=self.float32)
     log_probs.select(1, 0).zero_()
-    scores = log_probs
+    best_beams = first_rows * 0
+    best_lengths = best_beams + 1
+    best_scores = torch.full_like(best_beams, self.impossible, dtype=self.float32)
     tokens = lengths + start_token
     chosen: List[Tensor] = []
     parents: List[Tensor] = []
@@ -104,11 +108,19 @@ def generate(self, source: Tensor, start_token: int, end_token: Optional[int], m
         lengths = lengths.gather(1, parents[-1])
         if end_token is not None:
             has_ended = (tokens == end_token) | (log_probs == self.impossible)
+        if position + 1 < max_length:
+            scores = torch.where(has_ended, scores, self.impossible)
+        top_scores, top_beams = scores.max(1, True)
+        stays = top_scores <= best_scores
+        best_scores = torch.where(stays, best_scores, top_scores)
+        best_lengths = torch.where(stays, best_lengths, lengths.gather(1, top_beams))
+        best_beams = torch.where(stays, best_beams, top_beams)
+        if end_token is not None:
             if bool((has_ended if length_penalty > 0.0 else has_ended.select(1, 0)).all()):
                 break
-    best_lengths = lengths.select(1, 0).contiguous()
-    best_tokens, alignment = self.follow_best(chosen, parents, weights, best_lengths)
-    return best_tokens, best_lengths, scores.select(1, 0).contiguous(), alignment
+    best_tokens, alignment = self.follow_best(chosen, parents, weights, best_lengths, best_beams,
+                                              0 if end_token is None else end_token)
+    return best_tokens, best_lengths.flatten(), best_scores.flatten(), alignment
 )";
 
 }  // namespace

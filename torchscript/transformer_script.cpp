@@ -62,37 +62,36 @@ def feed_forward(self, x: Tensor) -> Tensor:
         hidden = self.activate(hidden)
     return self.linear2.forward(torch.dropout(hidden, self.dropout, self.training))
 
-def attend_to_self(self, x: Tensor, lengths: Optional[Tensor], mask: Optional[Tensor],
-                   is_causal: bool) -> Tensor:
+def attend_to_self(self, x: Tensor, lengths: Optional[Tensor], is_causal: bool) -> Tensor:
     y = self.norm1.before(x)
     keys = self.self_attn.project(y, 1, 0)
     values = self.self_attn.project(y, 2, 0)
-    attended = self.self_attn.attend(y, keys, values, lengths, mask, is_causal, 0, False)
+    attended = self.self_attn.attend(y, keys, values, lengths, None, is_causal, 0, False, lengths)
     return self.norm1.after(x, attended[0])
 )";
 
 constexpr const char* kEncoderLayerSource = R"(
-def forward(self, source: Tensor, lengths: Optional[Tensor], mask: Optional[Tensor]) -> Tensor:
-    x = self.attend_to_self(source, lengths, mask, False)
+def forward(self, source: Tensor, lengths: Optional[Tensor]) -> Tensor:
+    x = self.attend_to_self(source, lengths, False)
     return self.norm2.after(x, self.feed_forward(self.norm2.before(x)))
 )";
 
 // A layer's state is four tensors: its own keys and values, then the memory's.
 constexpr const char* kDecoderLayerSource = R"(
 def finish(self, x: Tensor, keys: Tensor, values: Tensor, lengths: Optional[Tensor],
-           mask: Optional[Tensor], with_weights: bool) -> Tuple[Tensor, Optional[Tensor]]:
+           mask: Optional[Tensor], with_weights: bool,
+           query_lengths: Optional[Tensor]) -> Tuple[Tensor, Optional[Tensor]]:
     attended, weights = self.multihead_attn.attend(
-        self.norm2.before(x), keys, values, lengths, mask, False, 0, with_weights)
+        self.norm2.before(x), keys, values, lengths, mask, False, 0, with_weights, query_lengths)
     x = self.norm2.after(x, attended)
     return self.norm3.after(x, self.feed_forward(self.norm3.before(x))), weights
 
 def forward(self, target: Tensor, memory: Tensor, source_lengths: Optional[Tensor],
-            target_lengths: Optional[Tensor], source_mask: Optional[Tensor],
-            target_mask: Optional[Tensor]) -> Tensor:
-    x = self.attend_to_self(target, target_lengths, target_mask, True)
+            target_lengths: Optional[Tensor], source_mask: Optional[Tensor]) -> Tensor:
+    x = self.attend_to_self(target, target_lengths, True)
     keys = self.multihead_attn.project(memory, 1, 0)
     values = self.multihead_attn.project(memory, 2, 0)
-    return self.finish(x, keys, values, source_lengths, source_mask, False)[0]
+    return self.finish(x, keys, values, source_lengths, source_mask, False, target_lengths)[0]
 
 def start(self, memory: Tensor, beams: int, capacity: int) -> List[Tensor]:
     keys = self.multihead_attn.project(memory, 1, 0).detach().contiguous()
@@ -109,21 +108,37 @@ def step(self, x: Tensor, state: List[Tensor], position: int, lengths: Optional[
     values = state[1].narrow(2, 0, position + 1)
     attended = self.self_attn.attend(y, keys, values, None, None, True, position, False)
     x = self.norm1.after(x, attended[0])
-    return self.finish(x, state[2], state[3], lengths, mask, with_weights)
+    return self.finish(x, state[2], state[3], lengths, mask, with_weights, None)
 )";
 
 constexpr const char* kTransformerSource = R"(
-def encode(self, source: Tensor, lengths: Optional[Tensor], mask: Optional[Tensor]) -> Tensor:
-    is_real = self.real_positions("source", source, lengths, mask)
-    if self.source_embedding is None:
-        x = self.target_embedding.forward(source, is_real)
-    else:
-        x = self.source_embedding.forward(source, is_real)
-    x = self.source_positions.forward(x * self.embedding_scale, 0)
-    return self.encoder.forward(torch.dropout(x, self.dropout, self.training), lengths, mask)
+def compact(self, name: str, tokens: Tensor, lengths: Optional[Tensor],
+            mask: Optional[Tensor]) -> Tuple[Tensor, Optional[Tensor], Optional[Tensor]]:
+    is_real = self.real_positions(name, tokens, lengths, mask)
+    origins: Optional[Tensor] = None
+    if is_real is not None:
+        tokens = tokens * is_real
+        if mask is not None:
+            origins = (is_real * 1).argsort(stable=True, dim=1, descending=True)
+            tokens = tokens.gather(1, origins)
+            lengths = is_real.sum(1)
+    return tokens, lengths, origins
 
-def embed_target(self, target: Tensor, is_real: Optional[Tensor], offset: int) -> Tensor:
-    x = self.target_embedding.forward(target, is_real) * self.embedding_scale
+def restore(self, x: Tensor, origins: Optional[Tensor]) -> Tensor:
+    return x if origins is None else x.take_along_dim(origins.argsort(1).unsqueeze(2), 1)
+
+def encode(self, source: Tensor, lengths: Optional[Tensor], mask: Optional[Tensor]) -> Tensor:
+    tokens, counts, origins = self.compact("source", source, lengths, mask)
+    if self.source_embedding is None:
+        x = self.target_embedding.forward(tokens, None)
+    else:
+        x = self.source_embedding.forward(tokens, None)
+    x = self.source_positions.forward(x * self.embedding_scale, 0)
+    x = self.encoder.forward(torch.dropout(x, self.dropout, self.training), counts)
+    return self.restore(x, origins)
+
+def embed_target(self, target: Tensor, offset: int) -> Tensor:
+    x = self.target_embedding.forward(target, None) * self.embedding_scale
     return torch.dropout(self.target_positions.forward(x, offset), self.dropout, self.training)
 
 def logits(self, x: Tensor) -> Tensor:
@@ -136,13 +151,13 @@ def forward(self, source: Tensor, target: Tensor, source_lengths: Optional[Tenso
             target_lengths: Optional[Tensor] = None, source_mask: Optional[Tensor] = None,
             target_mask: Optional[Tensor] = None) -> Tensor:
     memory = self.encode(source, source_lengths, source_mask)
-    is_real = self.real_positions("target", target, target_lengths, target_mask)
+    tokens, counts, origins = self.compact("target", target, target_lengths, target_mask)
     assert target.size(0) == source.size(0), (
         "target must have the batch size of source ({}), got shape {}".format(
             source.size(0), target.size()))
-    return self.logits(self.decoder.forward(self.embed_target(target, is_real, 0), memory,
-                                            source_lengths, target_lengths, source_mask,
-                                            target_mask))
+    x = self.decoder.forward(self.embed_target(tokens, 0), memory, source_lengths, counts,
+                             source_mask)
+    return self.logits(self.restore(x, origins))
 
 def start(self, source: Tensor, lengths: Optional[Tensor], mask: Optional[Tensor], beams: int,
           capacity: int) -> List[Tensor]:
@@ -154,7 +169,7 @@ def start(self, source: Tensor, lengths: Optional[Tensor], mask: Optional[Tensor
 
 def step(self, tokens: Tensor, state: List[Tensor], position: int, lengths: Optional[Tensor],
          mask: Optional[Tensor], with_weights: bool) -> Tuple[Tensor, Optional[Tensor]]:
-    x, weights = self.decoder.step(self.embed_target(tokens, None, position), state, position,
+    x, weights = self.decoder.step(self.embed_target(tokens, position), state, position,
                                    lengths, mask, with_weights)
     return self.logits(x), weights
 
@@ -231,21 +246,19 @@ std::string for_each_layer(const nn::StackOptions& options, std::string_view sta
 }
 
 void add_encoder(Builder& model, const nn::StackOptions& options) {
-  model.add(
-      start_stack(model, options, /*is_decoder=*/false)
-          .define(fmt::format(R"(
-def forward(self, x: Tensor, lengths: Optional[Tensor], mask: Optional[Tensor]) -> Tensor:{}
+  model.add(start_stack(model, options, /*is_decoder=*/false)
+                .define(fmt::format(R"(
+def forward(self, x: Tensor, lengths: Optional[Tensor]) -> Tensor:{}
     return self.norm.forward(x)
 )",
-                              for_each_layer(options, "x = {layer}.forward(x, lengths, mask)"))));
+                                    for_each_layer(options, "x = {layer}.forward(x, lengths)"))));
 }
 
 void add_decoder(Builder& model, const nn::StackOptions& options) {
   const std::string source = fmt::format(
       R"(
 def forward(self, x: Tensor, memory: Tensor, source_lengths: Optional[Tensor],
-            target_lengths: Optional[Tensor], source_mask: Optional[Tensor],
-            target_mask: Optional[Tensor]) -> Tensor:{}
+            target_lengths: Optional[Tensor], source_mask: Optional[Tensor]) -> Tensor:{}
     return self.norm.forward(x)
 
 def start(self, memory: Tensor, beams: int, capacity: int) -> List[Tensor]:
@@ -257,8 +270,7 @@ def step(self, x: Tensor, state: List[Tensor], position: int, lengths: Optional[
     return self.norm.forward(x), weights
 )",
       for_each_layer(options,
-                     "x = {layer}.forward(x, memory, source_lengths, target_lengths, source_mask, "
-                     "target_mask)"),
+                     "x = {layer}.forward(x, memory, source_lengths, target_lengths, source_mask)"),
       for_each_layer(options, "state.extend({layer}.start(memory, beams, capacity))"),
       for_each_layer(options,
                      "x, weights = {layer}.step(x, {state}, position, lengths, mask, "

@@ -18,7 +18,8 @@ struct Choice {
   at::Tensor weights;  // (B, K, S), by parent
 };
 
-/// The K outputs that each source keeps, best first. An ended one stays and competes unchanged.
+/// The K outputs that each source keeps, best first. An ended one stays and competes unchanged. It
+/// may be pushed out by others that later fall below it, so the best so far is also kept apart.
 class Beams {
  public:
   Beams(const at::Tensor& source, const SearchOptions& options)
@@ -26,12 +27,14 @@ class Beams {
         lengths_(
             at::zeros({source.size(0), options.beam_size()}, source.options().dtype(at::kLong))),
         has_ended_(at::zeros_like(lengths_, at::kBool)),
-        log_probs_(at::full_like(lengths_, kImpossible, at::kFloat)) {
+        log_probs_(at::full_like(lengths_, kImpossible, at::kFloat)),
+        best_{log_probs_.narrow(1, 0, 1).clone(), lengths_.narrow(1, 0, 1) + 1,
+              lengths_.narrow(1, 0, 1).clone()} {
     log_probs_.select(1, 0).zero_();  // The beams start alike, so only one counts.
   }
 
   /// Keeps the best K continuations, given each beam's logits, (B, K, V).
-  Choice advance(const at::Tensor& logits) {
+  Choice advance(const at::Tensor& logits, bool is_last) {
     const int64_t vocab_size = logits.size(2);
     at::Tensor next = logits.log_softmax(2, at::promoteTypes(logits.scalar_type(), at::kFloat));
     const std::optional<int64_t> end_token = options_.end_token();
@@ -48,11 +51,13 @@ class Beams {
     }
     const auto [scores, best] = ranked.flatten(1).topk(options_.beam_size(), 1);
     Choice choice{best.remainder(vocab_size), best.floor_divide(vocab_size), {}};
-    scores_ = scores;
     log_probs_ = next.flatten(1).gather(1, best);
     lengths_ = lengths_.gather(1, choice.parents);
     if (end_token) {
       has_ended_ = (choice.tokens == *end_token).logical_or(log_probs_ == kImpossible);
+    }
+    if (end_token || is_last) {
+      keep_best(is_last ? scores : scores.where(has_ended_, kImpossible));
     }
     return choice;
   }
@@ -70,33 +75,49 @@ class Beams {
   Generated best(const std::vector<Choice>& choices) const {
     std::vector<at::Tensor> tokens(choices.size());
     std::vector<at::Tensor> weights(choices.size());
-    at::Tensor beam = lengths_.new_zeros({lengths_.size(0), 1});
-    for (size_t step = choices.size(); step-- > 0;) {
+    at::Tensor beam = best_.beams;
+    for (int64_t step = std::ssize(choices) - 1; step >= 0; --step) {
+      beam = at::where(best_.lengths == step + 1, best_.beams, beam);
       tokens[step] = choices[step].tokens.gather(1, beam);
       beam = choices[step].parents.gather(1, beam);
       if (options_.with_alignment()) {
         weights[step] = choices[step].weights.take_along_dim(beam.unsqueeze(2), 1);
       }
     }
-    const at::Tensor lengths = lengths_.select(1, 0).contiguous();
-    const int64_t longest = lengths.numel() > 0 ? lengths.max().item<int64_t>() : 0;
-    Generated result{at::cat(tokens, 1).narrow(1, 0, longest).contiguous(),
-                     lengths,
-                     scores_.select(1, 0).contiguous(),
-                     {}};
+    const int64_t longest = best_.lengths.numel() > 0 ? best_.lengths.max().item<int64_t>() : 0;
+    const at::Tensor is_real = at::arange(longest, lengths_.options()) < best_.lengths;
+    Generated result{
+        at::cat(tokens, 1).narrow(1, 0, longest).where(is_real, options_.end_token().value_or(0)),
+        best_.lengths.flatten(),
+        best_.scores.flatten(),
+        {}};
     if (options_.with_alignment()) {
-      const at::Tensor is_real = at::arange(longest, lengths.options()) < lengths.unsqueeze(1);
       result.alignment = at::cat(weights, 1).narrow(1, 0, longest) * is_real.unsqueeze(2);
     }
     return result;
   }
 
  private:
+  /// A finished output. Each is (B, 1), and `beams` is its place at its last step.
+  struct Finished {
+    at::Tensor scores;
+    at::Tensor lengths;
+    at::Tensor beams;
+  };
+
+  void keep_best(const at::Tensor& finished_scores) {
+    const auto [scores, beams] = finished_scores.max(1, /*keepdim=*/true);
+    const at::Tensor stays = scores <= best_.scores;  // So a NaN from the model is reported.
+    best_ = {best_.scores.where(stays, scores),
+             best_.lengths.where(stays, lengths_.gather(1, beams)),
+             best_.beams.where(stays, beams)};
+  }
+
   SearchOptions options_;
   at::Tensor lengths_;
   at::Tensor has_ended_;
   at::Tensor log_probs_;
-  at::Tensor scores_;
+  Finished best_;
 };
 
 }  // namespace
@@ -113,12 +134,13 @@ Generated beam_search(const Stepper& model, const at::Tensor& source,
   at::Tensor tokens = at::full({sources, width}, options.start_token(), indices);
   while (true) {
     const auto [logits, weights] = model.step(tokens.reshape({sources * width, 1}));
-    Choice& choice =
-        choices.emplace_back(beams.advance(logits.reshape({sources, width, logits.size(2)})));
+    const bool is_last = std::ssize(choices) + 1 == options.max_length();
+    Choice& choice = choices.emplace_back(
+        beams.advance(logits.reshape({sources, width, logits.size(2)}), is_last));
     if (options.with_alignment()) {
       choice.weights = weights.reshape({sources, width, source.size(1)});
     }
-    if (std::ssize(choices) == options.max_length() || beams.is_settled()) {
+    if (is_last || beams.is_settled()) {
       return beams.best(choices);
     }
     if (width > 1) {

@@ -51,6 +51,11 @@ Attended DecoderImpl::step(const at::Tensor& target, DecoderCache& cache, bool w
   const size_t count = layers_->size();
   detail::Checks("Decoder").require(cache.layers.size() == count, "cache must have ", count,
                                     " layers, got ", cache.layers.size());
+  for (const DecoderLayerCache& layer : cache.layers) {
+    detail::Checks("Decoder").require(layer.past.length == cache.layers[0].past.length,
+                                      "cache's layers must all have the first one's length (",
+                                      cache.layers[0].past.length, "), got ", layer.past.length);
+  }
   Attended result{target, {}};
   for (size_t index = 0; index < count; ++index) {
     result = layers_->at<DecoderLayerImpl>(index).step(result.output, cache.layers[index],

@@ -90,17 +90,23 @@ at::Tensor EncoderDecoderImpl::forward(const at::Tensor& source, const at::Tenso
 }
 
 at::Tensor EncoderDecoderImpl::encode(const at::Tensor& source, const SequenceMasks& masks) {
-  const auto tokens = detail::checked_tokens(kModelChecks, {"source", source},
-                                             detail::source_padding(masks), source_table());
-  return encoder(embed(source_table(), source_positions_, tokens.rows, 0), masks);
+  const detail::Padding padding = detail::source_padding(masks);
+  const detail::CompactTokens tokens(
+      detail::checked_tokens(kModelChecks, {"source", source}, padding, source_table()), padding);
+  return tokens.restore(encoder(embed(source_table(), source_positions_, tokens.rows, 0),
+                                SequenceMasks().source_lengths(tokens.lengths)));
 }
 
 at::Tensor EncoderDecoderImpl::decode(const at::Tensor& target, const at::Tensor& memory,
                                       const SequenceMasks& masks) {
   const at::Tensor& table = target_embedding_->weight;
-  const auto tokens = detail::checked_tokens(kModelChecks, {"target", target},
-                                             detail::target_padding(masks), table);
-  return logits(decoder(embed(table, target_positions_, tokens.rows, 0), memory, masks));
+  const detail::Padding padding = detail::target_padding(masks);
+  const detail::CompactTokens tokens(
+      detail::checked_tokens(kModelChecks, {"target", target}, padding, table), padding);
+  const auto compact =
+      SequenceMasks(masks).target_lengths(tokens.lengths).target_mask(at::Tensor());
+  return logits(
+      tokens.restore(decoder(embed(table, target_positions_, tokens.rows, 0), memory, compact)));
 }
 
 Generated EncoderDecoderImpl::generate(const at::Tensor& source, const SearchOptions& search,

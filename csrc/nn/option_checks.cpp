@@ -83,8 +83,9 @@ void Checks::search_options(const SearchOptions& options, int64_t vocab_size,
   within("end_token", options.end_token(), 0, vocab_size - 1);
   within("max_length", options.max_length(), 1, kMaxPositions);
   within("beam_size", options.beam_size(), 1, kMaxBeams);
-  require(options.length_penalty() >= 0 && std::isfinite(options.length_penalty()),
-          "length_penalty must be finite and not negative, got ", options.length_penalty());
+  // The greatest length to this power is still finite in float32.
+  require(options.length_penalty() >= 0 && options.length_penalty() <= 6,
+          "length_penalty must be from 0 to 6, got ", options.length_penalty());
 }
 
 void Checks::cache_size(int64_t beams, int64_t capacity) const {

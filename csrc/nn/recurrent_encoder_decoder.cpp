@@ -16,7 +16,7 @@ constexpr detail::Checks kRecurrentChecks("RecurrentEncoderDecoder");
 /// The state after `position`. Padding leaves it as it was.
 at::Tensor advance_state(torch::nn::GRUCell& cell, const at::Tensor& input, const at::Tensor& state,
                          const at::Tensor& is_real, int64_t position) {
-  // Autocast may return a narrower state, whose rounding would build up from step to step.
+  // Autocast may return a narrower dtype than the one that the cache keeps.
   const at::Tensor next = cell(input, state).to(state.scalar_type());
   return is_real.defined() ? at::where(is_real.narrow(1, position, 1), next, state) : next;
 }

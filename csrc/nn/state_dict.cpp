@@ -21,10 +21,12 @@ StateDict read_state_dict(const std::string& path) {
     for (const auto& entry : torch::pickle_load(bytes).toGenericDict()) {
       weights.emplace(entry.key().toStringRef(), entry.value().toTensor());
     }
-  } catch (const std::exception&) {
+  } catch (const std::exception& error) {
     // LibTorch's reader cannot build the OrderedDict that state_dict() itself returns.
+    const std::string_view cause = error.what();
     kChecks.require(false, path, " must hold a plain dict of tensors, as written by ",
-                    "torch.save(dict(model.state_dict()), path)");
+                    "torch.save(dict(model.cpu().state_dict()), path). LibTorch said: ",
+                    cause.substr(0, cause.find('\n')));
   }
   return weights;
 }

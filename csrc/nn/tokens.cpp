@@ -17,4 +17,18 @@ CheckedTokens checked_tokens(const Checks& checks, Argument tokens, const Paddin
   return {rows, is_real};
 }
 
+CompactTokens::CompactTokens(const CheckedTokens& tokens, const Padding& padding)
+    : rows(tokens.rows), lengths(padding.lengths.tensor) {
+  if (padding.mask.tensor.defined()) {
+    origins = tokens.is_real.to(at::kByte).argsort(/*stable=*/true, 1, /*descending=*/true);
+    rows = rows.gather(1, origins);
+    lengths = tokens.is_real.sum(1);
+  }
+}
+
+at::Tensor CompactTokens::restore(const at::Tensor& features) const {
+  return origins.defined() ? features.take_along_dim(origins.argsort(int64_t{1}).unsqueeze(2), 1)
+                           : features;
+}
+
 }  // namespace attnops::nn::detail

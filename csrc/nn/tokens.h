@@ -16,4 +16,16 @@ struct CheckedTokens {
 CheckedTokens checked_tokens(const Checks& checks, Argument tokens, const Padding& padding,
                              const at::Tensor& table);
 
+/// Tokens with the real ones moved to the front, so that padding takes up no position.
+struct CompactTokens {
+  CompactTokens(const CheckedTokens& tokens, const Padding& padding);
+
+  /// Features of `rows`, (B, length, E), in the order that the tokens came in.
+  at::Tensor restore(const at::Tensor& features) const;
+
+  at::Tensor rows;
+  at::Tensor lengths;  // or undefined
+  at::Tensor origins;  // (B, length), or undefined if nothing moved
+};
+
 }  // namespace attnops::nn::detail

@@ -18,16 +18,13 @@ class CorpusBuilder {
     if (index == corpus.size()) {
       corpus.push_back({source, {}});
     }
-    if (seen_.emplace(index, target).second) {
-      corpus[index].targets.push_back(target);
-    }
+    corpus[index].targets.push_back(target);
   }
 
   Corpus corpus;
 
  private:
   std::map<Words, size_t> index_of_;
-  std::set<std::pair<size_t, Words>> seen_;
 };
 
 /// "READ(2)" -> "read".
@@ -77,6 +74,7 @@ Corpus read_pairs(std::string_view text, const std::string& file_name) {
 
 Corpus read_dictionary(std::string_view text, const std::string& file_name) {
   CorpusBuilder builder;
+  std::set<std::pair<std::string, Words>> seen;  // Some differ only in stress.
   for_each_line(text, file_name, [&](std::string_view line) {
     Words fields = split_words(line);
     const auto starts_comment = [](const std::string& field) {
@@ -92,7 +90,10 @@ Corpus read_dictionary(std::string_view text, const std::string& file_name) {
     }
     Words phonemes(fields.size() - 1);
     std::transform(fields.begin() + 1, fields.end(), phonemes.begin(), phoneme_without_stress);
-    builder.add(split_characters(base_word(fields[0])), phonemes);
+    const std::string word = base_word(fields[0]);
+    if (seen.emplace(word, phonemes).second) {
+      builder.add(split_characters(word), phonemes);
+    }
   });
   return std::move(builder.corpus);
 }

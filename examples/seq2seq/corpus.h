@@ -10,7 +10,7 @@ namespace examples::seq2seq {
 
 struct Entry {
   Words source;
-  /// At least one, all different, in the order of the file.
+  /// At least one, in the order of the file. A repeated pair is trained on as often as it occurs.
   std::vector<Words> targets;
 
   bool operator==(const Entry&) const = default;

@@ -87,7 +87,7 @@ std::vector<Alignment> Model::decode(const std::vector<Words>& sources, int64_t 
       order.push_back(results.size());
     }
     results.push_back({source, {}, {}});
-    lengths.push_back(source.size());
+    lengths.push_back(std::max<size_t>(source.size(), language.max_output_length));
   }
 
   constexpr int64_t kRowsPerBatch = 512;

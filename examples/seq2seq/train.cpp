@@ -61,9 +61,10 @@ struct Pairs {
       for (const Words& target : references) {
         sources.push_back(language.source.encode(source));
         targets.push_back(language.target.encode(target));
-        // Not the target's: a batch in which every output ends at the same step gives a biased
-        // gradient for the end token.
-        lengths.push_back(source.size());
+        // A batch in which every output ends at the same step gives a biased gradient for the end
+        // token, so a target's length counts only where it must bound the batch's memory.
+        constexpr size_t kLongTarget = 128;
+        lengths.push_back(std::max(source.size(), target.size() > kLongTarget ? target.size() : 0));
       }
     }
     data_checksum = checksum(fmt::format("{}{}{}{}", language.source.words(),
@@ -88,9 +89,10 @@ Model resumed_model(ModelFile& file, const TrainFlags& flags, const Pairs& pairs
         saved.dropout));
   }
   if (file.data_checksum() != pairs.data_checksum) {
-    throw std::runtime_error(fmt::format(
-        "{} was trained on other data: give another --out, or --overwrite to replace it",
-        flags.out));
+    throw std::runtime_error(
+        fmt::format("{} was trained on other data, or with another --min-count or split: give "
+                    "another --out, or --overwrite to replace it",
+                    flags.out));
   }
   return model;
 }
@@ -137,7 +139,8 @@ int train(const TrainFlags& flags, const CommonFlags& common) {
   const Pairs pairs(corpus, language);
 
   std::optional<ModelFile> saved;
-  if (!flags.overwrite && std::filesystem::exists(flags.out)) {
+  if (!flags.overwrite && std::filesystem::exists(flags.out) &&
+      !std::filesystem::is_empty(flags.out)) {
     saved.emplace(flags.out, device);
   }
   Model model = saved ? resumed_model(*saved, flags, pairs) : Model(flags.model, language, device);

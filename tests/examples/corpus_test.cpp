@@ -76,12 +76,17 @@ TEST(Dictionary, NamesAFieldThatIsNotAPhoneme) {
 TEST(Pairs, ReadsEveryCommonFormOfTheSameText) {
   const Corpus expected{{{"a", "cat"}, {{"猫"}, {"ねこ"}}}, {{"go"}, {{"行", "け"}}}};
   for (const char* text : {
-           "a cat\t猫\ngo\t行 け\na cat\tねこ\na cat\t猫",
+           "a cat\t猫\ngo\t行 け\na cat\tねこ",
            "\357\273\277a cat\t猫\r\na cat\tねこ\r\n\r\ngo\t行 け\r\n",
            "\n a  cat \t 猫\t\t\n\t\na cat\tねこ \ngo\t行  け\n\n",
        }) {
     EXPECT_EQ(read_pairs(text, "pairs.tsv"), expected) << text;
   }
+}
+
+TEST(Pairs, KeepsRepeats) {
+  EXPECT_EQ(read_pairs("a\tb\na\tc\na\tb\n", "pairs.tsv"),
+            (Corpus{{{"a"}, {{"b"}, {"c"}, {"b"}}}}));
 }
 
 TEST(Pairs, NamesAMalformedLine) {

@@ -169,6 +169,18 @@ TEST_F(DecodingTest, AWideBeamFindsTheExhaustiveBest) {
       RecurrentEncoderDecoder(small_recurrent_model().target_vocab_size(kTinyVocabulary)));
 }
 
+TEST_F(DecodingTest, AnEndedOutputThatLeavesTheBeamCanStillWin) {
+  RecurrentEncoderDecoder model(small_recurrent_model().target_vocab_size(kTinyVocabulary));
+  // With these odds at every step, four outputs of two tokens beat ending at once, and none of four
+  // tokens does.
+  model->named_parameters()["output.weight"].detach().zero_();
+  model->named_parameters()["output.bias"].detach().copy_(at::tensor({0.45, 0.45, 0.1}).log());
+  const Generated best =
+      model->generate(random_source(), SearchOptions(kStart, kEnd, 4).beam_size(3));
+  EXPECT_TRUE(best.tokens.equal(at::full({kBatch, 1}, kEnd, at::kLong)));
+  EXPECT_TRUE(close(best.scores, at::full({kBatch}, std::log(0.1)), 1e-6));
+}
+
 TEST_F(DecodingTest, ASourceGetsTheSameOutputAloneAsInAPaddedBatch) {
   for_each_model([](auto model) {
     const at::Tensor source = random_source();

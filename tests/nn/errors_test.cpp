@@ -126,6 +126,9 @@ TEST(ModuleErrors, BadSearchesAreNamed) {
   expect_refused({0, 0, 9}, "max_length must be within the learned positions (8), got 9");
   expect_refused(SearchOptions(0, 0, 4).beam_size(0), "beam_size must be from 1 to 65536, got 0");
 
+  expect_refused(SearchOptions(0, 0, 4).length_penalty(7),
+                 "length_penalty must be from 0 to 6, got 7");
+
   RecurrentEncoderDecoder fixed(small_recurrent_model().score(std::nullopt));
   expect_error(
       [&] { fixed->generate(random_source(), SearchOptions(0, 0, 4).with_alignment(true)); },
@@ -144,6 +147,9 @@ TEST(ModuleErrors, MisusedCachesAreNamed) {
                "[5, 3, 15]");
   expect_error([&] { cache.reorder(at::tensor({0, 2, 2, 3, 4, 5})); },
                "DecoderCache: rows must stay within each source's 2 beams, got rows[1] = 2");
+  cache.layers[0].past.length = 1;
+  expect_error([&] { model->step(tokens.slice(1, 2), cache); },
+               "Decoder: cache's layers must all have the first one's length (1), got 0");
   cache.layers[0].past.length = 3;
   expect_error([&] { cache.reorder(at::arange(6)); },
                "KeyValueCache: length must be from 0 to 2, got 3");

@@ -43,17 +43,22 @@ TEST_F(ModelTest, MorePaddingOfAnyValueChangesNothing) {
   });
 }
 
-TEST_F(ModelTest, PaddingInFrontChangesNothingWhereNoPositionIsAbsolute) {
-  const at::Tensor source = random_source();
-  const at::Tensor target = random_target();
-  const at::Tensor long_source = at::constant_pad_nd(source, {3, 1}, -1);
-  const at::Tensor long_target = at::constant_pad_nd(target, {2, 0}, -1);
-  const auto masks = SequenceMasks().source_mask(long_source >= 0).target_mask(long_target >= 0);
-  const auto expect_unchanged = [&](auto model) {
-    EXPECT_TRUE(close(model(long_source, long_target, masks).slice(1, 2), model(source, target)));
-  };
-  expect_unchanged(randomised(EncoderDecoder(transformer_variants()[3].second)));
-  expect_unchanged(randomised(RecurrentEncoderDecoder(small_recurrent_model())));
+TEST_F(ModelTest, PaddingInFrontAndInBetweenChangesNothing) {
+  for_each_model([](auto model) {
+    const at::Tensor source = random_source();
+    const at::Tensor target = random_target();
+    const auto spread = [](const at::Tensor& tokens) {
+      const at::Tensor is_real = at::rand({kBatch, 20}).argsort(int64_t{1}) < tokens.size(1);
+      return at::full({kBatch, 20}, -1, at::kLong).masked_scatter(is_real, tokens);
+    };
+    const at::Tensor long_source = spread(source);
+    const at::Tensor long_target = spread(target);
+    const at::Tensor logits =
+        model(long_source, long_target,
+              SequenceMasks().source_mask(long_source >= 0).target_mask(long_target >= 0));
+    const at::Tensor expected = model(source, target);
+    EXPECT_TRUE(close(logits.index({long_target >= 0}), expected.flatten(0, 1)));
+  });
 }
 
 TEST_F(ModelTest, ATargetTokenAffectsOnlyItsOwnAndLaterLogits) {

@@ -38,11 +38,17 @@ TEST_F(TorchScriptTest, AReloadedArchiveEqualsItsModelAtAnySize) {
       const at::Tensor target = at::randint(kTargetVocabulary, {size, size + 1}, at::kLong);
       const at::Tensor lengths = at::arange(size) + 2;
       const at::Tensor mask = at::rand(source.sizes()) < 0.8;
-      const auto masks = SequenceMasks().source_lengths(lengths).source_mask(mask);
+      const at::Tensor target_mask = at::rand(target.sizes()) < 0.8;
+      const auto masks = SequenceMasks()
+                             .source_lengths(lengths)
+                             .source_mask(mask)
+                             .target_lengths(lengths)
+                             .target_mask(target_mask);
       const c10::IValue none;
       EXPECT_TRUE(close(script.forward({source, target}).toTensor(), model(source, target)));
-      EXPECT_TRUE(close(script.forward({source, target, lengths, none, mask}).toTensor(),
-                        model(source, target, masks)));
+      EXPECT_TRUE(
+          close(script.forward({source, target, lengths, lengths, mask, target_mask}).toTensor(),
+                model(source, target, masks)));
 
       expect_same_search(script.run_method("generate", source, 1, none, size),
                          model->generate(source, {1, std::nullopt, size}));
@@ -55,6 +61,21 @@ TEST_F(TorchScriptTest, AReloadedArchiveEqualsItsModelAtAnySize) {
                          model->generate(source, search, masks));
     }
   });
+}
+
+TEST_F(TorchScriptTest, AnArchiveTakesAnotherDtypeAndTrainingMode) {
+  EncoderDecoderOptions options = transformer_variants()[3].second;
+  options.layer().dropout(0.5);
+  EncoderDecoder model = randomised(EncoderDecoder(options));
+  torch::jit::Module script = exported_and_reloaded(model);
+  const std::vector<c10::IValue> inputs{random_source(), random_target()};
+  const at::Tensor expected = script.forward(inputs).toTensor();
+  script.to(at::kFloat);
+  const at::Tensor narrow = script.forward(inputs).toTensor();
+  EXPECT_EQ(narrow.scalar_type(), at::kFloat);
+  EXPECT_TRUE(close(narrow, expected, 1e-4));
+  script.train();
+  EXPECT_FALSE(close(script.forward(inputs).toTensor(), expected, 1e-2));
 }
 
 TEST_F(TorchScriptTest, AnArchiveGivesItsModelsGradients) {

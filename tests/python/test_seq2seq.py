@@ -38,10 +38,6 @@ def training(pairs, out, seconds, *flags):
     return ["seq2seq", "train", "--data", pairs, "--out", out, "--seconds", seconds, *SMALL, *flags]
 
 
-def steps_in(path):
-    return torch.jit.load(path).steps
-
-
 @pytest.fixture(scope="module", params=["transformer", "gru"])
 def model(request, pairs, tmp_path_factory):
     """Training is on the clock, so this resumes it for as long as a slow machine needs."""
@@ -127,11 +123,14 @@ def test_an_interrupted_run_resumes(number, pairs, tmp_path):
     saved = torch.jit.load(out)
     report = succeed(*training(pairs, out, saved.seconds + 0.1))
     assert f"from step {saved.steps}," in report
-    assert steps_in(out) > saved.steps
+    resumed = torch.jit.load(out)
+    assert resumed.steps > saved.steps
+    assert next(resumed.optimizer.state.children()).step == resumed.steps
 
 
 def test_no_file_is_replaced_by_accident(pairs, tmp_path):
     out = tmp_path / "model.pt"
+    out.touch()  # An empty one, as from mktemp, holds nothing to lose.
     succeed(*training(pairs, out, 0.01))
     other = tmp_path / "other.tsv"
     other.write_text("x\ty\n")

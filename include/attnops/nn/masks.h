@@ -8,7 +8,9 @@
 // What a forward call may attend to. One convention holds throughout: a bool mask is true at what
 // is real and visible, an undefined tensor hides nothing, and all that are given apply together.
 // Lengths are (B), int32 or int64, and count the real positions that come before the padding.
-// Padding never affects real positions, and the outputs at padded positions mean nothing.
+// The outputs at padded positions mean nothing. Padded tokens may have any value, and padded
+// features any finite one. In modules that take features, what a mask hides still counts towards
+// distances.
 namespace attnops::nn {
 
 /// For MultiheadAttention.

@@ -21,7 +21,7 @@ struct SearchOptions {
   TORCH_ARG(int64_t, max_length);
   /// How many outputs, ended or not, each source keeps at each step. 1 is greedy. Up to 65,536.
   TORCH_ARG(int64_t, beam_size) = 1;
-  /// An output's score is its log-probability over length^length_penalty.
+  /// An output's score is its log-probability over length^length_penalty. From 0 to 6.
   TORCH_ARG(double, length_penalty) = 0.0;
   TORCH_ARG(bool, with_alignment) = false;
 };

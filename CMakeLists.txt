@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(attnops VERSION 0.1.0 LANGUAGES CXX)
 
 option(ATTNOPS_BUILD_TESTS "Build the tests (needs GoogleTest)" OFF)
-option(ATTNOPS_BUILD_EXAMPLES "Build the examples (needs CLI11)" OFF)
+option(ATTNOPS_BUILD_EXAMPLES "Build the examples (needs CLI11 and zlib)" OFF)
 option(ATTNOPS_BUILD_BENCHMARKS "Build attnops_bench (needs CLI11 and nlohmann_json)" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -17,7 +17,11 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+if(SKBUILD)
+  include(cmake/PythonTorch.cmake)
+endif()
 include(cmake/LibTorch.cmake)
+include(cmake/Fmt.cmake)
 include(cmake/CpuKernels.cmake)
 include(cmake/Cuda.cmake)
 
@@ -28,6 +32,7 @@ target_compile_options(attnops_warnings INTERFACE -Wall -Wextra -Wshadow)
 
 add_subdirectory(csrc)
 add_subdirectory(torchscript)
+include(cmake/Install.cmake)
 if(ATTNOPS_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()

@@ -2,47 +2,28 @@
 
 import argparse
 import json
-import statistics
 import sys
-import time
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from gpu_cases import Case, all_cases, ways_of
+from interleaving import interleaved_medians
 
 SKIPPED = 77
-ROUNDS = 5
-
-
-def seconds_of(way: Callable[[], object], calls: int, device: torch.device) -> float:
-    synchronize = torch.get_device_module(device).synchronize
-    synchronize()
-    start = time.perf_counter()
-    for _ in range(calls):
-        way()
-    synchronize()
-    return (time.perf_counter() - start) / calls
 
 
 def median_seconds(case: Case, device: torch.device) -> dict[str, float]:
-    """Of interleaved rounds of about 20 ms each. A native way that refuses the case is left out."""
+    """A native way that refuses the case is left out."""
     ways = ways_of(case, device)
-    calls = {}
-    for name, way in ways.items():
+    for name, way in list(ways.items()):
         try:
             way()
         except RuntimeError:
             if name == "attnops":
                 raise
-        else:
-            calls[name] = min(100, 1 + int(0.02 / seconds_of(way, 1, device)))
-    rounds = [
-        {name: seconds_of(ways[name], count, device) for name, count in calls.items()}
-        for _ in range(ROUNDS)
-    ]
-    return {name: statistics.median(times[name] for times in rounds) for name in calls}
+            del ways[name]
+    return interleaved_medians(ways, 0.02, torch.get_device_module(device).synchronize)
 
 
 def measure(case: Case, device: torch.device) -> dict[str, object]:

@@ -2,6 +2,8 @@
 
 set(attnops_cpu_dir ${PROJECT_SOURCE_DIR}/csrc/cpu)
 set(attnops_sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+# Inside a project that has no build type, the kernels would be slower than native.
+set(attnops_default_optimization $<$<CONFIG:>:-O3>)
 
 # The object library NAME: the kernels in namespace ISA, on vectors of VECTOR_BYTES.
 function(attnops_add_isa name isa vector_bytes)
@@ -15,6 +17,7 @@ function(attnops_add_isa name isa vector_bytes)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
   target_link_libraries(${name} PRIVATE attnops_warnings)
   target_compile_definitions(${name} PRIVATE ATTNOPS_ISA=${isa} ATTNOPS_VECTOR_BYTES=${vector_bytes})
+  target_compile_options(${name} PRIVATE ${attnops_default_optimization})
   # Without contraction, a formula rounds the same wherever it is inlined.
   target_compile_options(${name} PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math ${ARGN})
 endfunction()
@@ -42,7 +45,7 @@ function(attnops_kernel_libraries out sanitized)
   add_library(${prefix}_common OBJECT ${attnops_cpu_dir}/paths.cpp ${attnops_cpu_dir}/schedule.cpp)
   target_include_directories(${prefix}_common PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
   target_link_libraries(${prefix}_common PRIVATE attnops_warnings)
-  target_compile_options(${prefix}_common PRIVATE ${flags})
+  target_compile_options(${prefix}_common PRIVATE ${attnops_default_optimization} ${flags})
   attnops_add_isa(${prefix}_portable portable 16 ${flags})
   if(${prefix}_avx2 IN_LIST libraries)
     attnops_add_isa(${prefix}_avx2 avx2 32 ${flags} -mavx2 -mfma -mf16c)

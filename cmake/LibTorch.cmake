@@ -1,4 +1,5 @@
-# Defines attnops::libtorch and attnops::fmt.
+# Defines the target attnops::libtorch, and sets torch_root, torch_library_dir and torch_version.
+# It is installed too, for attnopsConfig.cmake.
 #
 # find_package(Torch) stops on a CUDA build of LibTorch when the machine has no CUDA Toolkit, so
 # the libraries are located directly. The usual hints work: CMAKE_PREFIX_PATH (LibTorch's root or
@@ -19,13 +20,13 @@ endif()
 file(REAL_PATH ${ATTNOPS_TORCH_CPU_LIBRARY} torch_cpu_library)
 cmake_path(GET torch_cpu_library PARENT_PATH torch_library_dir)
 cmake_path(GET torch_library_dir PARENT_PATH torch_root)
-set(torch_api_include_dir ${torch_root}/include/torch/csrc/api/include)
 
 include(${torch_root}/share/cmake/Torch/TorchConfigVersion.cmake)
-if(PACKAGE_VERSION VERSION_LESS 2.11)
-  message(FATAL_ERROR "attnops needs LibTorch 2.11 or later; ${torch_root} is ${PACKAGE_VERSION}.")
+set(torch_version ${PACKAGE_VERSION})
+if(torch_version VERSION_LESS 2.11)
+  message(FATAL_ERROR "attnops needs LibTorch 2.11 or later; ${torch_root} is ${torch_version}.")
 endif()
-message(STATUS "LibTorch ${PACKAGE_VERSION}: ${torch_root}")
+message(STATUS "LibTorch ${torch_version}: ${torch_root}")
 
 # at::parallel_for is a template that runs serially unless its caller is compiled with OpenMP.
 # Only the flags are taken: naming the system's runtime by path would clash with LibTorch's copy.
@@ -34,19 +35,9 @@ separate_arguments(openmp_flags NATIVE_COMMAND "${OpenMP_CXX_FLAGS}")
 
 add_library(attnops::libtorch INTERFACE IMPORTED GLOBAL)
 target_compile_features(attnops::libtorch INTERFACE cxx_std_20)
-target_include_directories(attnops::libtorch INTERFACE ${torch_root}/include ${torch_api_include_dir})
+target_include_directories(attnops::libtorch INTERFACE
+  ${torch_root}/include ${torch_root}/include/torch/csrc/api/include)
 target_link_libraries(attnops::libtorch INTERFACE
   ${torch_cpu_library} ${torch_library_dir}/libc10${CMAKE_SHARED_LIBRARY_SUFFIX})
 target_compile_options(attnops::libtorch INTERFACE ${openmp_flags})
 target_link_options(attnops::libtorch INTERFACE ${openmp_flags})
-
-# Where LibTorch carries fmt's headers they come first on the include path, so they are the ones
-# to use: two versions of fmt in one program break it.
-add_library(attnops::fmt INTERFACE IMPORTED GLOBAL)
-if(EXISTS ${torch_root}/include/fmt/format.h)
-  target_include_directories(attnops::fmt INTERFACE ${torch_root}/include)
-  target_compile_definitions(attnops::fmt INTERFACE FMT_HEADER_ONLY)
-else()
-  find_package(fmt 9 REQUIRED)
-  target_link_libraries(attnops::fmt INTERFACE fmt::fmt-header-only)
-endif()

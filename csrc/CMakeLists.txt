@@ -15,7 +15,7 @@ add_library(attnops_ops OBJECT
 target_include_directories(attnops_ops PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(attnops_ops PUBLIC attnops::libtorch PRIVATE attnops::fmt attnops_warnings)
 target_compile_definitions(attnops_ops PRIVATE ATTNOPS_VERSION="${PROJECT_VERSION}")
-target_compile_options(attnops_ops PRIVATE $<$<CONFIG:Release>:-O2>)
+target_compile_options(attnops_ops PRIVATE $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O2>)
 target_precompile_headers(attnops_ops PRIVATE <torch/library.h> <ATen/core/Tensor.h> <fmt/format.h>
   <ATen/core/dispatch/Dispatcher.h>)
 
@@ -37,7 +37,7 @@ endif()
 
 add_library(attnops SHARED)
 add_library(attnops::attnops ALIAS attnops)
-target_include_directories(attnops PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(attnops PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(attnops PUBLIC attnops::libtorch PRIVATE attnops::fmt attnops_warnings)
 attnops_link_kernels(attnops)
 if(attnops_has_cuda)
@@ -47,5 +47,7 @@ else()
 endif()
 # A program that only loads TorchScript names no symbol of ours, and would lose the operators.
 target_link_options(attnops INTERFACE LINKER:--no-as-needed)
+target_link_options(attnops PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(attnops PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
 add_subdirectory(nn)

@@ -5,20 +5,22 @@ set(ATTNOPS_DICTIONARY "" CACHE FILEPATH "cmudict.dict, which `seq2seq train` re
 # The examples' parts that need no LibTorch.
 add_library(examples_text STATIC
   classifier/digits.cpp
+  common/files.cpp
+  common/heat_map.cpp
   common/text.cpp
   common/vocabulary.cpp
   seq2seq/bleu.cpp
   seq2seq/corpus.cpp
   seq2seq/error_rates.cpp
-  seq2seq/files.cpp
-  seq2seq/heat_map.cpp
+  seq2seq/seal.cpp
   tagger/baseline.cpp
   tagger/conllu.cpp)
 target_include_directories(examples_text PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(examples_text PUBLIC attnops::fmt attnops_warnings PRIVATE ZLIB::ZLIB)
 target_compile_options(examples_text PRIVATE -O1)
 
-add_library(examples_common STATIC common/batches.cpp common/program.cpp common/training.cpp)
+add_library(examples_common STATIC
+  common/batches.cpp common/decoding.cpp common/program.cpp common/training.cpp)
 target_link_libraries(examples_common PUBLIC
   examples_text attnops::attnops attnops_torch_devices CLI11::CLI11)
 
@@ -36,13 +38,20 @@ foreach(program seq2seq tagger classifier)
   target_link_libraries(${program} PRIVATE examples_common)
 endforeach()
 
-add_executable(run_torchscript run_torchscript.cpp)
-target_link_libraries(run_torchscript PRIVATE
-  attnops::attnops attnops_torch_devices attnops_warnings CLI11::CLI11)
+foreach(program run_aoti run_torchscript)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE
+    attnops::attnops attnops_torch_devices attnops_warnings CLI11::CLI11)
+endforeach()
+# A package names libtorch.so but has no path to it, so the program has to have loaded it.
+target_link_libraries(run_aoti PRIVATE ${torch_library_dir}/libtorch${CMAKE_SHARED_LIBRARY_SUFFIX})
+target_link_options(run_aoti PRIVATE LINKER:--allow-shlib-undefined)
 
 set_target_properties(examples_text examples_common seq2seq PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # These spend their time inside LibTorch: optimising them would only lengthen the build.
-foreach(target examples_common seq2seq tagger classifier run_torchscript)
+foreach(target examples_common seq2seq tagger classifier run_aoti run_torchscript)
   target_compile_options(${target} PRIVATE -O0)
 endforeach()
+
+add_subdirectory(translate)

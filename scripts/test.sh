@@ -5,7 +5,7 @@ usage() {
   cat <<EOF
 Usage: scripts/test.sh [--quick] [CTEST_ARGUMENT...]
 
-Sets up, builds everything and runs every test.
+Sets up, builds everything, installs the Python package in .venv and runs every test.
 
   --quick  Build and run only the operators' quick tests: the loop for editing a kernel.
 
@@ -33,5 +33,8 @@ done
 # shellcheck source=scripts/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 build_targets "$target"
+if [[ $target == all ]]; then
+  install_package
+fi
 ctest --test-dir "$build_dir" --output-on-failure --no-tests=error \
   --parallel "$CMAKE_BUILD_PARALLEL_LEVEL" "${ctest_arguments[@]}"

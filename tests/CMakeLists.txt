@@ -47,6 +47,24 @@ function(add_skipped_test name reason)
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
 endfunction()
 
+set(python_environment
+  ${attnops_test_environment}
+  ATTNOPS_LIBRARY=$<TARGET_FILE:attnops>
+  ATTNOPS_PROGRAMS=$<TARGET_FILE_DIR:attnops_train_saved_model>
+  TORCHINDUCTOR_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/inductor
+  PYTHONDONTWRITEBYTECODE=1)
+
+# Runs test_TOPIC.py of the calling folder.
+function(add_pytest label topic environment)
+  add_test(NAME ${label}.${topic}
+    COMMAND ${Python_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider
+            ${CMAKE_CURRENT_SOURCE_DIR}/test_${topic}.py)
+  set_tests_properties(${label}.${topic} PROPERTIES
+    LABELS ${label}
+    SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped(, [0-9]+ warnings?)? in"
+    ENVIRONMENT "${environment}")
+endfunction()
+
 add_subdirectory(operators)
 add_subdirectory(cuda)
 option(ATTNOPS_EMULATOR_TESTS "Run the CUDA kernels in the emulator" ON)
@@ -60,6 +78,10 @@ if(Python_EXECUTABLE)
   add_subdirectory(python)
 else()
   message(STATUS "Python tests are off: pass -DPython_EXECUTABLE=<a Python with torch and pytest>")
+endif()
+option(ATTNOPS_PACKAGE_TESTS "Test the Python package, which scripts/test.sh installs" OFF)
+if(ATTNOPS_PACKAGE_TESTS)
+  add_subdirectory(package)
 endif()
 
 add_subdirectory(nn)

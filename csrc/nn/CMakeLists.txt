@@ -10,6 +10,7 @@ add_library(attnops_nn OBJECT
   encoder_decoder.cpp
   encoder_layer.cpp
   layer_blocks.cpp
+  linear.cpp
   multihead_attention.cpp
   norm.cpp
   option_checks.cpp

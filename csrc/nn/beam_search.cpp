@@ -3,6 +3,7 @@
 #include <ATen/Functions.h>
 #include <ATen/TensorOperators.h>
 
+#include <algorithm>
 #include <limits>
 #include <vector>
 
@@ -35,12 +36,15 @@ class Beams {
 
   /// Keeps the best K continuations, given each beam's logits, (B, K, V).
   Choice advance(const at::Tensor& logits, bool is_last) {
-    const int64_t vocab_size = logits.size(2);
-    at::Tensor next = logits.log_softmax(2, at::promoteTypes(logits.scalar_type(), at::kFloat));
+    // Only a beam's own best K tokens can be among them, so the rest works on those alone.
+    const int64_t candidates = std::min(options_.beam_size(), logits.size(2));
+    auto [next, tokens] = logits.log_softmax(2, at::promoteTypes(logits.scalar_type(), at::kFloat))
+                              .topk(candidates, 2);
     const std::optional<int64_t> end_token = options_.end_token();
     if (end_token) {
       next.masked_fill_(has_ended_.unsqueeze(2), kImpossible);
-      next.select(2, *end_token).masked_fill_(has_ended_, 0);
+      next.select(2, 0).masked_fill_(has_ended_, 0);
+      tokens.select(2, 0).masked_fill_(has_ended_, *end_token);
     }
     next += log_probs_.unsqueeze(2);
     lengths_ += has_ended_.logical_not();
@@ -50,7 +54,7 @@ class Beams {
       ranked = next / lengths_.to(next.scalar_type()).pow(options_.length_penalty()).unsqueeze(2);
     }
     const auto [scores, best] = ranked.flatten(1).topk(options_.beam_size(), 1);
-    Choice choice{best.remainder(vocab_size), best.floor_divide(vocab_size), {}};
+    Choice choice{tokens.flatten(1).gather(1, best), best.floor_divide(candidates), {}};
     log_probs_ = next.flatten(1).gather(1, best);
     lengths_ = lengths_.gather(1, choice.parents);
     if (end_token) {

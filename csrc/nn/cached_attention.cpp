@@ -3,6 +3,7 @@
 #include "attnops/nn/multihead_attention.h"
 #include "nn/checks.h"
 #include "nn/head_layout.h"
+#include "nn/linear.h"
 
 namespace attnops::nn {
 namespace {
@@ -57,7 +58,7 @@ at::Tensor MultiheadAttentionImpl::extend(const at::Tensor& input, KeyValueCache
   const at::Tensor attended =
       attention(q, cache.keys.narrow(2, 0, cache.length), cache.values.narrow(2, 0, cache.length),
                 operator_options(q).dropout_p(dropout_p()).is_causal(true).query_offset(start));
-  return out_proj_(attended.transpose(1, 2).flatten(2));
+  return detail::linear(attended.transpose(1, 2).flatten(2), out_proj_);
 }
 
 ProjectedMemory MultiheadAttentionImpl::project_memory(const at::Tensor& key,
@@ -104,7 +105,8 @@ Attended MultiheadAttentionImpl::attend(const at::Tensor& query, const Projected
                          .reshape({rows, length, memory.keys.size(2)});
   }
   const at::Tensor attended = attention(q, memory.keys, memory.values, call.dropout_p(dropout_p()));
-  result.output = out_proj_(attended.transpose(1, 2).flatten(2)).reshape(query.sizes());
+  result.output =
+      detail::linear(attended.transpose(1, 2).flatten(2), out_proj_).reshape(query.sizes());
   return result;
 }
 

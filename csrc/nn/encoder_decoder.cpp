@@ -8,6 +8,7 @@
 #include "nn/beam_search.h"
 #include "nn/checks.h"
 #include "nn/dropout.h"
+#include "nn/linear.h"
 #include "nn/tokens.h"
 
 namespace attnops::nn {
@@ -157,10 +158,10 @@ at::Tensor EncoderDecoderImpl::embed(const at::Tensor& table, PositionEmbedding&
 
 at::Tensor EncoderDecoderImpl::logits(const at::Tensor& features) {
   if (!options.tie_output()) {
-    return output_(features);
+    return detail::linear(features, output_);
   }
-  return at::linear(options.scale_embeddings() ? features : features / root_of_width(options),
-                    target_embedding_->weight);
+  return detail::linear(options.scale_embeddings() ? features : features / root_of_width(options),
+                        target_embedding_->weight);
 }
 
 const at::Tensor& EncoderDecoderImpl::source_table() const {

@@ -1,4 +1,5 @@
 #include "nn/layer_blocks.h"
+#include "nn/linear.h"
 
 namespace attnops::nn::detail {
 namespace {
@@ -49,14 +50,14 @@ torch::nn::Linear make_linear2(const LayerOptions& options) {
 
 at::Tensor feed_forward(const at::Tensor& x, torch::nn::Linear& linear1, torch::nn::Linear& linear2,
                         const LayerOptions& options, bool is_training) {
-  at::Tensor hidden = linear1(x);
+  at::Tensor hidden = linear(x, linear1);
   if (options.gated()) {
     const auto halves = hidden.chunk(2, -1);
     hidden = activate(halves[0], options.activation()) * halves[1];
   } else {
     hidden = activate(hidden, options.activation());
   }
-  return linear2(drop_out(hidden, options.dropout(), is_training));
+  return linear(drop_out(hidden, options.dropout(), is_training), linear2);
 }
 
 }  // namespace attnops::nn::detail

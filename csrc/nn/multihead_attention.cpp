@@ -11,6 +11,7 @@
 #include "attnops/attention.h"
 #include "nn/checks.h"
 #include "nn/head_layout.h"
+#include "nn/linear.h"
 #include "nn/positions.h"
 #include "nn/printing.h"
 
@@ -112,7 +113,7 @@ at::Tensor MultiheadAttentionImpl::forward(const at::Tensor& query, const at::Te
   auto [heads, call] = prepare({query, key, value}, masks);
   // The result is laid out like the query, so merging the heads copies nothing.
   const at::Tensor attended = attention(heads[0], heads[1], heads[2], call.dropout_p(dropout_p()));
-  return out_proj_(attended.transpose(1, 2).flatten(2));
+  return detail::linear(attended.transpose(1, 2).flatten(2), out_proj_);
 }
 
 Attended MultiheadAttentionImpl::forward_with_weights(const at::Tensor& query,
@@ -123,7 +124,7 @@ Attended MultiheadAttentionImpl::forward_with_weights(const at::Tensor& query,
   auto [heads, call] = prepare({query, key, value}, masks);
   const at::Tensor weights = attention_weights(heads[0], heads[1], call, average_heads);
   const at::Tensor attended = attention(heads[0], heads[1], heads[2], call.dropout_p(dropout_p()));
-  return {out_proj_(attended.transpose(1, 2).flatten(2)), weights};
+  return {detail::linear(attended.transpose(1, 2).flatten(2), out_proj_), weights};
 }
 
 at::Tensor MultiheadAttentionImpl::forward_packed(const at::Tensor& query, const at::Tensor& key,
@@ -151,7 +152,7 @@ at::Tensor MultiheadAttentionImpl::forward_packed(const at::Tensor& query, const
   const at::Tensor attended = attention_packed(
       q, k, v, queries.cumulative_lengths, keys.cumulative_lengths, queries.max_length,
       keys.max_length, operator_options(q).dropout_p(dropout_p()).is_causal(is_causal));
-  return out_proj_(attended.flatten(1));
+  return detail::linear(attended.flatten(1), out_proj_);
 }
 
 MultiheadAttentionImpl::Prepared MultiheadAttentionImpl::prepare(
@@ -223,8 +224,8 @@ MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project(const Parts& input
     if (!inputs[first].defined()) {
       continue;
     }
-    const at::Tensor projected =
-        at::linear(inputs[first], is_joint ? weights[run] : separate_weights_[first], biases[run]);
+    const at::Tensor projected = detail::linear(
+        inputs[first], is_joint ? weights[run] : separate_weights_[first], biases[run]);
     const auto widths = at::IntArrayRef(layout.outputs).slice(first, run_starts[run + 1] - first);
     const auto parts =
         widths.size() == 1 ? std::vector{projected} : projected.split_with_sizes(widths, -1);

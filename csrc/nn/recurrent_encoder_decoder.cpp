@@ -6,6 +6,7 @@
 #include "nn/beam_search.h"
 #include "nn/checks.h"
 #include "nn/dropout.h"
+#include "nn/linear.h"
 #include "nn/tokens.h"
 
 namespace attnops::nn {
@@ -176,8 +177,9 @@ Attended RecurrentEncoderDecoderImpl::decode(const at::Tensor& target, const at:
   const at::Tensor features =
       at::cat({stack_steps(states, cache.state), stack_steps(contexts, cache.state), embedded}, 2);
   Attended result;
-  result.output =
-      output_(detail::drop_out(readout_(features).tanh(), options.dropout(), is_training()));
+  result.output = detail::linear(
+      detail::drop_out(detail::linear(features, readout_).tanh(), options.dropout(), is_training()),
+      output_);
   if (with_weights) {
     result.weights =
         stack_steps(weights, embedded.new_empty({target.size(0), cache.memory.keys.size(2)}));

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "common/decoding.h"
 #include "common/program.h"
 #include "common/training.h"
 #include "seq2seq/model.h"
@@ -23,15 +24,8 @@ struct TrainFlags {
   TrainingOptions training;
 };
 
-struct DecodeFlags {
-  std::string model;
-  int64_t beam_size = 1;
-  bool heat_map = false;
-  std::string svg;
-};
-
 /// Each returns the exit status.
 int train(const TrainFlags& flags, const CommonFlags& common);
-int decode(const DecodeFlags& flags, const CommonFlags& common);
+int decode(const std::string& model_path, const DecodeFlags& flags, const CommonFlags& common);
 
 }  // namespace examples::seq2seq

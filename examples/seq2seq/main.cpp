@@ -9,11 +9,6 @@
 namespace examples::seq2seq {
 namespace {
 
-void add_beam_flag(CLI::App& command, int64_t& beam_size) {
-  command.add_option("--beam", beam_size, "The beam's width; 1 is greedy")
-      ->check(CLI::Range(1, 1024));
-}
-
 void add_train_flags(CLI::App& command, TrainFlags& flags) {
   flags.dictionary = ATTNOPS_DICTIONARY;
   auto* data = command.add_option("--data", flags.data, "Lines of a source, a tab and a target")
@@ -44,12 +39,6 @@ void add_train_flags(CLI::App& command, TrainFlags& flags) {
   command.add_option("--dropout", model.dropout)->check(number_within(0, 1));
 }
 
-void add_decode_flags(CLI::App& command, DecodeFlags& flags) {
-  add_beam_flag(command, flags.beam_size);
-  command.add_flag("--heat-map", flags.heat_map, "Draw each alignment on standard error");
-  command.add_option("--svg", flags.svg, "Draw the first 16 alignments in this file");
-}
-
 void refuse_to_replace(const std::string& input, const std::string& output) {
   if (std::error_code absent; std::filesystem::equivalent(input, output, absent)) {
     throw std::invalid_argument("an output must not replace an input, got " + output + " as both");
@@ -69,18 +58,19 @@ int main(int argc, char** argv) {
 
   examples::CommonFlags common;
   TrainFlags train_flags;
-  DecodeFlags decode_flags;
+  examples::DecodeFlags decode_flags;
+  std::string model;
   std::string archive;
   for (CLI::App* command : {training, decoding, exporting}) {
     common.add_to(*command);
   }
   for (CLI::App* command : {decoding, exporting}) {
-    command->add_option("--model", decode_flags.model, "What `seq2seq train` saved")
+    command->add_option("--model", model, "What `seq2seq train` saved")
         ->required()
         ->check(CLI::ExistingFile);
   }
   add_train_flags(*training, train_flags);
-  add_decode_flags(*decoding, decode_flags);
+  decode_flags.add_to(*decoding);
   exporting->add_option("--out", archive, "The archive to write")->required();
 
   return examples::run_program(app, argc, argv, [&] {
@@ -91,11 +81,11 @@ int main(int argc, char** argv) {
       }
       return train(train_flags, common);
     }
-    refuse_to_replace(decode_flags.model, decoding->parsed() ? decode_flags.svg : archive);
+    refuse_to_replace(model, decoding->parsed() ? decode_flags.svg : archive);
     if (decoding->parsed()) {
-      return decode(decode_flags, common);
+      return decode(model, decode_flags, common);
     }
-    export_model(archive, ModelFile(decode_flags.model, common.start()).model());
+    export_model(archive, ModelFile(model, common.start()).model());
     return 0;
   });
 }

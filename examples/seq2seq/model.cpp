@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/batches.h"
+#include "common/decoding.h"
 #include "common/training.h"
 
 namespace examples::seq2seq {
@@ -105,11 +106,7 @@ std::vector<Alignment> Model::decode(const std::vector<Words>& sources, int64_t 
     for (size_t row = 0; row < batch.size(); ++row) {
       Alignment& result = results[batch[row]];
       result.output = language.target.decode(to_tokens(best.tokens[row]));
-      for (size_t step = 0; with_weights && step < result.output.size(); ++step) {
-        const at::Tensor weights = best.alignment[row][step].cpu().contiguous();
-        const float* first = weights.const_data_ptr<float>();
-        result.weights.emplace_back(first, first + result.source.size());
-      }
+      copy_weights(best, row, result);
     }
   }
   return results;

@@ -7,8 +7,8 @@
 
 #include "attnops/nn/encoder_decoder.h"
 #include "attnops/nn/recurrent_encoder_decoder.h"
+#include "common/heat_map.h"
 #include "common/vocabulary.h"
-#include "seq2seq/heat_map.h"
 
 namespace examples::seq2seq {
 

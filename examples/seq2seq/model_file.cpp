@@ -7,7 +7,8 @@
 #include <stdexcept>
 
 #include "attnops/torchscript.h"
-#include "seq2seq/files.h"
+#include "common/files.h"
+#include "seq2seq/seal.h"
 
 namespace examples::seq2seq {
 namespace {

@@ -10,9 +10,9 @@
 
 #include "seq2seq/commands.h"
 #include "seq2seq/corpus.h"
-#include "seq2seq/files.h"
 #include "seq2seq/model_file.h"
 #include "seq2seq/report.h"
+#include "seq2seq/seal.h"
 
 namespace examples::seq2seq {
 namespace {

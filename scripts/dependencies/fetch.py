@@ -7,13 +7,17 @@ from pathlib import Path
 # setup.sh installs it only when a package is missing.
 import rattler  # type: ignore[import-not-found, unused-ignore]
 
-# By CMake package name. GoogleTest is the one C++ binary: this build needs no libstdc++ newer than
-# that of the oldest compiler that has C++20.
+# By CMake package name. The C++ binaries are old builds, so that they need no recent libstdc++.
 PINNED_PACKAGES = {
     "GTest": ["gtest ==1.11.0", "gmock ==1.11.0"],
     "CLI11": ["cli11 ==2.6.2"],
     "nlohmann_json": ["nlohmann_json ==3.12.0"],
     "ZLIB": ["zlib ==1.3.1", "libzlib ==1.3.1"],
+    "SentencePiece": [
+        "libsentencepiece ==0.1.96",
+        "libprotobuf ==3.21.12",
+        "libabseil ==20220623.0",
+    ],
 }
 # Programs, which run with their own dependencies.
 PINNED_TOOLS = {

@@ -1,8 +1,8 @@
-#include "seq2seq/heat_map.h"
+#include "common/heat_map.h"
 
 #include <gtest/gtest.h>
 
-namespace examples::seq2seq {
+namespace examples {
 namespace {
 
 TEST(HeatMap, ShadesARowForEachOutput) {
@@ -20,4 +20,4 @@ TEST(HeatMap, PutsEachLongLabelOverItsColumn) {
 }
 
 }  // namespace
-}  // namespace examples::seq2seq
+}  // namespace examples

@@ -45,6 +45,29 @@ TEST_F(DecodingTest, CachedStepsEqualTheFullPass) {
   });
 }
 
+TEST_F(DecodingTest, WideFloat32LayersGiveTheFloat64LogitsWithoutGradients) {
+  for (const bool has_bias : {false, true}) {
+    const auto layer = LayerOptions(256, 4).dim_feedforward(256).dropout(0).bias(has_bias);
+    EncoderDecoder model(
+        EncoderDecoderOptions(300, 300, layer).num_encoder_layers(1).num_decoder_layers(1));
+    const at::NoGradGuard no_grad;
+    for (at::Tensor& parameter : model->parameters()) {
+      parameter += 0.02 * at::randn_like(parameter);
+    }
+    const at::Tensor source = at::randint(300, {2, 5}, at::kLong);
+    const at::Tensor target = at::randint(300, {2, 3}, at::kLong);
+    const at::Tensor logits = model(source, target);
+    DecoderCache cache = model->make_cache(source, /*capacity=*/1);
+    const at::Tensor first = model->step(target.slice(1, 0, 1), cache).output;
+    EXPECT_EQ(model(source.slice(0, 0, 0), target.slice(0, 0, 0)).size(0), 0);
+
+    model->to(at::kDouble);
+    const at::Tensor exact = model(source, target);
+    EXPECT_LT((logits - exact).abs().max().item<double>(), 2e-5);
+    EXPECT_LT((first - exact.slice(1, 0, 1)).abs().max().item<double>(), 2e-5);
+  }
+}
+
 TEST_F(DecodingTest, ReorderedBeamsContinueFromTheirParents) {
   for_each_model([](auto model) {
     const at::Tensor source = random_source();

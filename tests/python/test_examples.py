@@ -1,10 +1,6 @@
-"""The tagger, the classifier and run_torchscript, run as their users run them."""
+"""The tagger and the classifier, run as their users run them."""
 
 import gzip
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from programs import fail, succeed
@@ -64,11 +60,3 @@ def test_the_classifier_tells_rows_from_columns(tmp_path):
     data = tmp_path / "digits.csv"
     data.write_text("".join(",".join(map(str, image)) + "\n" for image in images))
     train_until(["On 6 held-out images: accuracy 100.00%"], "classifier", "--data", data)
-
-
-def test_run_torchscript_runs_a_model_that_python_scripted(tmp_path):
-    script = Path(__file__).parents[2] / "torchscript" / "save_example_model.py"
-    model = tmp_path / "model.pt"
-    subprocess.run([sys.executable, script, os.environ["ATTNOPS_LIBRARY"], model], check=True)
-    assert "output [3, 5, 64]" in succeed("run_torchscript", model, "--shape", 3, 5, 64)
-    assert fail("run_torchscript", script).startswith("run_torchscript: ")

@@ -1,11 +1,11 @@
-#include "seq2seq/heat_map.h"
+#include "common/heat_map.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 
-namespace examples::seq2seq {
+namespace examples {
 namespace {
 
 constexpr size_t kCell = 22;
@@ -99,4 +99,4 @@ std::string draw_as_svg(const std::vector<Alignment>& alignments) {
       width, height, maps);
 }
 
-}  // namespace examples::seq2seq
+}  // namespace examples

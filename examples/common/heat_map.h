@@ -5,7 +5,7 @@
 
 #include "common/text.h"
 
-namespace examples::seq2seq {
+namespace examples {
 
 struct Alignment {
   Words source;
@@ -20,4 +20,4 @@ std::string draw_as_text(const Alignment& alignment);
 /// One picture, with the maps side by side.
 std::string draw_as_svg(const std::vector<Alignment>& alignments);
 
-}  // namespace examples::seq2seq
+}  // namespace examples

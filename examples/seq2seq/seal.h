@@ -8,9 +8,6 @@ namespace examples::seq2seq {
 
 uint32_t checksum(std::string_view bytes);
 
-/// Whatever interrupts it, the path holds either its old content or all of the new.
-void write_atomically(const std::string& path, std::string_view bytes);
-
 /// Appends a line with the checksum. LibTorch does not check an archive's own, and zip readers
 /// ignore what follows an archive.
 std::string seal(const std::string& archive);

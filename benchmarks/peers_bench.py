@@ -1,0 +1,39 @@
+"""Times the float32 forward pass on the CPU, beside ONNX Runtime and compiled FlexAttention."""
+
+import argparse
+import json
+from pathlib import Path
+
+import torch
+from interleaving import interleaved_medians
+from peer_ways import SHAPES, make_case, ways_of
+
+
+@torch.no_grad()
+def measure(name: str) -> dict[str, float]:
+    """Seconds by library, once each is seen to give native's result."""
+    torch.manual_seed(0)
+    case = make_case(name)
+    ways = ways_of(case)
+    expected = ways["sdpa"]() * case.is_real
+    for way in ways.values():
+        torch.testing.assert_close(way() * case.is_real, expected, rtol=1e-4, atol=1e-4)
+    return interleaved_medians(ways, round_seconds=0.25)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--case", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--json", type=Path, help="also write the seconds to this file")
+    arguments = parser.parse_args()
+    report = {}
+    for name in arguments.case:
+        report[name] = seconds = measure(name)
+        times = "  ".join(f"{way} {1e3 * value:8.2f}" for way, value in seconds.items())
+        print(f"{name:14} ms: {times}", flush=True)
+    if arguments.json:
+        arguments.json.write_text(json.dumps(report, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,27 @@
+# What `cmake --install` and pip put in place.
+
+if(SKBUILD)
+  # The library has no search path: `import torch` has loaded all that it needs.
+  install(TARGETS attnops LIBRARY DESTINATION attnops)
+  file(WRITE ${PROJECT_BINARY_DIR}/torch_version.txt ${torch_version})
+  install(FILES ${PROJECT_BINARY_DIR}/torch_version.txt DESTINATION attnops)
+  return()
+endif()
+
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/attnops)
+
+# Set by name: INSTALL_RPATH_USE_LINK_PATH leaves out a LibTorch that lies in the source tree.
+set_property(TARGET attnops APPEND PROPERTY INSTALL_RPATH
+  ${torch_library_dir} ${CUDAToolkit_LIBRARY_DIR})
+install(TARGETS attnops EXPORT attnopsTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/attnops TYPE INCLUDE)
+install(EXPORT attnopsTargets NAMESPACE attnops:: DESTINATION ${config_dir})
+
+configure_file(${CMAKE_CURRENT_LIST_DIR}/attnopsConfig.cmake.in attnopsConfig.cmake @ONLY)
+# No release breaks a program written against an earlier one.
+write_basic_package_version_file(attnopsConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/attnopsConfig.cmake
+  ${PROJECT_BINARY_DIR}/attnopsConfigVersion.cmake ${CMAKE_CURRENT_LIST_DIR}/LibTorch.cmake
+  DESTINATION ${config_dir})

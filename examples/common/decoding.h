@@ -1,0 +1,41 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "attnops/nn/search.h"
+#include "common/heat_map.h"
+#include "common/text.h"
+
+namespace examples {
+
+void add_beam_flag(CLI::App& app, int64_t& beam_size);
+
+struct DecodeFlags {
+  int64_t beam_size = 1;
+  bool heat_map = false;
+  std::string svg;
+
+  void add_to(CLI::App& app);
+  bool draws() const { return heat_map || !svg.empty(); }
+};
+
+struct LineDecoder {
+  /// Throws std::invalid_argument for a line that it cannot read.
+  std::function<Words(std::string_view)> split;
+  /// One result for each source. An empty source has an empty output.
+  std::function<std::vector<Alignment>(const std::vector<Words>&)> decode;
+  std::function<std::string(const Words&)> join;
+};
+
+/// Writes a line for each line of standard input, and returns the exit status.
+int decode_lines(std::string_view program, const DecodeFlags& flags, const LineDecoder& decoder);
+
+/// Sets result.weights from one row of a search's alignment, if it has one.
+void copy_weights(const attnops::nn::Generated& best, int64_t row, Alignment& result);
+
+}  // namespace examples

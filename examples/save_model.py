@@ -1,0 +1,51 @@
+"""Saves a small model that calls attnops, for `run_torchscript` or `run_aoti` to load."""
+
+import argparse
+import warnings
+from pathlib import Path
+
+import torch
+
+import attnops
+
+
+class CausalSelfAttention(torch.nn.Module):
+    """(batch, length, width) -> (batch, length, width)."""
+
+    def __init__(self, width: int, num_heads: int) -> None:
+        super().__init__()
+        self.num_heads = num_heads
+        self.in_proj = torch.nn.Linear(width, 3 * width)
+        self.out_proj = torch.nn.Linear(width, width)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        heads = self.in_proj(x).unflatten(2, (3 * self.num_heads, -1)).transpose(1, 2)
+        query, key, value = heads.chunk(3, dim=1)
+        attended = attnops.attention(query, key, value, is_causal=True)
+        output: torch.Tensor = self.out_proj(attended.transpose(1, 2).flatten(2))
+        return output
+
+
+def save_torchscript(model: torch.nn.Module, path: Path) -> None:
+    warnings.filterwarnings("ignore", message=r"`torch\.jit\.\w+` is deprecated")
+    torch.jit.save(torch.jit.script(model), path)
+
+
+def save_aoti(model: torch.nn.Module, path: Path) -> None:
+    any_size = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length")}
+    program = torch.export.export(model, (torch.randn(2, 16, 64),), dynamic_shapes=(any_size,))
+    torch._inductor.aoti_compile_and_package(program, package_path=str(path))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path, help="AOTInductor if it ends in .pt2, else TorchScript")
+    path = parser.parse_args().file
+    torch.manual_seed(0)
+    save = save_aoti if path.suffix == ".pt2" else save_torchscript
+    save(CausalSelfAttention(width=64, num_heads=4).eval(), path)
+    print(f"saved {path}")
+
+
+if __name__ == "__main__":
+    main()

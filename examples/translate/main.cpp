@@ -1,0 +1,141 @@
+// Translates with a pretrained T5, loaded into attnops::nn::EncoderDecoder.
+
+#include <c10/core/InferenceMode.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "common/batches.h"
+#include "common/decoding.h"
+#include "common/program.h"
+#include "translate/t5.h"
+#include "translate/tokenizer.h"
+
+namespace examples::translate {
+namespace {
+
+struct Flags {
+  std::string model;
+  std::string prefix = "translate English to German: ";
+  int64_t max_length = 256;
+  size_t batch_size = 16;
+  bool pieces = false;
+  DecodeFlags decoding{.beam_size = 4, .svg = {}};
+};
+
+class Translator {
+ public:
+  Translator(const Flags& flags, at::Device device)
+      : flags_(flags),
+        device_(device),
+        model_(load_t5(flags.model)),
+        tokenizer_(flags.model + "/spiece.model") {
+    model_.network->to(device);
+  }
+
+  Words split(std::string_view line) const {
+    if (split_words(line).empty()) {
+      return {};
+    }
+    Words pieces = tokenizer_.split(flags_.prefix + std::string(line));
+    pieces.push_back(tokenizer_.piece_of(model_.end_token));
+    return pieces;
+  }
+
+  std::vector<Alignment> translate(const std::vector<Words>& sources) {
+    const auto start = std::chrono::steady_clock::now();
+    std::vector<Alignment> results;
+    std::vector<size_t> lengths;
+    Batch order;
+    for (const Words& source : sources) {
+      if (!source.empty()) {
+        order.push_back(results.size());
+      }
+      results.push_back({source, {}, {}});
+      lengths.push_back(source.size());
+    }
+    // A batch lasts as long as its longest output.
+    std::ranges::stable_sort(order, {}, [&](size_t index) { return lengths[index]; });
+    for (const Batch& batch : cut_into_batches(order, lengths, flags_.batch_size)) {
+      translate_batch(batch, results);
+    }
+    elapsed_ += std::chrono::steady_clock::now() - start;
+    return results;
+  }
+
+  std::string join(const Words& pieces) const {
+    return flags_.pieces ? fmt::to_string(fmt::join(pieces, " ")) : tokenizer_.join(pieces);
+  }
+
+  void report() const {
+    fmt::print(stderr, "{} tokens in {:.3f} s\n", generated_tokens_, elapsed_.count());
+  }
+
+ private:
+  void translate_batch(const Batch& batch, std::vector<Alignment>& results) {
+    const c10::InferenceMode inference;
+    std::vector<Tokens> tokens;
+    for (const size_t index : batch) {
+      tokens.push_back(tokenizer_.encode(results[index].source));
+    }
+    const Padded source = pad(tokens, device_);
+    const attnops::nn::Generated best = model_.network->generate(
+        source.tokens,
+        attnops::nn::SearchOptions(model_.start_token, model_.end_token, flags_.max_length)
+            .beam_size(flags_.decoding.beam_size)
+            .length_penalty(1.0)
+            .with_alignment(flags_.decoding.draws()),
+        attnops::nn::SequenceMasks().source_lengths(source.lengths));
+
+    for (size_t row = 0; row < batch.size(); ++row) {
+      Alignment& result = results[batch[row]];
+      const auto length = best.lengths[row].item<int64_t>();
+      for (const int64_t token : to_tokens(best.tokens[row].slice(0, 0, length))) {
+        result.output.push_back(tokenizer_.piece_of(token));
+      }
+      generated_tokens_ += length;
+      copy_weights(best, row, result);
+    }
+  }
+
+  Flags flags_;
+  at::Device device_;
+  T5 model_;
+  Tokenizer tokenizer_;
+  int64_t generated_tokens_ = 0;
+  std::chrono::duration<double> elapsed_{};
+};
+
+}  // namespace
+}  // namespace examples::translate
+
+int main(int argc, char** argv) {
+  using namespace examples;
+  translate::Flags flags;
+  CommonFlags common;
+  CLI::App app("Translates each line of standard input with a pretrained T5.", "translate");
+  common.add_to(app);
+  app.add_option("--model", flags.model,
+                 "A folder with config.json, model.safetensors and spiece.model")
+      ->required()
+      ->check(CLI::ExistingDirectory);
+  app.add_option("--prefix", flags.prefix, "Goes before each line, and tells T5 its task");
+  app.add_option("--max-length", flags.max_length, "An output is cut at this many tokens")
+      ->check(CLI::Range(1, 4096));
+  app.add_option("--batch-size", flags.batch_size, "Lines at a time")->check(CLI::Range(1, 256));
+  app.add_flag("--pieces", flags.pieces, "Write the tokens, not the text that they spell");
+  flags.decoding.add_to(app);
+
+  return run_program(app, argc, argv, [&] {
+    translate::Translator translator(flags, common.start());
+    const int status = decode_lines(
+        "translate", flags.decoding,
+        {.split = [&](std::string_view line) { return translator.split(line); },
+         .decode = [&](const std::vector<Words>& sources) { return translator.translate(sources); },
+         .join = [&](const Words& pieces) { return translator.join(pieces); }});
+    translator.report();
+    return status;
+  });
+}

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "attnops/nn/encoder_decoder.h"
+
+namespace examples::translate {
+
+struct T5 {
+  attnops::nn::EncoderDecoder network;
+  int64_t start_token;
+  int64_t end_token;
+};
+
+/// From the config.json and model.safetensors of a Hugging Face folder, in float32 and eval mode.
+T5 load_t5(const std::string& folder);
+
+}  // namespace examples::translate

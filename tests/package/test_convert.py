@@ -1,0 +1,99 @@
+"""attnops.convert, on torch.nn.Transformer."""
+
+import copy
+import io
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import attnops
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated", "ignore:.*nested tensor")
+
+
+def transformer(dtype=torch.float32):
+    return nn.Transformer(16, 2, 2, 1, 32, dropout=0.0, batch_first=True, dtype=dtype)
+
+
+def call_of(dtype=torch.float32):
+    is_padding = torch.arange(7) >= torch.tensor([[7], [4]])
+    return {
+        "src": torch.randn(2, 7, 16, dtype=dtype),
+        "tgt": torch.randn(2, 5, 16, dtype=dtype),
+        "tgt_mask": nn.Transformer.generate_square_subsequent_mask(5, dtype=dtype),
+        "src_key_padding_mask": is_padding,
+        "memory_key_padding_mask": is_padding,
+    }
+
+
+def kernel_calls(model, **call):
+    """Counted by the profiler: a hook or a dispatch mode would itself turn the fast path off."""
+    with torch.no_grad(), torch.profiler.profile() as profile:
+        model.eval()(**call)
+    return sum(event.name == "attnops::attention" for event in profile.events())
+
+
+def reloaded(model):
+    saved = io.BytesIO()
+    torch.save(model, saved)
+    saved.seek(0)
+    return torch.load(saved, weights_only=False)
+
+
+def test_it_trains_as_before_with_the_old_optimizer():
+    stock = transformer(torch.float64)
+    models = [stock, copy.deepcopy(stock)]
+    optimizers = [torch.optim.SGD(model.parameters(), lr=0.1) for model in models]
+    assert attnops.convert(models[1]) is models[1]
+    call = call_of(torch.float64)
+    for model, optimizer in zip(models, optimizers, strict=True):
+        model(**call).sin().sum().backward()
+        optimizer.step()
+    assert_close(*(model.state_dict() for model in models))
+
+
+@pytest.mark.parametrize("then", [lambda model: model, copy.deepcopy, reloaded, torch.jit.script])
+def test_the_evaluation_fast_path_does_not_bypass_it(then):
+    model, call = transformer().eval(), call_of()
+    expected = model(**call)
+    assert kernel_calls(model, **call) == 0
+    model = then(attnops.convert(model))
+    assert kernel_calls(model, **call) == 4
+    with torch.no_grad():
+        assert_close(model(**call), expected)
+
+
+def test_a_module_that_is_put_in_by_hand_is_not_bypassed_either():
+    encoder = transformer().encoder
+    for layer in encoder.layers:
+        layer.self_attn = attnops.nn.MultiheadAttention(16, 2, batch_first=True)
+    call = {name: x for name, x in call_of().items() if name.startswith("src")}
+    assert kernel_calls(encoder, src=call["src"]) == 2
+    with pytest.raises(TypeError, match=r"call attnops\.convert"):
+        kernel_calls(encoder, **call)
+    assert kernel_calls(attnops.convert(encoder), **call) == 2
+
+
+def test_it_compiles_whole_and_runs_under_autocast():
+    layer = attnops.convert(nn.TransformerEncoderLayer(16, 2, 32, 0.0, batch_first=True))
+    x = torch.randn(2, 7, 16)
+    assert_close(torch.compile(layer, fullgraph=True, backend="aot_eager")(x), layer(x))
+    with torch.autocast("cpu", torch.bfloat16):
+        low = layer(x, src_mask=torch.zeros(7, 7))
+    assert_close(low.float(), layer(x), atol=0.05, rtol=0)
+
+
+def test_what_it_cannot_convert_is_reported():
+    class Custom(nn.MultiheadAttention):
+        pass
+
+    model = nn.ModuleDict({"custom": Custom(8, 2), "plain": nn.MultiheadAttention(8, 2)})
+    with pytest.warns(UserWarning, match="left 'custom' alone"):
+        attnops.convert(model)
+    assert [type(module) for module in model.values()] == [Custom, attnops.nn.MultiheadAttention]
+    with pytest.warns(UserWarning, match="found no .* in Linear"):
+        attnops.convert(nn.Linear(2, 2))
+    with pytest.raises(TypeError, match="not yet scripted"):
+        attnops.convert(torch.jit.script(nn.MultiheadAttention(8, 2)))

@@ -1,0 +1,101 @@
+"""Installs the build by CMake and by pip outside the checkout, and uses it from there."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import attnops
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
+
+ROOT = Path(__file__).parents[2]
+BUILD = Path(os.environ["ATTNOPS_BUILD_DIR"])
+
+
+def run(*words, succeeds=True, **options):
+    result = subprocess.run(
+        words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False, **options
+    )
+    assert (result.returncode == 0) == succeeds, result.stdout
+    return result.stdout
+
+
+def configure(folder, *definitions, succeeds=True):
+    source = shutil.copytree(Path(__file__).parent / "consumer", folder / "consumer")
+    return run("cmake", "-S", source, "-B", folder, "-GNinja", *definitions, succeeds=succeeds)
+
+
+class RunningMeans(torch.nn.Module):
+    def forward(self):
+        zeros = torch.zeros(4, 1)
+        return attnops.attention(zeros, zeros, torch.arange(4.0).view(4, 1), is_causal=True)
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """Moved after it is installed."""
+    folder = tmp_path_factory.mktemp("prefix")
+    run("cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "second")
+
+
+def test_find_package(prefix, tmp_path):
+    configure(tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--as-needed")
+    run("cmake", "--build", tmp_path)
+    assert run(tmp_path / "call_api").startswith("3\n1\nattnops::attention: dropout_p must")
+    torch.jit.script(RunningMeans()).save(tmp_path / "model.pt")
+    assert run(tmp_path / "load_only", tmp_path / "model.pt") == "3\n"
+    libraries = run("ldd", tmp_path / "load_only")
+    assert re.search(rf"libattnops\.so => {re.escape(str(prefix))}/", libraries)
+    assert not re.search(r"^\s*lib\S*python", libraries, re.MULTILINE)
+
+
+def test_find_package_refuses_another_libtorch(prefix, tmp_path):
+    other = tmp_path / "libtorch"
+    (other / "lib").mkdir(parents=True)
+    (other / "lib/libtorch_cpu.so").touch()
+    (other / "share/cmake/Torch").mkdir(parents=True)
+    (other / "share/cmake/Torch/TorchConfigVersion.cmake").write_text("set(PACKAGE_VERSION 9.0.0)")
+    message = configure(tmp_path, f"-DCMAKE_PREFIX_PATH={prefix};{other}", succeeds=False)
+    assert re.search(r"compiled against LibTorch 2\..* is 9\.0\.0", " ".join(message.split()))
+
+
+def test_only_the_public_api_is_exported(prefix):
+    (library,) = prefix.glob("lib*/libattnops.so")
+    names = run("nm", "-DC", "--defined-only", "--format=just-symbols", library).splitlines()
+    public = re.compile(r"([\w -]+ (for|to) )?attnops::(nn::([A-Z]\w*::)?)?[^:(]+(\[.*\])?(\(|$)")
+    assert [name for name in names if not public.match(name)] == []
+    assert "attnops::build_info[abi:cxx11]()" in names
+
+
+def test_as_a_subproject_it_configures_and_passes_on_its_settings(tmp_path):
+    """The library is not compiled again. FetchContent calls add_subdirectory."""
+    torch_prefix = f"-DCMAKE_PREFIX_PATH={torch.utils.cmake_prefix_path}"
+    configure(tmp_path, f"-DATTNOPS_SOURCE={ROOT}", torch_prefix, "-DATTNOPS_CUDA=OFF")
+    commands = run("ninja", "-C", tmp_path, "-t", "commands", "call_api").splitlines()
+    (compile_command,) = (command for command in commands if command.endswith("call_api.cpp"))
+    run(compile_command, shell=True, cwd=tmp_path)
+    assert "--no-as-needed" in commands[-1]
+    # The outer project has no build type, and unoptimised kernels would be far slower than native.
+    kernels = [command for command in commands if command.endswith("packed_products.cpp")]
+    assert kernels
+    assert all(" -O3 " in command for command in kernels)
+
+
+def test_wheel(tmp_path):
+    (wheel,) = BUILD.glob("wheel/attnops-*-py3-none-*.whl")
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path, wheel)
+    program = (
+        "import attnops, torch; z = torch.zeros(4, 1); print(torch.ops.loaded_libraries,"
+        "attnops.attention(z, z, torch.arange(4.0).view(4, 1), is_causal=True).sum().item())"
+    )
+    assert run(sys.executable, "-c", program, cwd=tmp_path).endswith(
+        f"{{'{tmp_path}/attnops/libattnops.so'}} 3.0\n"
+    )
+    assert (tmp_path / "attnops/py.typed").exists()

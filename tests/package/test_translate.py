@@ -1,0 +1,103 @@
+"""The translate example, on a tiny T5 with random weights."""
+
+import json
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import sentencepiece
+import torch
+import transformers
+from programs import fail, run, succeed
+
+SENTENCES = (Path(__file__).parents[2] / "examples/translate/sentences.txt").read_text("utf-8")
+PIECES, END = 120, 1
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("t5")
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(SENTENCES.splitlines()),
+        model_prefix=str(folder / "spiece"),
+        vocab_size=PIECES,
+        pad_id=0,
+        eos_id=END,
+        unk_id=2,
+        bos_id=-1,
+    )
+    torch.manual_seed(0)
+    config = transformers.T5Config(
+        vocab_size=PIECES,
+        d_model=24,
+        d_kv=8,
+        d_ff=40,
+        num_layers=3,
+        num_decoder_layers=2,
+        num_heads=2,
+        decoder_start_token_id=0,
+    )
+    model = transformers.T5ForConditionalGeneration(config)
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.7)
+    model.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def folder(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "t5")
+
+
+def test_greedy_tokens_are_those_of_transformers(folder):
+    model = transformers.T5ForConditionalGeneration.from_pretrained(folder)
+    tokenizer = sentencepiece.SentencePieceProcessor(str(folder / "spiece.model"))
+    lines = SENTENCES.splitlines()[:12]
+    expected = []
+    for line in lines:
+        source = torch.tensor([[*tokenizer.encode("say: " + line), END]])
+        tokens = model.generate(source, max_new_tokens=10)[0, 1:].tolist()
+        expected.append(" ".join(tokenizer.id_to_piece(tokens)))
+    assert len(set(expected)) > 6
+    flags = "--prefix", "say: ", "--beam", 1, "--max-length", 10, "--pieces"
+    output = succeed("translate", "--model", folder, *flags, stdin="\n".join(lines))
+    assert output.splitlines() == expected
+
+
+def test_each_line_keeps_its_place(folder, tmp_path):
+    command = "translate", "--model", folder, "--max-length", 5, "--pieces"
+    first, second = succeed(*command, stdin="Hello.\nGood <night>.\n").splitlines()
+    result = run(
+        *command, "--svg", tmp_path / "a.svg", stdin="\ufeffHello.\r\n \n\udcff\nGood <night>."
+    )
+    assert result.stdout.splitlines() == [first, "", "", second]
+    assert result.returncode == 1
+    assert "standard input, line 3" in result.stderr
+    assert "</s>" in ElementTree.parse(tmp_path / "a.svg").getroot().itertext()
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors", "spiece.model"])
+@pytest.mark.parametrize("kept", [None, 0, 0.001, 0.9])
+def test_a_missing_or_cut_file_is_named(folder, name, kept):
+    file = folder / name
+    if kept is None:
+        file.unlink()
+    else:
+        file.write_bytes(file.read_bytes()[: int(kept * file.stat().st_size)])
+    assert str(file) in fail("translate", "--model", folder)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"feed_forward_proj": "gated-gelu"}, "must be t5 with relu, got t5 with gated-gelu"),
+        ({"tie_word_embeddings": False}, "tie_word_embeddings"),
+        ({"num_layers": 4}, "has no encoder.block.3"),
+        ({"d_ff": 41}, "linear1.weight must have shape"),
+    ],
+)
+def test_another_model_is_refused(folder, change, message):
+    config = folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | change))
+    assert message in fail("translate", "--model", folder)

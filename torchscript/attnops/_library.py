@@ -1,0 +1,36 @@
+"""Loads the compiled library, once it is known to fit the PyTorch that is running."""
+
+import re
+from pathlib import Path
+
+import torch
+
+_FOLDER = Path(__file__).parent
+_REMEDY = (
+    "Compile it against this PyTorch:\n"
+    "  pip install scikit-build-core cmake ninja\n"
+    "  pip install --no-build-isolation --no-cache-dir --force-reinstall --no-deps <attnops>"
+)
+
+
+def load_library() -> None:
+    # A second copy of the library would end the process as it registered the operators again.
+    if hasattr(torch.ops.attnops, "build_info"):
+        return
+    library = _FOLDER / "libattnops.so"
+    if not library.exists():
+        raise ImportError(f"{_FOLDER} holds attnops's sources, but no library. {_REMEDY}")
+    compiled_for = (_FOLDER / "torch_version.txt").read_text()
+    # PyTorch's C++ interface changes between releases, and a wrong library may load and then crash.
+    if re.findall(r"\d+", torch.__version__)[:3] != compiled_for.split("."):
+        raise ImportError(
+            f"attnops was compiled against PyTorch {compiled_for}, "
+            f"but this is PyTorch {torch.__version__}. {_REMEDY}"
+        )
+    try:
+        torch.ops.load_library(str(library))  # type: ignore[no-untyped-call, unused-ignore]
+    except OSError as error:
+        raise ImportError(
+            f"attnops was compiled against another build of PyTorch than {torch.__version__}: "
+            f"{error.__cause__ or error}. {_REMEDY}"
+        ) from error

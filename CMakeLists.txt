@@ -24,6 +24,7 @@ include(cmake/LibTorch.cmake)
 include(cmake/Fmt.cmake)
 include(cmake/CpuKernels.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Distributed.cmake)
 
 # What every target of this project compiles with.
 add_library(attnops_warnings INTERFACE)

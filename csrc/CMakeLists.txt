@@ -51,3 +51,6 @@ target_link_options(attnops PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOUR
 set_target_properties(attnops PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
 add_subdirectory(nn)
+if(attnops_has_distributed)
+  add_subdirectory(distributed)
+endif()

@@ -20,9 +20,10 @@ target_link_libraries(examples_text PUBLIC attnops::fmt attnops_warnings PRIVATE
 target_compile_options(examples_text PRIVATE -O1)
 
 add_library(examples_common STATIC
-  common/batches.cpp common/decoding.cpp common/program.cpp common/training.cpp)
+  common/batches.cpp common/decoding.cpp common/program.cpp common/replicas.cpp common/training.cpp)
 target_link_libraries(examples_common PUBLIC
   examples_text attnops::attnops attnops_torch_devices CLI11::CLI11)
+add_subdirectory(distributed)
 
 add_executable(seq2seq
   seq2seq/decode.cpp
@@ -32,6 +33,7 @@ add_executable(seq2seq
   seq2seq/report.cpp
   seq2seq/train.cpp)
 target_compile_definitions(seq2seq PRIVATE ATTNOPS_DICTIONARY="${ATTNOPS_DICTIONARY}")
+target_link_libraries(seq2seq PRIVATE examples_distributed)
 add_executable(tagger tagger/main.cpp)
 add_executable(classifier classifier/main.cpp)
 foreach(program seq2seq tagger classifier)

@@ -53,6 +53,9 @@ set(python_environment
   ATTNOPS_PROGRAMS=$<TARGET_FILE_DIR:attnops_train_saved_model>
   TORCHINDUCTOR_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/inductor
   PYTHONDONTWRITEBYTECODE=1)
+set(package_environment ${python_environment}
+  PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/python:${CMAKE_CURRENT_SOURCE_DIR}/package:${PROJECT_SOURCE_DIR}/benchmarks
+  ATTNOPS_BUILD_DIR=${PROJECT_BINARY_DIR})
 
 # Runs test_TOPIC.py of the calling folder.
 function(add_pytest label topic environment)
@@ -82,6 +85,7 @@ endif()
 option(ATTNOPS_PACKAGE_TESTS "Test the Python package, which scripts/test.sh installs" OFF)
 if(ATTNOPS_PACKAGE_TESTS)
   add_subdirectory(package)
+  add_subdirectory(distributed)
 endif()
 
 add_subdirectory(nn)

@@ -76,6 +76,8 @@ struct Results {
 /// Each is optional, except `out`.
 struct Gradients {
   View out, lse;  // given
+  /// The saved results cover more keys than this problem has, as in a ring.
+  bool is_part = false;
 
   View query;
   View key, value;  // with a head per group

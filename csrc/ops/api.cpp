@@ -10,32 +10,6 @@
 namespace attnops {
 namespace {
 
-ops::Call call_with(const char* op, const at::Tensor& query, const at::Tensor& key,
-                    const at::Tensor& value, const AttentionOptions& options) {
-  ops::Call call;
-  call.op = op;
-  call.query = query;
-  call.key = key;
-  call.value = value;
-  call.attn_mask = options.attn_mask();
-  call.dropout_p = options.dropout_p();
-  call.is_causal = options.is_causal();
-  call.scale = options.scale();
-  call.enable_gqa = options.enable_gqa();
-  call.score = options.score();
-  call.score_weight = options.score_weight();
-  call.softcap = options.softcap();
-  call.window_left = options.window_left();
-  call.window_right = options.window_right();
-  call.align_end = options.align_end();
-  call.relative_bias = options.relative_bias();
-  call.alibi_slopes = options.alibi_slopes();
-  call.query_offset = options.query_offset();
-  call.query_lengths = options.query_lengths();
-  call.key_lengths = options.key_lengths();
-  return call;
-}
-
 torch::jit::Stack dispatch(const c10::OperatorHandle& op, const ops::Call& call) {
   torch::jit::Stack stack;
   ops::push_public_call(stack, op.schema(), call);
@@ -53,7 +27,7 @@ torch::jit::Stack dispatch(const c10::OperatorHandle& op, const ops::Call& call)
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionOptions& options) {
   static const c10::OperatorHandle op = ops::find_operator("attnops::attention");
-  return dispatch(op, call_with("attention", query, key, value, options))[0].toTensor();
+  return dispatch(op, ops::call_with("attention", query, key, value, options))[0].toTensor();
 }
 
 std::tuple<at::Tensor, at::Tensor> attention_with_lse(const at::Tensor& query,
@@ -62,14 +36,14 @@ std::tuple<at::Tensor, at::Tensor> attention_with_lse(const at::Tensor& query,
                                                       const AttentionOptions& options) {
   static const c10::OperatorHandle op = ops::find_operator("attnops::attention_with_lse");
   const torch::jit::Stack results =
-      dispatch(op, call_with("attention_with_lse", query, key, value, options));
+      dispatch(op, ops::call_with("attention_with_lse", query, key, value, options));
   return {results[0].toTensor(), results[1].toTensor()};
 }
 
 at::Tensor attention_weights(const at::Tensor& query, const at::Tensor& key,
                              const AttentionOptions& options, bool average_heads) {
   static const c10::OperatorHandle op = ops::find_operator("attnops::attention_weights");
-  ops::Call call = call_with("attention_weights", query, key, {}, options);
+  ops::Call call = ops::call_with("attention_weights", query, key, {}, options);
   call.average_heads = average_heads;
   return dispatch(op, call)[0].toTensor();
 }
@@ -79,7 +53,7 @@ at::Tensor attention_packed(const at::Tensor& query, const at::Tensor& key, cons
                             int64_t max_seqlen_q, int64_t max_seqlen_k,
                             const AttentionOptions& options) {
   static const c10::OperatorHandle op = ops::find_operator("attnops::attention_packed");
-  ops::Call call = call_with("attention_packed", query, key, value, options);
+  ops::Call call = ops::call_with("attention_packed", query, key, value, options);
   call.cu_seqlens_q = cu_seqlens_q;
   call.cu_seqlens_k = cu_seqlens_k;
   call.max_seqlen_q = max_seqlen_q;

@@ -4,6 +4,7 @@
 
 #include "ops/formulas.h"
 #include "ops/private_ops.h"
+#include "ops/saved_call.h"
 
 namespace attnops::ops {
 namespace {
@@ -15,41 +16,6 @@ using OptionalTensor = std::optional<at::Tensor>;
 ForwardOutputs call_below_autograd(const Call& call) {
   const at::AutoDispatchBelowADInplaceOrView guard;
   return call_forward(call);
-}
-
-/// Tensors are saved as such, so that version checks and hooks see them.
-void save(AutogradContext* context, Call call, const ForwardOutputs& outputs) {
-  variable_list tensors = {outputs.out, outputs.softmax};
-  for_each_tensor(call, [&](std::string_view, at::Tensor& tensor) {
-    tensors.push_back(std::exchange(tensor, {}));
-  });
-  context->save_for_backward(std::move(tensors));
-  torch::jit::Stack scalars;
-  push_call(scalars, call);
-  c10::impl::GenericList list(c10::AnyType::get());
-  list.reserve(scalars.size());
-  for (c10::IValue& scalar : scalars) {
-    list.push_back(std::move(scalar));
-  }
-  context->saved_data["call"] = list;
-}
-
-BackwardCall restore(AutogradContext* context) {
-  const variable_list tensors = context->get_saved_variables();
-  torch::jit::Stack scalars = context->saved_data["call"].toListRef().vec();
-  BackwardCall backward;
-  backward.call = pop_call(scalars);
-  auto next = tensors.begin();
-  backward.out = *next++;
-  backward.softmax = *next++;
-  for_each_tensor(backward.call, [&](std::string_view, at::Tensor& tensor) { tensor = *next++; });
-  // Absent inputs have no edge, so they shift the numbers of the later ones.
-  size_t edge = 0;
-  for (size_t n = 0; n < kDifferentiable.size(); ++n) {
-    backward.wanted[n] =
-        (backward.call.*kDifferentiable[n]).defined() && context->needs_input_grad(edge++);
-  }
-  return backward;
 }
 
 /// From a head per group to the input's heads. Autograd itself sums over broadcast axes, a single
@@ -99,7 +65,7 @@ struct Attention : torch::autograd::Function<Attention> {
                                const OptionalTensor&, const OptionalTensor&, const OptionalTensor&,
                                const OptionalTensor&, const OptionalTensor&, const Call& call) {
     const ForwardOutputs outputs = call_below_autograd(call);
-    save(context, call, outputs);
+    save_call(context, call, outputs);
     context->set_materialize_grads(false);
     context->mark_non_differentiable(call.has_lse() ? variable_list{outputs.softmax}
                                                     : variable_list{outputs.lse, outputs.softmax});
@@ -107,7 +73,7 @@ struct Attention : torch::autograd::Function<Attention> {
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& given) {
-    BackwardCall backward = restore(context);
+    BackwardCall backward = restore_call(context);
     backward.out_gradient = given[0];
     backward.lse_gradient = backward.call.has_lse() ? given[1] : at::Tensor();
     variable_list gradients;

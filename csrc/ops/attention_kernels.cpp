@@ -105,8 +105,9 @@ void backward(const c10::OperatorHandle&, torch::jit::Stack* stack) {
     if (extent.has_rows) {
       const ForwardOutputs saved{arguments.out, {}, arguments.softmax.contiguous()};
       const core::Results results = bound.results(saved);
-      const core::Gradients views =
+      core::Gradients views =
           bound.gradients(arguments.out_gradient, arguments.lse_gradient, gradients);
+      views.is_part = arguments.is_part;
       gpu ? gpu->kernels.backward(*gpu, bound.problem, results, views)
           : cpu::current_path().kernels->backward(bound.problem, results, views);
     }

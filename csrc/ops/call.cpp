@@ -64,6 +64,32 @@ void match_schema(Self& call, const c10::FunctionSchema& schema, const Visit& vi
 
 }  // namespace
 
+Call call_with(const char* op, const at::Tensor& query, const at::Tensor& key,
+               const at::Tensor& value, const AttentionOptions& options) {
+  Call call;
+  call.op = op;
+  call.query = query;
+  call.key = key;
+  call.value = value;
+  call.attn_mask = options.attn_mask();
+  call.dropout_p = options.dropout_p();
+  call.is_causal = options.is_causal();
+  call.scale = options.scale();
+  call.enable_gqa = options.enable_gqa();
+  call.score = options.score();
+  call.score_weight = options.score_weight();
+  call.softcap = options.softcap();
+  call.window_left = options.window_left();
+  call.window_right = options.window_right();
+  call.align_end = options.align_end();
+  call.relative_bias = options.relative_bias();
+  call.alibi_slopes = options.alibi_slopes();
+  call.query_offset = options.query_offset();
+  call.query_lengths = options.query_lengths();
+  call.key_lengths = options.key_lengths();
+  return call;
+}
+
 std::string call_schema() {
   std::string schema;
   const Call call;

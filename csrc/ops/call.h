@@ -8,6 +8,8 @@
 #include <optional>
 #include <string>
 
+#include "attnops/options.h"
+
 namespace attnops::ops {
 
 /// The arguments of any of the four attention operators. It is also the argument list of the
@@ -82,6 +84,12 @@ void for_each_tensor(Self& call, const Visit& visit) {
     }
   });
 }
+
+Call call_with(const char* op, const at::Tensor& query, const at::Tensor& key,
+               const at::Tensor& value, const AttentionOptions& options);
+
+/// The public `attention`'s arguments, as its schema spells them.
+std::string attention_arguments();
 
 /// "str op, Tensor? query, ...": all the fields, for a private operator's schema.
 std::string call_schema();

@@ -12,7 +12,7 @@ TORCH_LIBRARY_FRAGMENT(attnops, library) {
   // The list holds only the gradients that are wanted.
   const std::string backward = "_attention_backward(" + call_schema() +
                                ", Tensor out, Tensor softmax, Tensor out_gradient, "
-                               "Tensor? lse_gradient, bool[6] wanted) -> Tensor[]";
+                               "Tensor? lse_gradient, bool[6] wanted, bool is_part) -> Tensor[]";
   library.def(forward.c_str(), {at::Tag::pt2_compliant_tag});
   library.def(backward.c_str(), {at::Tag::pt2_compliant_tag});
 }
@@ -35,7 +35,7 @@ InputGradients call_backward(const BackwardCall& backward) {
   push_call(stack, backward.call);
   torch::jit::push(stack, backward.out, backward.softmax, backward.out_gradient,
                    backward.lse_gradient.defined() ? backward.lse_gradient : c10::IValue(),
-                   backward.wanted);
+                   backward.wanted, backward.is_part);
   op.callBoxed(stack);
   const std::vector<at::Tensor> given = stack.back().toTensorVector();
   InputGradients gradients;
@@ -52,7 +52,7 @@ BackwardCall pop_backward_call(torch::jit::Stack& stack) {
   BackwardCall backward;
   std::optional<at::Tensor> lse_gradient;
   torch::jit::pop(stack, backward.out, backward.softmax, backward.out_gradient, lse_gradient,
-                  backward.wanted);
+                  backward.wanted, backward.is_part);
   backward.lse_gradient = lse_gradient.value_or(at::Tensor());
   backward.call = pop_call(stack);
   return backward;

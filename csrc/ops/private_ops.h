@@ -18,6 +18,7 @@ struct BackwardCall {
   at::Tensor out_gradient;
   at::Tensor lse_gradient;  // optional
   WantedGradients wanted{};
+  bool is_part = false;  // see core::Gradients
 };
 
 ForwardOutputs call_forward(const Call& call);

@@ -4,6 +4,7 @@
 #include <torch/library.h>
 
 #include "attnops/attention.h"
+#include "ops/autocast.h"
 #include "ops/check.h"
 #include "ops/private_ops.h"
 
@@ -13,17 +14,19 @@ namespace {
 constexpr std::array kAttentionOperators = {"attention", "attention_with_lse", "attention_weights",
                                             "attention_packed"};
 
+constexpr const char* kSharedOptions =
+    "float? scale=None, bool enable_gqa=False, str score=\"dot\", Tensor? score_weight=None, "
+    "float? softcap=None, int? window_left=None, int? window_right=None, bool align_end=False, "
+    "Tensor? relative_bias=None, Tensor? alibi_slopes=None";
+
+std::string padded_options() {
+  return std::string(kSharedOptions) +
+         ", SymInt query_offset=0, Tensor? query_lengths=None, Tensor? key_lengths=None";
+}
+
 void define_schemas(torch::Library& library) {
-  const std::string shared =
-      "float? scale=None, bool enable_gqa=False, str score=\"dot\", Tensor? score_weight=None, "
-      "float? softcap=None, int? window_left=None, int? window_right=None, bool align_end=False, "
-      "Tensor? relative_bias=None, Tensor? alibi_slopes=None";
-  const std::string padded =
-      shared + ", SymInt query_offset=0, Tensor? query_lengths=None, Tensor? key_lengths=None";
-  const std::string attention =
-      "(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, "
-      "bool is_causal=False, *, " +
-      padded + ")";
+  const std::string shared = kSharedOptions;
+  const std::string attention = "(" + attention_arguments() + ")";
   // Under any other alias analysis, TorchScript merges two identical calls and their dropout masks.
   const auto define_random = [&](const std::string& schema) {
     library.def(torch::schema(schema.c_str(), c10::AliasAnalysisKind::CONSERVATIVE),
@@ -39,7 +42,7 @@ void define_schemas(torch::Library& library) {
   const std::string weights =
       "attention_weights(Tensor query, Tensor key, Tensor? attn_mask=None, bool is_causal=False, "
       "*, " +
-      padded + ", bool average_heads=False) -> Tensor";
+      padded_options() + ", bool average_heads=False) -> Tensor";
   library.def(weights.c_str(), {at::Tag::pt2_compliant_tag});
   library.def("merge_attention(Tensor[] outputs, Tensor[] lses) -> (Tensor out, Tensor lse)",
               {at::Tag::pt2_compliant_tag});
@@ -61,21 +64,12 @@ void attend(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   }
 }
 
-/// Query, key and value go to the low precision. Masks and biases never lose any.
 template <c10::DeviceType Device>
 void attend_under_autocast(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(
       at::autocast::get_autocast_dispatch_key_from_device_type(Device));
-  const at::ScalarType low = at::autocast::get_autocast_dtype(Device);
   Call call = pop_public_call(*stack, op.schema());
-  for_each_tensor(call, [&](std::string_view, at::Tensor& tensor) {
-    if (tensor.defined()) {
-      const bool is_input =
-          &tensor == &call.query || &tensor == &call.key || &tensor == &call.value;
-      const bool to_low = is_input || tensor.scalar_type() == low;
-      tensor = at::autocast::cached_cast(to_low ? low : at::kFloat, tensor, Device);
-    }
-  });
+  cast_for_autocast(call, Device);
   push_public_call(*stack, op.schema(), call);
   op.callBoxed(stack);
 }
@@ -103,6 +97,12 @@ void register_autocast(torch::Library& library) {
 }
 
 }  // namespace
+
+std::string attention_arguments() {
+  return "Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, "
+         "bool is_causal=False, *, " +
+         padded_options();
+}
 
 TORCH_LIBRARY(attnops, library) {
   define_schemas(library);

@@ -8,6 +8,8 @@
 #include <exception>
 #include <stdexcept>
 
+#include "common/torchrun.h"
+
 namespace examples {
 
 void CommonFlags::add_to(CLI::App& app) {
@@ -19,7 +21,10 @@ void CommonFlags::add_to(CLI::App& app) {
 at::Device CommonFlags::start() const {
   at::manual_seed(seed);
   try {
-    const at::Device chosen(device);
+    at::Device chosen(device);
+    if (device == "cuda" && is_under_torchrun()) {
+      chosen.set_index(static_cast<at::DeviceIndex>(torchrun_number("LOCAL_RANK", 0, INT8_MAX)));
+    }
     TORCH_CHECK(chosen.is_cpu() || chosen.is_cuda(), "it must be cpu, cuda or cuda:N");
     TORCH_CHECK(chosen.is_cpu() || at::hasCUDA(), "there is no GPU, or this build has no CUDA");
     return at::zeros({1}, chosen).device();
@@ -29,8 +34,11 @@ at::Device CommonFlags::start() const {
 }
 
 void add_training_flags(CLI::App& app, TrainingOptions& options) {
-  app.add_option("--seconds", options.seconds, "How long to train")
-      ->check(number_within(0.001, 1e8));
+  auto* seconds = app.add_option("--seconds", options.seconds, "How long to train")
+                      ->check(number_within(0.001, 1e8));
+  app.add_option("--steps", options.steps, "Train for this many steps instead, repeatably")
+      ->check(CLI::Range(1, INT32_MAX))
+      ->excludes(seconds);
   app.add_option("--learning-rate", options.learning_rate, "Its peak")
       ->check(number_within(1e-9, 1));
   app.add_option("--batch-size", options.batch_size, "Examples a step")

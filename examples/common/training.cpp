@@ -25,28 +25,26 @@ double rate_factor(double progress) {
 /// One line that rewrites itself on a terminal; elsewhere, such as in a log, a line now and then.
 class ProgressLine {
  public:
-  ProgressLine(double seconds, double total_seconds)
-      : total_seconds_(total_seconds), last_print_(seconds) {}
+  explicit ProgressLine(double seconds) : last_print_(seconds) {}
 
-  void record_step(double seconds, int64_t step, size_t examples, double loss) {
+  void record_step(double progress, double seconds, int64_t step, size_t examples, double loss) {
     examples_ += examples;
     steps_ += 1;
     loss_sum_ += loss;
-    const bool is_last = seconds >= total_seconds_;
+    const bool is_last = progress >= 1;
     if (!is_last && seconds < last_print_ + (is_terminal_ ? 0.5 : 10.0)) {
       return;
     }
-    fmt::print("{:4.0f} of {:.0f} s   step {:5}   loss {:6.3f}   {:6.0f} examples/s{}", seconds,
-               total_seconds_, step, loss_sum_ / steps_,
+    fmt::print("{:3.0f}% {:5.0f} s   step {:5}   loss {:6.3f}   {:6.0f} examples/s{}",
+               100 * std::min(progress, 1.0), seconds, step, loss_sum_ / steps_,
                static_cast<double>(examples_) / (seconds - last_print_),
                is_terminal_ && !is_last ? '\r' : '\n');
     std::fflush(stdout);
-    *this = ProgressLine(seconds, total_seconds_);
+    *this = ProgressLine(seconds);
   }
 
  private:
   bool is_terminal_ = isatty(STDOUT_FILENO) != 0;
-  double total_seconds_;
   double last_print_;
   // Since the last print.
   size_t examples_ = 0;
@@ -66,34 +64,71 @@ void Trainer::run(const std::vector<size_t>& lengths, const TrainingOptions& opt
   using Clock = std::chrono::steady_clock;
   const auto start = Clock::now() - std::chrono::duration<double>(seconds);
   torch::optim::OptimizerParamGroup& group = optimizer.param_groups()[0];
-  ProgressLine progress(seconds, options.seconds);
+  replicas.copy_from_first(group.params());
+  ProgressLine line(seconds);
   // Every epoch has as many batches, so the step alone says which batch comes next.
   std::vector<Batch> epoch = plan_epoch(lengths, options.batch_size, seed);
   const int64_t epoch_steps = std::ssize(epoch);
 
-  for (const int64_t first_step = steps; seconds < options.seconds;) {
+  for (const int64_t first_step = steps; progress(options) < 1;) {
     if (steps == first_step || steps % epoch_steps == 0) {
       epoch = plan_epoch(lengths, options.batch_size, seed + steps / epoch_steps);
     }
     const Batch& batch = epoch[steps % epoch_steps];
-    const at::Tensor loss = loss_of(batch);
-    optimizer.zero_grad();
-    loss.backward();
+    const double loss = differentiate(batch, loss_of);
     if (!std::isfinite(torch::nn::utils::clip_grad_norm_(group.params(), kMaxGradientNorm))) {
       throw std::runtime_error(
           fmt::format("training diverged at step {}: lower --learning-rate from {}", steps,
                       options.learning_rate));
     }
-    group.options().set_lr(options.learning_rate * rate_factor(seconds / options.seconds));
+    group.options().set_lr(options.learning_rate * rate_factor(progress(options)));
     optimizer.step();
 
     steps += 1;
-    seconds = std::chrono::duration<double>(Clock::now() - start).count();
-    progress.record_step(seconds, steps, batch.size(), loss.item<double>());
+    const std::chrono::duration<double> elapsed = Clock::now() - start;
+    seconds = replicas.sum(replicas.rank == 0 ? elapsed.count() : 0);  // one clock for all
+    if (replicas.rank == 0) {
+      line.record_step(progress(options), seconds, steps, batch.size(), loss);
+    }
     if (after_step && !after_step()) {
       return;
     }
   }
+}
+
+double Trainer::progress(const TrainingOptions& options) const {
+  return options.steps > 0 ? static_cast<double>(steps) / static_cast<double>(options.steps)
+                           : seconds / options.seconds;
+}
+
+double Trainer::differentiate(const Batch& batch,
+                              const std::function<at::Tensor(const Batch&)>& loss_of) {
+  Batch share;
+  double share_terms = 0;
+  double all_terms = 0;
+  for (size_t n = 0; n < batch.size(); ++n) {
+    all_terms += terms_of(batch[n]);
+    if (static_cast<int>(n) % replicas.size == replicas.rank) {
+      share.push_back(batch[n]);
+      share_terms += terms_of(batch[n]);
+    }
+  }
+  optimizer.zero_grad();
+  std::vector<at::Tensor>& parameters = optimizer.param_groups()[0].params();
+  at::Tensor loss = parameters[0].new_zeros({});
+  if (!share.empty()) {
+    loss = loss_of(share) * (share_terms / all_terms);
+    loss.backward();
+  }
+  std::vector<at::Tensor> summed{loss.detach()};
+  for (at::Tensor& parameter : parameters) {
+    if (!parameter.grad().defined()) {
+      parameter.mutable_grad() = at::zeros_like(parameter);
+    }
+    summed.push_back(parameter.grad());
+  }
+  replicas.sum(summed);
+  return loss.item<double>();
 }
 
 at::Tensor label_loss(const at::Tensor& logits, const at::Tensor& labels, double label_smoothing) {

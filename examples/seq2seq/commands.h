@@ -18,6 +18,7 @@ struct TrainFlags {
   std::string out = "seq2seq.pt";
   bool overwrite = false;
   double save_every = 30;
+  double timeout = 300;
   int64_t min_count = 1;
   int64_t beam_size = 1;
   ModelOptions model;

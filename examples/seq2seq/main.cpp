@@ -21,6 +21,9 @@ void add_train_flags(CLI::App& command, TrainFlags& flags) {
   command.add_flag("--overwrite", flags.overwrite, "Start afresh even if --out exists");
   command.add_option("--save-every", flags.save_every, "Seconds between saves")
       ->check(number_within(0, 1e8));
+  command
+      .add_option("--timeout", flags.timeout, "Under torchrun, seconds to wait for another rank")
+      ->check(number_within(1, 1e6));
   command.add_option("--min-count", flags.min_count, "Rarer tokens count as unknown")
       ->check(CLI::Range(1, 1000000));
   add_training_flags(command, flags.training);

@@ -24,6 +24,12 @@ void on_interruption(void (*handler)(int)) {
   std::signal(SIGTERM, handler);
 }
 
+/// As a shell reports a signal. Where only another rank got one, it counts as SIGTERM.
+int interrupted_status() {
+  constexpr int kKilledBy = 128;
+  return kKilledBy + (received_signal != 0 ? received_signal : SIGTERM);
+}
+
 Corpus load_corpus(const std::string& path, bool is_dictionary) {
   Corpus corpus = (is_dictionary ? read_dictionary : read_pairs)(read_file(path), path);
   if (corpus.empty()) {
@@ -77,16 +83,19 @@ struct Pairs {
   int64_t data_checksum;
 };
 
+std::string as_flags(const ModelOptions& options) {
+  return fmt::format("--arch {} --score {} --width {} --heads {} --layers {} --dropout {}",
+                     options.architecture, options.score, options.width, options.heads,
+                     options.layers, options.dropout);
+}
+
 /// The saved model, if this run may go on with it.
 Model resumed_model(ModelFile& file, const TrainFlags& flags, const Pairs& pairs) {
   Model model = file.model();
-  const ModelOptions& saved = model.options;
-  if (saved != flags.model) {
+  if (model.options != flags.model) {
     throw std::runtime_error(fmt::format(
-        "{} holds another model (--arch {} --score {} --width {} --heads {} --layers {} --dropout "
-        "{}): give those flags to resume it, or --overwrite to replace it",
-        flags.out, saved.architecture, saved.score, saved.width, saved.heads, saved.layers,
-        saved.dropout));
+        "{} holds another model ({}): give those flags to resume it, or --overwrite to replace it",
+        flags.out, as_flags(model.options)));
   }
   if (file.data_checksum() != pairs.data_checksum) {
     throw std::runtime_error(
@@ -97,8 +106,8 @@ Model resumed_model(ModelFile& file, const TrainFlags& flags, const Pairs& pairs
   return model;
 }
 
-/// Saves now and then, at the end, and when a signal asks the program to stop.
-void train_and_save(Model& model, Trainer& trainer, const Pairs& pairs, const TrainFlags& flags,
+/// Saves now and then, at the end, and when a signal asks the program to stop. False after that.
+bool train_and_save(Model& model, Trainer& trainer, const Pairs& pairs, const TrainFlags& flags,
                     uint64_t seed) {
   const auto loss_of = [&](const Batch& batch) {
     std::vector<Tokens> sources;
@@ -109,25 +118,47 @@ void train_and_save(Model& model, Trainer& trainer, const Pairs& pairs, const Tr
     }
     return model.loss(sources, targets);
   };
+  const Replicas& replicas = trainer.replicas;
+  bool is_interrupted = false;
   double next_save = 0;  // The first comes at once, to find a bad path early.
   const auto after_step = [&] {
-    const bool goes_on = received_signal == 0 && trainer.seconds < flags.training.seconds;
-    if (!goes_on || trainer.seconds >= next_save) {
+    // A signal to one rank stops them all at the same step.
+    is_interrupted = replicas.sum(received_signal) > 0;
+    const bool goes_on = !is_interrupted && trainer.progress(flags.training) < 1;
+    if (replicas.rank == 0 && (!goes_on || trainer.seconds >= next_save)) {
       save_model(flags.out, model, trainer, pairs.data_checksum);
       next_save = trainer.seconds + flags.save_every;
     }
     return goes_on;
   };
   on_interruption([](int number) { received_signal = number; });
-  at::manual_seed(seed + trainer.steps);  // A resumed run must not repeat its dropout masks.
+  // Neither a resumed run nor another rank may repeat a dropout mask.
+  at::manual_seed(seed + trainer.steps * replicas.size + replicas.rank);
+  trainer.terms_of = [&](size_t index) { return pairs.targets[index].size() + 1; };
   trainer.run(pairs.lengths, flags.training, seed, loss_of, after_step);
   on_interruption(SIG_DFL);
+  return !is_interrupted;
+}
+
+void require_one_run(const Trainer& trainer, const Pairs& pairs, const TrainFlags& flags,
+                     uint64_t seed) {
+  const TrainingOptions& training = flags.training;
+  trainer.replicas.require_same("the data", fmt::format("{} pairs, with checksum {:08x}",
+                                                        pairs.sources.size(), pairs.data_checksum));
+  trainer.replicas.require_same(
+      "the flags",
+      fmt::format("{} --seconds {} --steps {} --learning-rate {} --batch-size {} --seed {}",
+                  as_flags(flags.model), training.seconds, training.steps, training.learning_rate,
+                  training.batch_size, seed));
+  trainer.replicas.require_same("the model to resume (every machine needs rank 0's --out)",
+                                fmt::format("step {}, after {} s", trainer.steps, trainer.seconds));
 }
 
 }  // namespace
 
 int train(const TrainFlags& flags, const CommonFlags& common) {
   const at::Device device = common.start();
+  const Replicas replicas = join_replicas(device, flags.timeout);
   const bool is_dictionary = flags.data.empty();
   if (is_dictionary && flags.dictionary.empty()) {
     throw std::invalid_argument("this build knows of no dictionary: give --data or --dictionary");
@@ -145,20 +176,25 @@ int train(const TrainFlags& flags, const CommonFlags& common) {
   }
   Model model = saved ? resumed_model(*saved, flags, pairs) : Model(flags.model, language, device);
   Trainer trainer(model.module().parameters());
+  trainer.replicas = replicas;
   if (saved) {
     saved->restore(trainer);
-    fmt::print("Resuming {} from step {}, after {:.1f} of {} s\n", flags.out, trainer.steps,
-               trainer.seconds, flags.training.seconds);
+  }
+  require_one_run(trainer, pairs, flags, common.seed);
+  if (replicas.rank != 0) {
+    return train_and_save(model, trainer, pairs, flags, common.seed) ? 0 : interrupted_status();
+  }
+
+  if (saved) {
+    fmt::print("Resuming {} from step {}, after {:.1f} s\n", flags.out, trainer.steps,
+               trainer.seconds);
   }
   fmt::print("Training on {} pairs, with {} sources held out\n", pairs.sources.size(),
              held_out.size());
-
-  train_and_save(model, trainer, pairs, flags, common.seed);
-  if (received_signal != 0) {
+  if (!train_and_save(model, trainer, pairs, flags, common.seed)) {
     fmt::print("\nSaved {} at step {}. The same command, without --overwrite, resumes it.\n",
                flags.out, trainer.steps);
-    constexpr int kKilledBy = 128;
-    return kKilledBy + received_signal;
+    return interrupted_status();
   }
   fmt::print("The model is in {}\n", flags.out);
   if (!held_out.empty()) {

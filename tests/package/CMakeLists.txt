@@ -1,7 +1,3 @@
-set(package_environment ${python_environment}
-  PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/python:${PROJECT_SOURCE_DIR}/benchmarks
-  ATTNOPS_BUILD_DIR=${PROJECT_BINARY_DIR})
-
 set(topics convert docs functions import install multihead_attention onnx_suite opinfo_suite
   transformers)
 if(ATTNOPS_BUILD_EXAMPLES)

@@ -34,7 +34,7 @@ class PanelGradients {
   /// `whole_rows`: whether one tile holds all the keys that the block's rows see.
   void start_block(const LogitTiles<T>& tiles, bool whole_rows) {
     const int64_t queries = tiles.block().queries.size();
-    whole_rows_ = whole_rows;
+    whole_rows_ = whole_rows && !gradients_.is_part;
     tiles.for_each_head(results_.softmax, [&](int64_t first, const Slice& softmax) {
       for (int64_t query = 0; query < queries; ++query) {
         const core::SoftmaxState<T> state = state_at<T>(softmax, query);
@@ -46,7 +46,7 @@ class PanelGradients {
         read_rows(gradient, queries, problem_.value_depth, out_gradient_.from(first));
       });
     }
-    if (!whole_rows) {
+    if (!whole_rows_) {
       if (results_.average_heads) {
         look_up_baselines(tiles);
       } else {

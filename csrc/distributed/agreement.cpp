@@ -1,0 +1,122 @@
+#include "distributed/agreement.h"
+
+#include <array>
+#include <cstring>
+#include <sstream>
+#include <string>
+
+#include "ops/check.h"
+#include "ops/validate.h"
+
+namespace attnops::distributed {
+namespace {
+
+constexpr std::string_view kRing = "ring_attention";
+
+/// What a rank tells the others.
+struct Statement {
+  SliceLengths lengths;
+  int64_t is_error;
+  /// The error, or a line of "name=value" for all that the ranks must share.
+  std::array<char, 2024> text;
+};
+
+void check_call(c10d::ProcessGroup& group, const ops::Call& call) {
+  ops::for_each_tensor(call, [&](std::string_view name, const at::Tensor& tensor) {
+    if (&tensor == &call.query || &tensor == &call.key || &tensor == &call.value) {
+      ATTNOPS_CHECK(kRing, tensor.defined() && tensor.dim() == 4,
+                    "{} must be (B, H, length, D), got {}", name,
+                    tensor.defined() ? ops::shape_text(tensor) : "an undefined tensor");
+      ATTNOPS_CHECK(kRing,
+                    tensor.size(0) == call.query.size(0) && tensor.size(1) <= call.query.size(1),
+                    "{} must have the query's batch size and no more heads, got {} beside {}", name,
+                    ops::shape_text(tensor), ops::shape_text(call.query));
+    } else if (&tensor == &call.attn_mask || name.ends_with("_lengths")) {
+      ATTNOPS_CHECK(kRing, !tensor.defined(), "{} is not an option of this operator, got {}", name,
+                    ops::shape_text(tensor));
+    }
+  });
+  ops::validate(call);
+  ATTNOPS_CHECK(kRing, !call.alibi_slopes.defined() || !call.alibi_slopes.requires_grad(),
+                "alibi_slopes must not require a gradient, got requires_grad=True");
+  const c10::DeviceType device = call.query.device().type();
+  ATTNOPS_CHECK(kRing, device == at::kCPU || group.getBackend(device)->getBackendName() != "gloo",
+                "query must be on the CPU in a Gloo group, got {}", ops::text(call.query.device()));
+}
+
+std::string describe(const ops::Call& call, Layout layout) {
+  std::string lines =
+      fmt::format("layout={}\n", layout == Layout::kZigzag ? "zigzag" : "contiguous");
+  ops::for_each_field(call, [&]<class Field>(std::string_view name, const Field& field) {
+    std::string value = "None";
+    if constexpr (std::is_same_v<Field, at::Tensor>) {
+      if (field.defined() && name != "seed") {
+        value = field.dim() == 4 ? fmt::format("[{}, {}, length, {}]", field.size(0), field.size(1),
+                                               field.size(3))
+                                 : ops::shape_text(field);
+        value += " " + ops::text(field.scalar_type());
+        value += field.requires_grad() && at::GradMode::is_enabled() ? " with a gradient" : "";
+      }
+    } else if constexpr (requires { field.has_value(); }) {
+      value = field ? fmt::to_string(*field) : value;
+    } else if constexpr (std::is_same_v<Field, c10::SymInt>) {
+      value = ops::text(field);
+    } else {
+      value = fmt::to_string(field);
+    }
+    lines += fmt::format("{}={}\n", name, value);
+  });
+  return lines;
+}
+
+Statement state(c10d::ProcessGroup& group, const ops::Call& call, Layout layout) {
+  Statement statement{};
+  std::string text;
+  try {
+    check_call(group, call);
+    statement.lengths = {call.query.size(2), call.key.size(2)};
+    text = describe(call, layout);
+  } catch (const c10::Error& error) {
+    statement.is_error = 1;
+    text = error.msg();
+  }
+  text.copy(statement.text.data(), statement.text.size() - 1);
+  return statement;
+}
+
+std::vector<Statement> gather(c10d::ProcessGroup& group, Statement own, at::Device device) {
+  std::vector<at::Tensor> sent{at::from_blob(&own, {sizeof own}, at::kByte).to(device)};
+  const at::Tensor all = at::empty({group.getSize(), sizeof own}, sent[0].options());
+  std::vector<std::vector<at::Tensor>> received{all.unbind()};
+  group.allgather(received, sent)->wait();
+  std::vector<Statement> statements(group.getSize());
+  std::memcpy(statements.data(), all.cpu().const_data_ptr(), all.nbytes());
+  return statements;
+}
+
+void check_alike(const Statement& first, const Statement& other, size_t rank) {
+  std::istringstream first_lines(first.text.data());
+  std::istringstream other_lines(other.text.data());
+  for (std::string ours, theirs; getline(first_lines, ours) && getline(other_lines, theirs);) {
+    const size_t sign = ours.find('=');
+    ATTNOPS_CHECK(kRing, ours == theirs,
+                  "the ranks must agree on {}, got {} on rank 0 and {} on rank {}",
+                  ours.substr(0, sign), ours.substr(sign + 1), theirs.substr(sign + 1), rank);
+  }
+}
+
+}  // namespace
+
+std::vector<SliceLengths> agree(c10d::ProcessGroup& group, const ops::Call& call, Layout layout) {
+  const std::vector<Statement> statements = gather(
+      group, state(group, call, layout), call.query.defined() ? call.query.device() : at::kCPU);
+  std::vector<SliceLengths> slices;
+  for (size_t rank = 0; rank < statements.size(); ++rank) {
+    TORCH_CHECK(!statements[rank].is_error, statements[rank].text.data(), " (on rank ", rank, ")");
+    check_alike(statements[0], statements[rank], rank);
+    slices.push_back(statements[rank].lengths);
+  }
+  return slices;
+}
+
+}  // namespace attnops::distributed

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "distributed/plan.h"
+#include "ops/private_ops.h"
+
+// In step s, each rank reads the block of the rank s places before it in the ring, while the block
+// of step s + 1 arrives. A block comes straight from its owner, so one that is out of a rank's
+// reach never passes through it, and its gradients go straight back.
+namespace attnops::distributed {
+
+struct Ring {
+  c10::intrusive_ptr<c10d::ProcessGroup> group;
+  Plan plan;
+};
+
+/// `call` holds this rank's slices. The softmax states are those of the whole sequence.
+ops::ForwardOutputs ring_forward(const Ring& ring, const ops::Call& call);
+
+/// The wanted gradients, in the inputs' shapes.
+ops::InputGradients ring_backward(const Ring& ring, const ops::BackwardCall& whole);
+
+}  // namespace attnops::distributed

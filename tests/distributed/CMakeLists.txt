@@ -1,0 +1,14 @@
+# Ranks on the loopback address, over Gloo.
+
+if(NOT attnops_has_distributed OR NOT TARGET examples_distributed)
+  add_skipped_test(distributed "needs a LibTorch with distributed support, and the examples")
+  return()
+endif()
+
+add_executable(attnops_ring_from_cpp ring_from_cpp.cpp)
+target_link_libraries(attnops_ring_from_cpp PRIVATE examples_distributed)
+target_compile_options(attnops_ring_from_cpp PRIVATE -O0)
+
+foreach(topic data_parallel ring)
+  add_pytest(distributed ${topic} "${package_environment}")
+endforeach()

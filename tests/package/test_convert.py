@@ -1,6 +1,7 @@
 """attnops.convert, on torch.nn.Transformer."""
 
 import copy
+import functools
 import io
 
 import pytest
@@ -97,3 +98,12 @@ def test_what_it_cannot_convert_is_reported():
         attnops.convert(nn.Linear(2, 2))
     with pytest.raises(TypeError, match="not yet scripted"):
         attnops.convert(torch.jit.script(nn.MultiheadAttention(8, 2)))
+
+
+def test_a_wrapped_forward_keeps_working():
+    wrapped, x = nn.MultiheadAttention(8, 2), torch.randn(5, 8)
+    wrapped.forward = functools.partial(wrapped.forward, average_attn_weights=False)
+    expected = wrapped(x, x, x)
+    with pytest.warns(UserWarning, match="left '0' alone: its forward has been wrapped"):
+        attnops.convert(nn.ModuleList([wrapped, nn.MultiheadAttention(8, 2)]))
+    assert_close(wrapped(x, x, x), expected)

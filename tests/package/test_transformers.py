@@ -134,7 +134,7 @@ def test_checkpointing_changes_no_gradient(reentrant):
     assert_close(*gradients)
 
 
-@pytest.mark.parametrize("kind", ["llama", "gpt_oss"])
+@pytest.mark.parametrize("kind", ["gpt2", "llama", "gpt_oss"])
 def test_weights_come_on_request(kind):
     weights = [
         make_model(kind, implementation)(
@@ -147,6 +147,17 @@ def test_weights_come_on_request(kind):
         *([layer[:, :, :7] for layer in layers] for layers in weights), rtol=1e-4, atol=1e-5
     )
     assert len(weights[0]) == 2
+
+
+def test_collected_weights_have_gradients_under_checkpointing():
+    gradients = []
+    for implementation in ("attnops", "eager"):
+        model = make_model("gpt2", implementation, attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0)
+        model.train().gradient_checkpointing_enable({"use_reentrant": False})
+        output = model(**inputs_of("gpt2", "none"), output_attentions=True, use_cache=False)
+        (output.logits.sin().mean() + output.attentions[1].square().mean()).backward()
+        gradients.append([p.grad for p in model.parameters()])
+    assert_close(*gradients, rtol=1e-4, atol=1e-5)
 
 
 def test_it_compiles_whole():

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.utils import output_capturing
 
 from attnops._operators import attention, attention_weights, attention_with_lse
 from attnops._transformers_mask import LazyMask, make_mask
@@ -47,7 +48,13 @@ def attend(
     if position_bias is not None:
         options["attn_mask"] = _join_masks(options.get("attn_mask"), position_bias)
 
-    weights = attention_weights(query, key, **options) if output_attentions else None
+    weights = None
+    if output_attentions:
+        weights = attention_weights(query, key, **options)
+    elif _is_collecting_weights():
+        # Nothing is collected when a checkpoint recomputes, so it must not expect these tensors.
+        with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved):
+            weights = attention_weights(query, key, **options)
     if s_aux is not None:
         sinks = s_aux.view(-1, 1, 1)
     if sinks is None:
@@ -59,3 +66,12 @@ def attend(
         output = output * share
         weights = None if weights is None else weights * share
     return output.transpose(1, 2).contiguous(), weights
+
+
+def _is_collecting_weights() -> bool:
+    """Some models, such as GPT-2, do not pass `output_attentions` down to their attention."""
+    if torch.compiler.is_compiling():  # A compiler cannot read the context variable.
+        return False
+    return any(
+        name.endswith("attentions") for name in output_capturing._active_collector.get() or ()
+    )

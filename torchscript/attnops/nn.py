@@ -96,7 +96,8 @@ class MultiheadAttention(torch.nn.MultiheadAttention):
                 visible = 1.0 if mask.dtype == torch.bool else 0.0
                 mask = functional.pad(mask, [0, extra_keys], value=visible)
 
-        attended = attention(q, k, v, mask, self.dropout if self.training else 0.0, is_causal)
+        dropout_p = float(self.dropout) if self.training else 0.0
+        attended = attention(q, k, v, mask, dropout_p, is_causal)
         weights: Tensor | None = None
         if need_weights:
             weights = attention_weights(q, k, mask, is_causal, average_heads=average_attn_weights)
@@ -109,8 +110,8 @@ class MultiheadAttention(torch.nn.MultiheadAttention):
     def _check_inputs(self, query: Tensor, key: Tensor, value: Tensor) -> None:
         if query.is_nested or key.is_nested or value.is_nested:
             raise TypeError(
-                "query, key and value must be dense, got a nested tensor. To stop a "
-                "TransformerEncoder from making them, call attnops.convert on it"
+                "query, key and value must be dense, got a nested tensor. Pad it, or if a "
+                "TransformerEncoder made it, call attnops.convert on that"
             )
         if query.dim() not in [2, 3] or key.dim() != query.dim():
             raise ValueError(

@@ -9,6 +9,7 @@ add_library(attnops_device_tests OBJECT
 add_library(attnops_cpu_tests OBJECT
   accuracy_rule_test.cpp
   autocast_test.cpp
+  cancellation_test.cpp
   convolution_test.cpp
   cpu_path_test.cpp
   errors_test.cpp

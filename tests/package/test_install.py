@@ -69,7 +69,9 @@ def test_find_package_refuses_another_libtorch(prefix, tmp_path):
 def test_only_the_public_api_is_exported(prefix):
     (library,) = prefix.glob("lib*/libattnops.so")
     names = run("nm", "-DC", "--defined-only", "--format=just-symbols", library).splitlines()
-    public = re.compile(r"([\w -]+ (for|to) )?attnops::(nn::([A-Z]\w*::)?)?[^:(]+(\[.*\])?(\(|$)")
+    public = re.compile(
+        r"([\w -]+ (for|to) )?attnops::(distributed::|nn::([A-Z]\w*::)?)?[^:(]+(\[.*\])?(\(|$)"
+    )
     assert [name for name in names if not public.match(name)] == []
     assert "attnops::build_info[abi:cxx11]()" in names
 

@@ -77,8 +77,9 @@ class BackwardWorker {
       : wave_(wave),
         problem_(wave.setup.problem),
         gradients_(wave.gradients),
-        wants_logits_(gradients_.query || gradients_.key || gradients_.mask ||
-                      gradients_.score_weight != nullptr || gradients_.relative_bias != nullptr),
+        wants_parameters_(gradients_.mask || gradients_.score_weight != nullptr ||
+                          gradients_.relative_bias != nullptr),
+        wants_logits_(gradients_.query || gradients_.key || wants_parameters_),
         tiles_(wave.setup, true),
         panels_(wave.setup, wave.results, gradients_, wave.weight_dots, tiles_.lookahead()),
         query_(static_cast<bool>(gradients_.query), problem_.depth),
@@ -129,6 +130,12 @@ class BackwardWorker {
     tiles_.start_block(block);
     panels_.start_block(
         tiles_, has_all_keys && tiled(tiles_.block().keys).size() <= wave_.setup.tiling.tile_keys);
+    // A 16-bit output leaves every row a residual, and a gradient of lse is one by right.
+    const bool is_wide =
+        problem_.dtype() == core::DType::Float32 || problem_.dtype() == core::DType::Float64;
+    const bool measures_residuals =
+        wants_parameters_ && is_wide && has_all_keys && !gradients_.is_part && !gradients_.lse;
+    residuals_.reset(measures_residuals ? block.rows() : 0);
     tiles_.for_each_tile([&](Range tile) {
       if (keys_end_with_tile) {
         reset_keys(tile);
@@ -141,6 +148,9 @@ class BackwardWorker {
         }
         const Matrix<T> logit_gradient =
             panels_.run(tiles_, panel, value_.from(tile.begin), wants_logits_);
+        if (measures_residuals) {
+          residuals_.add(panel, logit_gradient);
+        }
         if (wants_logits_) {
           tiles_.add_gradients(
               panel, logit_gradient, mask_, relative_bias_,
@@ -150,6 +160,19 @@ class BackwardWorker {
       if (keys_end_with_tile) {
         write_keys(block);
       }
+    });
+    if (residuals_.are_large()) {
+      correct_parameters();
+    }
+  }
+
+  /// A second pass over the block, which ordinary inputs never need.
+  void correct_parameters() {
+    tiles_.for_each_tile([&](Range) {
+      tiles_.for_each_panel([&](const Panel<T>& panel) {
+        tiles_.add_gradients(panel, panels_.correction(panel, residuals_), mask_, relative_bias_,
+                             {{}, {}, score_weight_});
+      });
     });
   }
 
@@ -268,9 +291,11 @@ class BackwardWorker {
   Wave<T>& wave_;
   const core::Problem& problem_;
   const core::Gradients& gradients_;
+  bool wants_parameters_;
   bool wants_logits_;
   LogitTiles<T> tiles_;
   PanelGradients<T> panels_;
+  RowResiduals<T> residuals_;
   Sums<T> query_, key_, value_;
   core::Sequence sequence_;
   const Block* next_ = nullptr;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/kernels/dropout_rows.h"
+#include "cpu/kernels/row_residuals.h"
 #include "cpu/kernels/shuffle.h"
 #include "cpu/kernels/softmax_rows.h"
 #include "cpu/kernels/transfer.h"
@@ -102,6 +103,16 @@ class PanelGradients {
                        value_gradient);
     }
     return logit_gradient_;
+  }
+
+  /// What dLogits gains when each row's residual is added to its baseline. Overwrites the logits.
+  Matrix<T> correction(const Panel<T>& panel, const RowResiduals<T>& residuals) const {
+    for (int64_t r = 0; r < panel.rows.size(); ++r) {
+      const int64_t row = panel.rows.begin + r;
+      to_weights<Precision::Full>(panel.logits[r], panel.keys, rows_[row].shift,
+                                  -residuals[row] * rows_[row].inverse_sum);
+    }
+    return panel.logits;
   }
 
  private:

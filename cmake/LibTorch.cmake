@@ -41,3 +41,5 @@ target_link_libraries(attnops::libtorch INTERFACE
   ${torch_cpu_library} ${torch_library_dir}/libc10${CMAKE_SHARED_LIBRARY_SUFFIX})
 target_compile_options(attnops::libtorch INTERFACE ${openmp_flags})
 target_link_options(attnops::libtorch INTERFACE ${openmp_flags})
+# conda's LibTorch needs the newer libstdc++ beside it, which the loader takes too.
+target_link_directories(attnops::libtorch INTERFACE ${torch_library_dir})

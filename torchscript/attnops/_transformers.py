@@ -72,6 +72,5 @@ def _is_collecting_weights() -> bool:
     """Some models, such as GPT-2, do not pass `output_attentions` down to their attention."""
     if torch.compiler.is_compiling():  # A compiler cannot read the context variable.
         return False
-    return any(
-        name.endswith("attentions") for name in output_capturing._active_collector.get() or ()
-    )
+    collected = output_capturing._active_collector.get()  # type: ignore[no-untyped-call, unused-ignore]
+    return any(name.endswith("attentions") for name in collected or ())

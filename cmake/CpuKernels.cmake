@@ -7,10 +7,11 @@ set(attnops_default_optimization $<$<CONFIG:>:-O3>)
 
 # The object library NAME: the kernels in namespace ISA, on vectors of VECTOR_BYTES.
 function(attnops_add_isa name isa vector_bytes)
-  set(sources additive_scorer backward dot_scorer entry_points forward logit_tiles merge
-    packed_products streaming_products transfer weights)
+  set(sources backward entry_points forward merge weights engines/packed_products
+    engines/streaming_products scores/additive_scorer scores/dot_scorer tiles/logit_tiles
+    vectors/transfer)
   if(vector_bytes EQUAL 64)
-    list(APPEND sources bfloat16_pair_products)
+    list(APPEND sources engines/bfloat16_pair_products)
   endif()
   list(TRANSFORM sources REPLACE ".+" "${attnops_cpu_dir}/kernels/\\0.cpp")
   add_library(${name} OBJECT ${sources})
@@ -54,7 +55,7 @@ function(attnops_kernel_libraries out sanitized)
   if(sanitized)
     target_compile_definitions(${prefix}_common PRIVATE ATTNOPS_EMULATE_AVX512)
   else()
-    set_source_files_properties(${attnops_cpu_dir}/kernels/bfloat16_pair_products.cpp
+    set_source_files_properties(${attnops_cpu_dir}/kernels/engines/bfloat16_pair_products.cpp
       PROPERTIES COMPILE_OPTIONS $<$<STREQUAL:$<TARGET_PROPERTY:NAME>,attnops_cpu_avx512>:-mavx512bf16>)
   endif()
 endfunction()

@@ -8,7 +8,7 @@ set(attnops_cuda_dir ${PROJECT_SOURCE_DIR}/csrc/cuda)
 set(attnops_cuda_kernels bfloat16_kernels.cu float16_kernels.cu general_double_kernels.cu
   general_float_kernels.cu merge.cu row_kernels.cu)
 set(attnops_cuda_plan plan.cpp waves.cpp)
-list(TRANSFORM attnops_cuda_kernels PREPEND ${attnops_cuda_dir}/)
+list(TRANSFORM attnops_cuda_kernels PREPEND ${attnops_cuda_dir}/kernels/)
 list(TRANSFORM attnops_cuda_plan PREPEND ${attnops_cuda_dir}/)
 
 # For programs that make CUDA tensors: loads LibTorch's own CUDA operators, in a build with CUDA.

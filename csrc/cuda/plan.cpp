@@ -4,7 +4,7 @@
 
 #include "core/dropout.h"
 #include "core/range.h"
-#include "cuda/row_kernels.h"
+#include "cuda/kernels/row_kernels.h"
 #include "cuda/waves.h"
 
 namespace attnops::cuda {

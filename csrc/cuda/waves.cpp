@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/range.h"
-#include "cuda/row_kernels.h"
+#include "cuda/kernels/row_kernels.h"
 
 namespace attnops::cuda {
 namespace {

@@ -26,7 +26,7 @@ if(ATTNOPS_CUDA_COMPILE_CHECKS)
   set(reports)
   foreach(dtype IN ITEMS bfloat16 float16)
     set(report ${CMAKE_CURRENT_BINARY_DIR}/${dtype}_ptxas.txt)
-    set(source ${attnops_cuda_dir}/${dtype}_kernels.cu)
+    set(source ${attnops_cuda_dir}/kernels/${dtype}_kernels.cu)
     add_custom_command(OUTPUT ${report} DEPFILE ${report}.d DEPENDS ${source}
       COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 -arch=sm_90 -O3 -fmad=false
               -I${PROJECT_SOURCE_DIR}/csrc -Xptxas=-v -MD -MF ${report}.d -MT ${report}

@@ -1,6 +1,6 @@
 #include "cuda/primitives_kernel.h"
 
-#include "cuda/registers.h"
+#include "cuda/engines/registers.h"
 
 namespace attnops::test {
 namespace {

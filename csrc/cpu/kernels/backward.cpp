@@ -3,8 +3,8 @@
 // A task is one group of heads of one batch entry, so it owns those gradients. Sums stay in the
 // accumulation type until they are complete: a query's after its block, a key's after its tile if
 // the task is one block and else after the task. Parts of a split task hand in theirs to be joined.
-#include "cpu/kernels/panel_gradients.h"
-#include "cpu/kernels/parameter_sums.h"
+#include "cpu/kernels/gradients/panel_gradients.h"
+#include "cpu/kernels/gradients/parameter_sums.h"
 #include "cpu/kernels/passes.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {

@@ -1,10 +1,10 @@
 // Attention with an online softmax: a row's output is a running sum of values, weighted relative to
 // the largest logit so far, and is divided by the sum of those weights at the end.
-#include "cpu/kernels/dropout_rows.h"
 #include "cpu/kernels/passes.h"
-#include "cpu/kernels/shuffle.h"
-#include "cpu/kernels/softmax_rows.h"
-#include "cpu/kernels/transfer.h"
+#include "cpu/kernels/tiles/dropout_rows.h"
+#include "cpu/kernels/tiles/softmax_rows.h"
+#include "cpu/kernels/vectors/shuffle.h"
+#include "cpu/kernels/vectors/transfer.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {
 namespace {

@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "cpu/kernels/passes.h"
-#include "cpu/kernels/shuffle.h"
-#include "cpu/kernels/softmax_rows.h"
-#include "cpu/kernels/transfer.h"
+#include "cpu/kernels/tiles/softmax_rows.h"
+#include "cpu/kernels/vectors/shuffle.h"
+#include "cpu/kernels/vectors/transfer.h"
 #include "cpu/schedule.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {

@@ -2,7 +2,7 @@
 
 #include "core/dropout.h"
 #include "core/problem.h"
-#include "cpu/kernels/products.h"
+#include "cpu/kernels/engines/products.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {
 

@@ -1,10 +1,10 @@
 // attention_weights. A worker holds whole rows of weights for a few queries of one head, and where
 // heads are averaged, their running total.
-#include "cpu/kernels/logit_tiles.h"
 #include "cpu/kernels/passes.h"
-#include "cpu/kernels/shuffle.h"
-#include "cpu/kernels/softmax_rows.h"
-#include "cpu/kernels/transfer.h"
+#include "cpu/kernels/tiles/logit_tiles.h"
+#include "cpu/kernels/tiles/softmax_rows.h"
+#include "cpu/kernels/vectors/shuffle.h"
+#include "cpu/kernels/vectors/transfer.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {
 namespace {

@@ -1,0 +1,89 @@
+#include "cpu/kernels/engines/micro_kernel.h"
+#include "cpu/kernels/engines/products.h"
+#include "cpu/kernels/vectors/transfer.h"
+
+namespace attnops::cpu::ATTNOPS_ISA {
+namespace {
+
+template <class T>
+class PackedDotProducts final : public DotProducts<T> {
+ public:
+  explicit PackedDotProducts(const ProductShape& shape)
+      : width_(shape.width),
+        lookahead_(*shape.lookahead),
+        readable_(shape.keys, shape.width),
+        transposed_(padded<T>(shape.width), shape.keys) {}
+
+  void load(const Slice& x, int64_t keys) override {
+    read_transposed<T>(readable_(x, keys), keys, width_, transposed_);
+  }
+
+  void compute(Matrix<T> a, int64_t rows, Range keys, T alpha, Matrix<T> out) override {
+    multiply<MultiplyAdd, T>({a.data, a.stride, 1, transposed_.data + keys.begin,
+                              transposed_.stride, width_, out.from(0, keys.begin), alpha, false},
+                             rows, keys.size(), lookahead_);
+  }
+
+ private:
+  int64_t width_;
+  Lookahead& lookahead_;
+  ReadableRows<T> readable_;
+  Scratch<T> transposed_;
+};
+
+template <class T>
+class PackedWeightedSums final : public WeightedSums<T> {
+ public:
+  explicit PackedWeightedSums(const ProductShape& shape)
+      : width_(shape.width), lookahead_(*shape.lookahead), readable_(shape.keys, shape.width) {}
+
+  void load(const Slice& x, int64_t keys) override { x_ = readable_.copy(x, keys); }
+
+  void add(Matrix<T> weights, int64_t rows, Range keys, T alpha, Matrix<T> out) override {
+    // Over like values, a sum's roundings all lean one way, so its error follows its length.
+    constexpr int64_t kLongestSum = 128;
+    const int64_t step = core::ceil_div(keys.size(), core::ceil_div(keys.size(), kLongestSum));
+    for (int64_t first = keys.begin; first < keys.end; first += step) {
+      multiply<MultiplyAdd, T>({weights.data + first, weights.stride, 1, x_[first], x_.stride,
+                                std::min(step, keys.end - first), out, alpha, true},
+                               rows, width_, lookahead_);
+    }
+  }
+
+ private:
+  int64_t width_;
+  Lookahead& lookahead_;
+  ReadableRows<T> readable_;
+  Matrix<T> x_;
+};
+
+template <class T>
+class PlainKeySums final : public KeySums<T> {
+ public:
+  explicit PlainKeySums(const ProductShape& shape)
+      : width_(shape.width), lookahead_(*shape.lookahead) {}
+
+  void add(Matrix<T> weights, Matrix<T> b, int64_t rows, Range keys, T alpha,
+           Matrix<T> out) override {
+    multiply<MultiplyAdd, T>({weights.data + keys.begin, 1, weights.stride, b.data, b.stride, rows,
+                              out.from(keys.begin), alpha, true},
+                             keys.size(), width_, lookahead_);
+  }
+
+ private:
+  int64_t width_;
+  Lookahead& lookahead_;
+};
+
+}  // namespace
+
+template <class T>
+Products<T> packed_products() {
+  return {create<DotProducts<T>, PackedDotProducts<T>>,
+          create<WeightedSums<T>, PackedWeightedSums<T>>, create<KeySums<T>, PlainKeySums<T>>};
+}
+
+template Products<float> packed_products();
+template Products<double> packed_products();
+
+}  // namespace attnops::cpu::ATTNOPS_ISA

@@ -1,0 +1,146 @@
+// With few rows, time goes into reading keys and values. So they are read once, in their own dtype,
+// a short run at a time, while as much of the next tile is fetched.
+#include "cpu/kernels/engines/micro_kernel.h"
+#include "cpu/kernels/engines/products.h"
+#include "cpu/kernels/vectors/shuffle.h"
+#include "cpu/kernels/vectors/transfer.h"
+
+namespace attnops::cpu::ATTNOPS_ISA {
+namespace {
+
+constexpr int64_t kRunKeys = 16;
+
+/// Calls visit(first row, row count as a constant) for groups of Most, Most / 2, ... 1 rows.
+template <int Most, class Visit>
+ATTNOPS_INLINE void for_each_row_group(Range rows, const Visit& visit) {
+  for (; rows.size() >= Most; rows.begin += Most) {
+    visit(rows.begin, std::integral_constant<int, Most>());
+  }
+  if constexpr (Most > 1) {
+    for_each_row_group<Most / 2>(rows, visit);
+  }
+}
+
+/// The dot products of Rows rows with kLanes / Rows keys, reduced together into one vector.
+template <int Rows, class T, class Element>
+ATTNOPS_INLINE void dot_tile(Matrix<T> a, const Element* x, int64_t x_stride, int64_t first_key,
+                             int64_t last_key, int64_t width, T alpha, Matrix<T> out) {
+  constexpr int kKeys = kLanes<T> / Rows;
+  const Element* keys[kKeys];
+  ATTNOPS_UNROLL
+  for (int k = 0; k < kKeys; ++k) {
+    keys[k] = x + std::min(first_key + k, last_key) * x_stride;
+  }
+  Vec<T> sums[kLanes<T>];
+  ATTNOPS_UNROLL
+  for (int lane = 0; lane < kLanes<T>; ++lane) {
+    sums[lane] = Vec<T>{};
+  }
+  for (int64_t column = 0; column < width; column += kLanes<T>) {
+    ATTNOPS_UNROLL
+    for (int k = 0; k < kKeys; ++k) {
+      const Vec<T> key = load_as<T>(keys[k] + column);
+      ATTNOPS_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        sums[r * kKeys + k] = multiply_add(load(a[r] + column), key, sums[r * kKeys + k]);
+      }
+    }
+  }
+  T dots[kLanes<T>];
+  store(dots, reduce_each<T>(sums, Add{}) * alpha);
+  ATTNOPS_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    std::memcpy(out[r] + first_key, dots + r * kKeys, kKeys * sizeof(T));
+  }
+}
+
+template <class T>
+class StreamingDotProducts final : public DotProducts<T> {
+ public:
+  explicit StreamingDotProducts(const ProductShape& shape)
+      : width_(shape.width), lookahead_(*shape.lookahead), readable_(shape.keys, shape.width) {}
+
+  void load(const Slice& x, int64_t keys) override { x_ = readable_(x, keys); }
+
+  void compute(Matrix<T> a, int64_t rows, Range keys, T alpha, Matrix<T> out) override {
+    visit_element<T>(x_.dtype, [&]<class Element>(Element) {
+      for (int64_t first = keys.begin; first < keys.end; first += kLanes<T>) {
+        for_each_row_group<std::min(4, kLanes<T>)>({0, rows}, [&](int64_t row, auto count) {
+          for (int64_t key = first; key < first + kLanes<T>; key += kLanes<T> / count) {
+            lookahead_.fetch(kLanes<T> / count * width_ * sizeof(Element) * count / rows);
+            dot_tile<count()>(a.from(row), x_.as<Element>(), x_.row_stride, key, keys.end - 1,
+                              width_, alpha, out.from(row));
+          }
+        });
+      }
+    });
+  }
+
+ private:
+  int64_t width_;
+  Lookahead& lookahead_;
+  ReadableRows<T> readable_;
+  Slice x_;
+};
+
+/// Covers `columns` with tiles of Vectors vectors, then with narrower ones.
+template <int Rows, int Vectors, class T, class Element>
+ATTNOPS_INLINE void multiply_across(const Product<T, Element>& product, int64_t row,
+                                    Range columns) {
+  for (; columns.size() >= Vectors * kLanes<T>; columns.begin += Vectors * kLanes<T>) {
+    multiply_tile<Rows, Vectors, MultiplyAdd>(product, row, columns.begin);
+  }
+  if constexpr (Vectors > 1) {
+    multiply_across<Rows, Vectors / 2>(product, row, columns);
+  }
+}
+
+template <class T>
+class StreamingWeightedSums final : public WeightedSums<T> {
+ public:
+  explicit StreamingWeightedSums(const ProductShape& shape)
+      : width_(padded<T>(shape.width)),
+        lookahead_(*shape.lookahead),
+        readable_(shape.keys, shape.width) {}
+
+  void load(const Slice& x, int64_t keys) override { x_ = readable_(x, keys); }
+
+  void add(Matrix<T> weights, int64_t rows, Range keys, T alpha, Matrix<T> out) override {
+    visit_element<T>(x_.dtype, [&]<class Element>(Element) {
+      for (int64_t first = keys.begin; first < keys.end; first += kRunKeys) {
+        const Product<T, Element> product{weights.data + first,
+                                          weights.stride,
+                                          1,
+                                          x_.as<Element>() + first * x_.row_stride,
+                                          x_.row_stride,
+                                          std::min(kRunKeys, keys.end - first),
+                                          out,
+                                          alpha,
+                                          true};
+        lookahead_.fetch(kRunKeys * width_ * sizeof(Element));
+        for_each_row_group<4>({0, rows}, [&](int64_t row, auto count) {
+          multiply_across<count(), 8 / count()>(product, row, {0, width_});
+        });
+      }
+    });
+  }
+
+ private:
+  int64_t width_;
+  Lookahead& lookahead_;
+  ReadableRows<T> readable_;
+  Slice x_;
+};
+
+}  // namespace
+
+template <class T>
+Products<T> streaming_products() {
+  return {create<DotProducts<T>, StreamingDotProducts<T>>,
+          create<WeightedSums<T>, StreamingWeightedSums<T>>, packed_products<T>().key_sums};
+}
+
+template Products<float> streaming_products();
+template Products<double> streaming_products();
+
+}  // namespace attnops::cpu::ATTNOPS_ISA

@@ -1,0 +1,272 @@
+#include "cpu/kernels/tiles/logit_tiles.h"
+
+#include "core/position_bias.h"
+#include "cpu/kernels/tiles/dense_mask.h"
+#include "cpu/kernels/vectors/exponential.h"
+#include "cpu/kernels/vectors/shuffle.h"
+
+namespace attnops::cpu::ATTNOPS_ISA {
+namespace {
+
+/// Sets to -inf what lies in the vectors of `keys` but outside `visible`, which is inside `keys`.
+template <class T>
+ATTNOPS_INLINE void hide_outside(Range visible, Range keys, T* logits) {
+  const Vec<T> hidden = splat(-kInfinity<T>);
+  for (int64_t key = keys.begin; key < visible.begin; key += kLanes<T>) {
+    const auto cut = static_cast<T>(visible.begin - key);
+    store(logits + key, lane_numbers<T>() < cut ? hidden : load(logits + key));
+  }
+  for (int64_t key = visible.end & -int64_t{kLanes<T>}; key < keys.end; key += kLanes<T>) {
+    const auto cut = static_cast<T>(visible.end - key);
+    store(logits + key, lane_numbers<T>() < cut ? load(logits + key) : hidden);
+  }
+}
+
+template <class T>
+void add_to_each(T* values, Range range, T addend) {
+  for (int64_t index = range.begin; index < range.end; ++index) {
+    values[index] += addend;
+  }
+}
+
+template <class Total, class T>
+void add_elements(Total* __restrict totals, const T* __restrict values, int64_t count) {
+  for (int64_t index = 0; index < count; ++index) {
+    totals[index] += values[index];
+  }
+}
+
+template <class T>
+T sum_of(const T* values, Range range) {
+  Vec<T> lanes{};
+  for (; range.size() >= kLanes<T>; range.begin += kLanes<T>) {
+    lanes += load(values + range.begin);
+  }
+  T sum = reduce(lanes, Add{});
+  for (; !range.empty(); ++range.begin) {
+    sum += values[range.begin];
+  }
+  return sum;
+}
+
+/// `position` and `keys` count from the start of the tile, as in the next function.
+template <class T>
+void add_relative_bias(const T* table, int64_t radius, int64_t position, Range keys, T* logits) {
+  const Range near = core::unclamped_keys(keys, position, radius);
+  add_to_each(logits, {keys.begin, near.begin}, table[0]);
+  add_elements(logits + near.begin, table + core::relative_bin(near.begin - position, radius),
+               near.size());
+  add_to_each(logits, {near.end, keys.end}, table[2 * radius]);
+}
+
+template <class T>
+void add_relative_bias_gradient(const T* gradient, int64_t radius, int64_t position, Range keys,
+                                double* table) {
+  const Range near = core::unclamped_keys(keys, position, radius);
+  table[0] += sum_of(gradient, {keys.begin, near.begin});
+  add_elements(table + core::relative_bin(near.begin - position, radius), gradient + near.begin,
+               near.size());
+  table[2 * radius] += sum_of(gradient, {near.end, keys.end});
+}
+
+}  // namespace
+
+template <class T>
+LogitTiles<T>::LogitTiles(const Setup<T>& setup, bool for_backward)
+    : problem_(setup.problem),
+      tiling_(setup.tiling),
+      scorer_(problem_.score == core::Score::Additive ? make_additive_scorer(setup)
+                                                      : make_dot_scorer(setup, lookahead_)),
+      rows_(tiling_.block_rows),
+      queries_(tiling_.block_rows, problem_.depth),
+      logits_(tiling_.panel_rows, tiling_.tile_keys) {
+  if (for_backward && problem_.softcap > 0) {
+    cap_slopes_ = Scratch<T>(tiling_.panel_rows, tiling_.tile_keys);
+  }
+  if (problem_.mask) {
+    mask_row_ = Scratch<T>(1, tiling_.tile_keys);
+  }
+}
+
+template <class T>
+void LogitTiles<T>::start_block(const Block& block) {
+  block_ = block;
+  sequence_ = core::sequence_of(problem_, block.batch);
+  block_.keys = core::visible_keys(problem_, sequence_, block.queries).within(block.keys);
+  Row* row = rows_.data();
+  for (int64_t head = block.heads.begin; head < block.heads.end; ++head) {
+    const Slice mask = problem_.mask.slice(problem_.batch_shape, block.batch, head);
+    for (int64_t query = block.queries.begin; query < block.queries.end; ++query) {
+      *row++ = {head, query, sequence_.first_position + query,
+                core::visible_keys(problem_, sequence_, {query, query + 1}), mask.from(query)};
+    }
+  }
+  for_each_head(problem_.query, [&](int64_t first, const Slice& queries) {
+    read_rows(queries, block.queries.size(), problem_.depth, queries_.from(first));
+  });
+  scorer_->load_queries(queries_, {rows_.data(), row});
+}
+
+template <class T>
+void LogitTiles<T>::expect_keys(const Block& block, const core::Sequence& sequence, int64_t first) {
+  const int64_t count = std::min(tiling_.tile_keys, block.keys.end - first);
+  const auto expect = [&](const core::View& view, int64_t heads_per_head, int64_t width) {
+    if (view && count > 0) {
+      lookahead_.add(
+          view.slice(problem_.batch_shape, block.batch, block.heads.begin / heads_per_head)
+              .from(sequence.first_key_row + first),
+          count, width);
+    }
+  };
+  expect(problem_.value, problem_.heads_per_value_head, problem_.value_depth);
+  expect(problem_.key, problem_.heads_per_key_head, problem_.depth);
+}
+
+template <class T>
+void LogitTiles<T>::expect_block(const Block& next) {
+  expect_keys(next, core::sequence_of(problem_, next.batch), next.keys.begin);
+  expect_rows(problem_.query, next, problem_.depth);
+}
+
+template <class T>
+void LogitTiles<T>::expect_rows(const core::View& view, const Block& block, int64_t width) {
+  if (view && block.heads.size() == 1) {
+    const int64_t first = core::sequence_of(problem_, block.batch).first_query_row;
+    lookahead_.add(view.slice(problem_.batch_shape, block.batch, block.heads.begin)
+                       .from(first + block.queries.begin),
+                   block.queries.size(), width);
+  }
+}
+
+template <class T>
+void LogitTiles<T>::expect_pairs(const core::View& view, Range rows, Range keys) {
+  rows = rows.within({0, block_.rows()});
+  if (view && !rows.empty() && rows_[rows.begin].head == rows_[rows.end - 1].head) {
+    const Row& row = rows_[rows.begin];
+    lookahead_.add(view.slice(problem_.batch_shape, block_.batch, row.head)
+                       .from(row.query, tile_.begin + keys.begin),
+                   rows.size(), keys.size());
+  }
+}
+
+template <class T>
+Range LogitTiles<T>::seen_by(Range rows) const {
+  const Row& first = rows_[rows.begin];
+  const Row& last = rows_[rows.end - 1];
+  const Range queries =
+      first.head == last.head ? Range{first.query, last.query + 1} : block_.queries;
+  Range keys = core::visible_keys(problem_, sequence_, queries).within(tile_);
+  if (problem_.mask && !keys.empty()) {
+    Range unmasked;
+    for (int64_t r = rows.begin; r < rows.end && unmasked.size() < keys.size(); ++r) {
+      if (r == rows.begin || rows_[r].mask.data != rows_[r - 1].mask.data) {
+        unmasked = unmasked.hull(trim_hidden(rows_[r].mask, keys));
+      }
+    }
+    keys = unmasked;
+  }
+  if (keys.empty()) {
+    return {};
+  }
+  return {core::round_down(keys.begin - tile_.begin, kLanes<T>), keys.end - tile_.begin};
+}
+
+template <class T>
+void LogitTiles<T>::compute(Range rows, Range keys) {
+  expect_pairs(problem_.mask, rows.shifted(rows.size()), keys);
+  scorer_->compute(rows, keys, logits_);
+  const bool has_biases = problem_.mask || problem_.relative_bias || problem_.alibi_slopes;
+  // Within a head, the last row is the latest to start seeing keys and the first the soonest to
+  // stop.
+  const bool all_visible = rows_[rows.begin].head == rows_[rows.end - 1].head &&
+                           rows_[rows.end - 1].keys.begin <= tile_.begin + keys.begin &&
+                           rows_[rows.begin].keys.end >= tile_.begin + keys.end &&
+                           keys.end % kLanes<T> == 0;
+  if (all_visible && !has_biases && problem_.softcap == 0) {
+    return;
+  }
+  for (int64_t r = 0; r < rows.size(); ++r) {
+    const Row& row = rows_[rows.begin + r];
+    if (problem_.softcap > 0) {
+      cap(r, keys);
+    }
+    if (has_biases) {
+      add_biases(row, keys, logits_[r]);
+    }
+    if (!all_visible) {
+      hide_outside(row.keys.shifted(-tile_.begin).within(keys), keys, logits_[r]);
+    }
+  }
+}
+
+template <class T>
+void LogitTiles<T>::cap(int64_t panel_row, Range keys) {
+  const auto softcap = static_cast<T>(problem_.softcap);
+  const auto inverse = static_cast<T>(1 / problem_.softcap);
+  T* logits = logits_[panel_row];
+  T* slopes = cap_slopes_[panel_row];
+  for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
+    const Vec<T> tanh = hyperbolic_tangent(load(logits + key) * inverse);
+    store(logits + key, tanh * softcap);
+    if (slopes != nullptr) {
+      store(slopes + key, 1 - tanh * tanh);
+    }
+  }
+}
+
+template <class T>
+void LogitTiles<T>::add_biases(const Row& row, Range keys, T* logits) {
+  const int64_t position = row.position - tile_.begin;
+  if (problem_.mask) {
+    apply_mask_row(row.mask.from(0, tile_.begin + keys.begin), keys.size(), logits + keys.begin,
+                   mask_row_.data);
+  }
+  if (problem_.relative_bias) {
+    add_relative_bias(problem_.relative_bias.template row<T>(row.head), problem_.relative_radius,
+                      position, keys, logits);
+  }
+  if (problem_.alibi_slopes) {
+    const Vec<T> slope = splat(*problem_.alibi_slopes.template row<T>(row.head));
+    for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
+      const Vec<T> distance = lane_numbers<T>() + static_cast<T>(key - position);
+      store(logits + key, load(logits + key) + core::alibi_bias(slope, distance));
+    }
+  }
+}
+
+template <class T>
+void LogitTiles<T>::add_gradients(const Panel<T>& panel, Matrix<T> gradient, const core::View& mask,
+                                  double* relative_bias, const ScoreGradients<T>& targets) {
+  const Range keys = panel.keys;
+  for (int64_t r = 0; r < panel.rows.size(); ++r) {
+    const Row& row = rows_[panel.rows.begin + r];
+    T* values = gradient[r];
+    if (mask) {
+      const Slice target =
+          mask.slice(problem_.batch_shape, block_.batch, row.head).from(row.query, tile_.begin);
+      if (target.column_stride == 0) {
+        *target.as<T>() += sum_of(values, keys);
+      } else {
+        add_elements(target.as<T>() + keys.begin, values + keys.begin, keys.size());
+      }
+    }
+    if (relative_bias != nullptr) {
+      add_relative_bias_gradient(values, problem_.relative_radius, row.position - tile_.begin, keys,
+                                 relative_bias + row.head * problem_.relative_bias.head_stride);
+    }
+    if (problem_.softcap > 0) {
+      for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
+        store(values + key, load(values + key) * load(cap_slopes_[r] + key));
+      }
+    }
+  }
+  if (targets.query.data != nullptr || targets.key.data != nullptr ||
+      targets.score_weight != nullptr) {
+    scorer_->add_gradients(panel.rows, keys, gradient, targets);
+  }
+}
+
+template class LogitTiles<float>;
+template class LogitTiles<double>;
+
+}  // namespace attnops::cpu::ATTNOPS_ISA

@@ -1,0 +1,129 @@
+#pragma once
+
+#include "core/view.h"
+#include "cpu/kernels/vectors/simd.h"
+
+// Loads and stores between a tensor's element type and vectors of the accumulation type T.
+namespace attnops::cpu::ATTNOPS_ISA {
+
+struct BFloat16 {
+  uint16_t bits;
+};
+struct Float16 {
+  uint16_t bits;
+};
+
+using Words = Vec<uint32_t>;
+using HalfWords = VectorType<uint16_t, kVectorBytes / 2>::Type;
+
+template <class T>
+constexpr core::DType kDTypeOf = sizeof(T) == 4 ? core::DType::Float32 : core::DType::Float64;
+
+/// Calls visit(Element{}) for a floating dtype that accumulates in T. Float32 goes with both,
+/// because masks may be float32 whatever the inputs are.
+template <class T, class Visit>
+ATTNOPS_INLINE void visit_element(core::DType dtype, const Visit& visit) {
+  if (dtype == core::DType::Float32) {
+    visit(float{});
+  } else if constexpr (sizeof(T) == 8) {
+    visit(double{});
+  } else if (dtype == core::DType::BFloat16) {
+    visit(BFloat16{});
+  } else {
+    visit(Float16{});
+  }
+}
+
+#ifdef ATTNOPS_X86
+using X86HalfWords = decltype(ATTNOPS_X86(cvtps_ph)(Vec<float>{}, 0));
+#endif
+
+ATTNOPS_INLINE Words widen(HalfWords halves) {
+#ifdef ATTNOPS_X86
+  return std::bit_cast<Words>(ATTNOPS_X86(cvtepu16_epi32)(std::bit_cast<X86HalfWords>(halves)));
+#else
+  return __builtin_convertvector(halves, Words);
+#endif
+}
+
+/// Each word must be below 2^16.
+ATTNOPS_INLINE HalfWords narrow(Words words) {
+#if defined(ATTNOPS_X86) && ATTNOPS_VECTOR_BYTES == 32
+  const auto both = std::bit_cast<__m256i>(words);
+  return std::bit_cast<HalfWords>(
+      _mm_packus_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1)));
+#else
+  return __builtin_convertvector(words, HalfWords);
+#endif
+}
+
+ATTNOPS_INLINE Vec<float> decode(HalfWords halves, BFloat16) {
+  return std::bit_cast<Vec<float>>(widen(halves) << 16);
+}
+
+/// Rounds to nearest, ties to even.
+ATTNOPS_INLINE HalfWords encode(Vec<float> value, BFloat16) {
+  const auto bits = std::bit_cast<Words>(value);
+  const Words rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
+  return narrow(value == value ? rounded : splat<uint32_t>(0x7FC0));  // NOLINT: NaN test
+}
+
+ATTNOPS_INLINE Vec<float> decode(HalfWords halves, Float16) {
+#ifdef ATTNOPS_X86
+  return ATTNOPS_X86(cvtph_ps)(std::bit_cast<X86HalfWords>(halves));
+#else
+  // Moved into a float's fields, the number is too small by the difference of the biases.
+  const Words bits = widen(halves);
+  const auto magnitude = std::bit_cast<Vec<float>>((bits & 0x7FFF) << 13) * 0x1p112F;
+  const Words special = magnitude >= 0x1p16F ? splat<uint32_t>(0x7F800000) : Words{};
+  return std::bit_cast<Vec<float>>(std::bit_cast<Words>(magnitude) | special | (bits >> 15 << 31));
+#endif
+}
+
+/// Rounds to nearest, ties to even.
+ATTNOPS_INLINE HalfWords encode(Vec<float> value, Float16) {
+#ifdef ATTNOPS_X86
+  return std::bit_cast<HalfWords>(ATTNOPS_X86(cvtps_ph)(value, _MM_FROUND_TO_NEAREST_INT));
+#else
+  const auto bits = std::bit_cast<Words>(value);
+  const auto magnitude = minimum(splat(0x1p16F), std::bit_cast<Vec<float>>(bits & 0x7FFFFFFF));
+  const auto magnitude_bits = std::bit_cast<Words>(magnitude);
+  const Words normal = (magnitude_bits - (112U << 23) + 0xFFF + ((magnitude_bits >> 13) & 1)) >> 13;
+  // Floats near 1/2 are spaced as float16's subnormals are, so the addition does the rounding.
+  const Words subnormal = std::bit_cast<Words>(magnitude + 0.5F) - std::bit_cast<uint32_t>(0.5F);
+  const Words finite = magnitude < 0x1p-14F ? subnormal : normal;
+  return narrow((value == value ? finite : splat<uint32_t>(0x7E00)) |  // NOLINT: NaN test
+                (bits >> 31 << 15));
+#endif
+}
+
+template <class T, class Element>
+ATTNOPS_INLINE Vec<T> load_as(const Element* source) {
+  if constexpr (std::is_same_v<Element, T>) {
+    return load(source);
+  } else if constexpr (std::is_same_v<Element, float>) {
+    VectorType<float, kVectorBytes / 2>::Type floats;
+    std::memcpy(&floats, source, sizeof floats);
+    return __builtin_convertvector(floats, Vec<T>);
+  } else {
+    HalfWords halves;
+    std::memcpy(&halves, source, sizeof halves);
+    return decode(halves, Element{});
+  }
+}
+
+template <class T, class Element>
+ATTNOPS_INLINE void store_as(Element* target, Vec<T> value) {
+  if constexpr (std::is_same_v<Element, T>) {
+    store(target, value);
+  } else if constexpr (std::is_same_v<Element, float>) {
+    using Floats = VectorType<float, kVectorBytes / 2>::Type;
+    const auto floats = __builtin_convertvector(value, Floats);
+    std::memcpy(target, &floats, sizeof floats);
+  } else {
+    const HalfWords halves = encode(value, Element{});
+    std::memcpy(target, &halves, sizeof halves);
+  }
+}
+
+}  // namespace attnops::cpu::ATTNOPS_ISA

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <array>
+#include <numbers>
+
+#include "cpu/kernels/vectors/simd.h"
+
+namespace attnops::cpu::ATTNOPS_ISA {
+
+/// exp(x) = power * 2^fraction, with power a power of two and |fraction| <= 1/2.
+template <class V>
+struct SplitExponential {
+  V power, fraction;
+};
+
+/// For x up to the log of the largest finite value. Below the smallest normal result, power is
+/// exactly 0. NaN stays in fraction.
+template <class V>
+ATTNOPS_INLINE SplitExponential<V> split_exponential(V x) {
+  using T = LaneOf<V>;
+  using Bits = UnsignedLike<T>;
+  constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1;
+  constexpr int kBias = std::numeric_limits<T>::max_exponent - 1;
+  // Adding this rounds to a whole number, and leaves that plus the bias in the lowest bits.
+  constexpr T kRounder = static_cast<T>((Bits{3} << (kMantissaBits - 1)) + kBias);
+  const V log2e = splat(std::numbers::log2e_v<T>);
+
+  x = maximum(splat(-kBias * std::numbers::ln2_v<T>), x);
+  const V rounded = multiply_add(x, log2e, splat(kRounder));
+  return {std::bit_cast<V>(std::bit_cast<Vec<Bits>>(rounded) << kMantissaBits),
+          multiply_add(x, log2e, kRounder - rounded)};
+}
+
+/// The Taylor coefficients of (2^f - 1) / f, enough for full precision at |f| <= 1/2.
+template <class T>
+constexpr auto kTaylorCoefficients = [] {
+  std::array<T, sizeof(T) == 4 ? 7 : 13> coefficients{};
+  long double term = 1;
+  for (size_t n = 0; n < coefficients.size(); ++n) {
+    term *= std::numbers::ln2_v<long double> / static_cast<long double>(n + 1);
+    coefficients[n] = static_cast<T>(term);
+  }
+  return coefficients;
+}();
+
+/// A minimax fit of the same function: 1 + f * p(f) is within 1e-7 of 2^f, relatively.
+constexpr std::array<float, 5> kMinimaxCoefficients = {0.693147004F, 0.240222424F, 0.0555073358F,
+                                                       0.00967151299F, 0.00132647273F};
+
+template <class V, size_t Terms>
+ATTNOPS_INLINE V polynomial(V x, const std::array<LaneOf<V>, Terms>& coefficients) {
+  V sum = splat(coefficients[Terms - 1]);
+  ATTNOPS_UNROLL
+  for (size_t n = Terms - 1; n > 0; --n) {
+    sum = multiply_add(sum, x, splat(coefficients[n - 1]));
+  }
+  return sum;
+}
+
+enum class Precision : uint8_t { Full, Rough };
+
+/// Within 1e-4, relatively. Only floats have a rough form.
+ATTNOPS_INLINE Vec<float> rough_exponential(Vec<float> x) {
+#if defined(ATTNOPS_X86) && ATTNOPS_VECTOR_BYTES == 64
+  constexpr std::array kFromZeroToOne = {0.695116786F, 0.227644991F, 0.0770670443F};
+  const Vec<float> exponent = x * std::numbers::log2e_v<float>;
+  const Vec<float> fraction = _mm512_reduce_ps(exponent, _MM_FROUND_FLOOR | _MM_FROUND_NO_EXC);
+  const __mmask16 is_normal = _mm512_cmp_ps_mask(exponent, splat(-126.0F), _CMP_NLT_UQ);
+  return _mm512_maskz_scalef_ps(
+      is_normal, multiply_add(polynomial(fraction, kFromZeroToOne), fraction, splat(1.0F)),
+      exponent);
+#else
+  constexpr std::array kAroundZero = {0.693282927F, 0.242210959F, 0.0550089311F};
+  const auto [power, fraction] = split_exponential(x);
+  return power * multiply_add(polynomial(fraction, kAroundZero), fraction, splat(1.0F));
+#endif
+}
+
+/// exp(0) is exactly 1, exp(-inf) exactly 0, and exp(NaN) is NaN.
+template <Precision Wanted = Precision::Full, class V>
+ATTNOPS_INLINE V exponential(V x) {
+  using T = LaneOf<V>;
+  if constexpr (Wanted == Precision::Rough && sizeof(T) == 4) {
+    return rough_exponential(x);
+  }
+  const auto [power, fraction] = split_exponential(x);
+  if constexpr (sizeof(T) == 4) {
+    return power * multiply_add(polynomial(fraction, kMinimaxCoefficients), fraction, splat(T{1}));
+  } else {
+    return power *
+           multiply_add(polynomial(fraction, kTaylorCoefficients<T>), fraction, splat(T{1}));
+  }
+}
+
+/// Built on exp(2x) - 1, so that the error is relative near 0 too: softcap multiplies it back up.
+template <class V>
+ATTNOPS_INLINE V hyperbolic_tangent(V x) {
+  using T = LaneOf<V>;
+  constexpr T kSaturated = 40;  // tanh(kSaturated / 2) rounds to 1 in double
+  const auto [power, fraction] = split_exponential(minimum(splat(kSaturated), x + x));
+  const V excess =
+      multiply_add(polynomial(fraction, kTaylorCoefficients<T>) * fraction, power, power - 1);
+  return excess / (excess + 2);
+}
+
+}  // namespace attnops::cpu::ATTNOPS_ISA

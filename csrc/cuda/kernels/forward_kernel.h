@@ -1,0 +1,126 @@
+#pragma once
+
+#include "cuda/tiles/logits.h"
+#include "cuda/tiles/softmax.h"
+
+namespace attnops::cuda {
+
+/// Attention with an online softmax. A block takes (row tile, split, slice, run of heads, batch).
+/// The values arrive during the scores and the softmax, and the next keys during the weighted sum.
+template <class Engine>
+struct ForwardKernel {
+  using T = typename Engine::T;
+  using Tile = QueryTile<Engine>;
+  using Memory = typename Tile::Memory;
+  using Logits = Pairs<Engine, false>;
+  using Lanes = typename Engine::PairLanes;
+  using State = core::SoftmaxState<T>;
+  static constexpr int kKeySlot = 0;
+  static constexpr int kValueSlot = 1;
+
+  static int shared_bytes(const Arguments&) { return Memory::kEnd; }
+
+  ATTNOPS_DEVICE static void run(const Arguments& arguments, int64_t block) {
+    const Tile tile(arguments, item_of(arguments, block), arguments.heads_per_tile,
+                    arguments.splits);
+    Sums<Engine> out;
+    State states[Lanes::kRows];  // each sum is over this lane's keys alone
+    if (!tile.keys.empty()) {
+      Engine::hold(0, tile.queries());
+      Engine::fetch(kKeySlot, tile.keys_from(tile.keys.begin));
+    }
+    ATTNOPS_ROLLED
+    for (Index first = tile.keys.begin; first < tile.keys.end; first += Tile::kKeys) {
+      tile.draw_dropout(first);
+      arrive();
+      Engine::fetch(kValueSlot, tile.values_from(first));
+      Logits logits;
+      Engine::scores(logits, tile.queries(), kKeySlot, tile.keys_from(first),
+                     arguments.problem.score_weight.row<T>(Memory::item().first_head));
+      to_logits(arguments, Memory{}.rows(), first, tile.needs_rows(first), logits);
+      update_softmax(arguments.constants<T>().exponent_factor, logits, states, out);
+      if (arguments.has_dropout) {
+        apply_dropout(Memory{}, logits, 1);
+      }
+      arrive();
+      if (first + Tile::kKeys < tile.keys.end) {
+        Engine::fetch(kKeySlot, tile.keys_from(first + Tile::kKeys));
+      }
+      Engine::add_weighted(out, logits, Memory::item().real_rows, kValueSlot,
+                           tile.values_from(first), Memory::item().first_column);
+    }
+    for_each<Lanes::kRows>(
+        [&](int i) { states[i].sum = sum_across<Lanes::kLanesPerRow>(states[i].sum); });
+    for_each<Lanes::kRows>([&](int i) { write_row(arguments, out, i, states[i]); });
+  }
+
+ private:
+  ATTNOPS_DEVICE static Item item_of(const Arguments& arguments, int64_t block) {
+    // Later queries start first, since under causality they cost most.
+    const int64_t row_tile = arguments.row_tiles - 1 - take_digit(block, arguments.row_tiles);
+    const int64_t split = take_digit(block, arguments.splits);
+    const int64_t slice = take_digit(block, arguments.slices);
+    const int64_t run = take_digit(block, arguments.problem.heads / arguments.heads_per_tile);
+    Item item = make_item(arguments, block, run * arguments.heads_per_tile);
+    item.first_row = row_tile * Engine::kRows;
+    item.first_column = slice * Engine::kSlice;
+    item.split = split;
+    return item;
+  }
+
+  /// Turns the logits into weights relative to the largest so far, and rescales the sums to that.
+  ATTNOPS_DEVICE static void update_softmax(T factor, Logits& logits, State (&states)[Lanes::kRows],
+                                            Sums<Engine>& out) {
+    for_each<Lanes::kRows>([&](int i) {
+      State& state = states[i];
+      const T old_max = state.max;
+      for_each<Lanes::kColumns>([&](int j) { state.max = std::fmax(state.max, logits.at[i][j]); });
+      state.max = maximum_across<Lanes::kLanesPerRow>(state.max);
+      const T shift = state.shift();
+      const T correction = power_of_two((old_max - shift) * factor);
+      T sum = 0;
+      for_each<Lanes::kColumns>([&](int j) {
+        logits.at[i][j] = power_of_two((logits.at[i][j] - shift) * factor);
+        sum += logits.at[i][j];
+      });
+      state.sum = std::fma(state.sum, correction, sum);
+      for_each<Engine::SumLanes::kColumns>([&](int j) { out.at[i][j] *= correction; });
+    });
+  }
+
+  ATTNOPS_DEVICE static void write_row(const Arguments& arguments, const Sums<Engine>& out, int i,
+                                       const State& state) {
+    const core::Problem& problem = arguments.problem;
+    const Item item = Memory::item();
+    const Row row = Memory{}.rows()[Lanes::row(i)];
+    if (!has_row(problem, row.query, item.sequence.queries, problem.queries)) {
+      return;
+    }
+    const bool is_real = row.query < item.sequence.queries;
+    const bool writes_state = item.first_column == 0 && Lanes::column(0) == 0;
+    const int64_t index = item.sequence.first_query_row + row.query;
+    const int width = arguments.value.width;
+    const auto row_of = [&](const core::View& view) {
+      return view.slice(problem.batch_shape, item.batch, row.head).from(index);
+    };
+    if (arguments.splits == 1) {
+      write_result<Engine>(out, i, state.inverse_sum() * arguments.constants<T>().dropout_gain,
+                           is_real, row_of(arguments.results.out), item.first_column, width);
+      if (writes_state) {
+        write_state(arguments, item.batch, row.head, index, is_real ? state : State{});
+      }
+      return;
+    }
+    constexpr auto kSumType = sizeof(T) == 8 ? core::DType::Float64 : core::DType::Float32;
+    write_sums<kSumType>(
+        out, i, T{1}, is_real,
+        row_of(arguments.split_sums).from(0, item.split * width + item.first_column).data,
+        width - item.first_column);
+    if (writes_state) {
+      store_global(row_of(arguments.split_states).from(0, 2 * item.split).data,
+                   is_real ? state : State{});
+    }
+  }
+};
+
+}  // namespace attnops::cuda

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "cuda/engines/general_engine.h"
+#include "cuda/engines/tensor_core_engine.h"
+#include "cuda/kernels/forward_kernel.h"
+#include "cuda/kernels/key_gradient_kernel.h"
+#include "cuda/kernels/query_gradient_kernel.h"
+#include "cuda/kernels/weights_kernels.h"
+
+// Every attention kernel that is compiled, with its tile shape.
+namespace attnops::cuda {
+
+template <template <class> class Pass, class Engine>
+struct Tiled : Pass<Engine> {
+  static constexpr int kThreads = Engine::kThreads;
+  static constexpr bool kNeedsAmpere = Engine::kNeedsAmpere;
+};
+
+template <template <class> class Pass, class Engine>
+TiledKernel tiled() {
+  return {Engine::kRows, Engine::kSlice,
+          [](const Device& device, int64_t blocks, const Arguments& arguments) {
+            launch<Tiled<Pass, Engine>>(device, blocks, Pass<Engine>::shared_bytes(arguments),
+                                        arguments);
+          }};
+}
+
+/// Each shape fits the 99 KiB of shared memory that sm_86 and sm_89 give a block.
+template <core::DType Element, int HeadSize, TensorCoreShape Forward, TensorCoreShape Query,
+          TensorCoreShape Key>
+KernelSet tensor_core_set() {
+  constexpr TensorCoreShape kFewRows{4, 1, HeadSize <= 128 ? 64 : 32, HeadSize};
+  return {tiled<ForwardKernel, TensorCoreEngine<Element, HeadSize, Forward, 1, 2>>(),
+          tiled<ForwardKernel, TensorCoreEngine<Element, HeadSize, kFewRows, 1, 2>>(),
+          tiled<QueryGradientKernel, TensorCoreEngine<Element, HeadSize, Query, 2, 2>>(),
+          tiled<KeyGradientKernel, TensorCoreEngine<Element, HeadSize, Key, 2, 4>>(),
+          {},
+          {}};
+}
+
+/// Two row tiles in a warp halve the reads of shared memory, wherever the registers allow them.
+template <core::DType Element>
+KernelSet tensor_core_kernels(int64_t head_size) {
+  using Shape = TensorCoreShape;
+  if (head_size <= 64) {
+    return tensor_core_set<Element, 64, Shape{4, 2, 32, 64}, Shape{4, 2, 32, 64},
+                           Shape{4, 1, 64, 64}>();
+  }
+  if (head_size <= 128) {
+    return tensor_core_set<Element, 128, Shape{4, 2, 32, 128}, Shape{4, 1, 64, 128},
+                           Shape{4, 1, 32, 128}>();
+  }
+  return tensor_core_set<Element, 256, Shape{4, 1, 32, 256}, Shape{2, 1, 32, 256},
+                         Shape{4, 1, 16, 128}>();
+}
+
+/// These fit the 64 KiB of sm_75.
+template <class T, bool Additive>
+KernelSet general_set() {
+  using Engine = GeneralEngine<T, Additive, sizeof(T) == 4 ? 256 : 128>;
+  return {tiled<ForwardKernel, Engine>(),
+          tiled<ForwardKernel, Engine>(),
+          tiled<QueryGradientKernel, Engine>(),
+          tiled<KeyGradientKernel, GeneralEngine<T, Additive, Engine::kSlice / 2>>(),
+          tiled<BaselineKernel, Engine>(),
+          tiled<WeightsKernel, Engine>()};
+}
+
+template <class T>
+KernelSet general_kernels(core::Score score) {
+  return score == core::Score::Additive ? general_set<T, true>() : general_set<T, false>();
+}
+
+}  // namespace attnops::cuda

@@ -1,0 +1,138 @@
+#pragma once
+
+#include "cuda/tiles/bias_gradients.h"
+#include "cuda/tiles/softmax.h"
+
+namespace attnops::cuda {
+
+/// The gradients of a query tile's weights after dropout. The values must have arrived in `slot`.
+template <class Engine>
+ATTNOPS_DEVICE Pairs<Engine, false> weight_gradients_of(const QueryTile<Engine>& tile, Index first,
+                                                        int slot) {
+  Pairs<Engine, false> gradients;
+  if (Engine::kServesWeights && tile.arguments.results.is_weights) {
+    read_weight_gradients(tile.arguments, typename QueryTile<Engine>::Memory{}, first, gradients);
+  } else {
+    Engine::dots(gradients, 1, tile.out_gradients(), slot, tile.values_from(first));
+  }
+  return gradients;
+}
+
+/// The gradients of the queries, the biases and score_weight. A block owns a tile of one head's
+/// queries, so no sum needs an atomic. The keys arrive during the weights' gradients, and the next
+/// values during the rest.
+template <class Engine>
+struct QueryGradientKernel {
+  using T = typename Engine::T;
+  using Tile = QueryTile<Engine>;
+  using Memory = typename Tile::Memory;
+  using Lanes = typename Engine::SumLanes;
+  static constexpr int kKeySlot = 0;
+  static constexpr int kValueSlot = 1;
+
+  static int shared_bytes(const Arguments& arguments) {
+    return arguments.wave.has_bias_gradients() ? BiasGradients<Engine>::kEnd : Memory::kEnd;
+  }
+
+  ATTNOPS_DEVICE static void run(const Arguments& arguments, int64_t block) {
+    const core::Problem& problem = arguments.problem;
+    const Tile tile(arguments, item_of(arguments, block), 1);
+    const BiasGradients<Engine> biases(arguments);
+    Sums<Engine> sums;
+    typename Engine::ScoreWeightSums weight_sums;
+    if (!tile.keys.empty()) {
+      tile.fetch_terms();
+      Engine::hold(0, tile.queries());
+      Engine::hold(1, tile.out_gradients());
+      Engine::fetch(kValueSlot, tile.values_from(tile.keys.begin));
+    }
+    ATTNOPS_ROLLED
+    for (Index first = tile.keys.begin; first < tile.keys.end; first += Tile::kKeys) {
+      arrive();
+      Engine::fetch(kKeySlot, tile.keys_from(first));
+      tile.draw_dropout(first);
+      Pairs<Engine, false> gradients = weight_gradients_of(tile, first, kValueSlot);
+      arrive();
+      if (first + Tile::kKeys < tile.keys.end) {
+        Engine::fetch(kValueSlot, tile.values_from(first + Tile::kKeys));
+      }
+      const T* score_weight = problem.score_weight.row<T>(Memory::item().first_head);
+      Pairs<Engine, false> scores;
+      Engine::scores(scores, tile.queries(), kKeySlot, tile.keys_from(first), score_weight);
+      to_score_gradients<Engine>(arguments, Memory{}, first, tile.needs_rows(first), scores,
+                                 gradients, biases);
+      biases.add_tile(first, tile.keys.count(first));
+      Engine::add_score_gradient(sums, gradients, tile.queries(), kKeySlot, tile.keys_from(first),
+                                 Memory::item().first_column, score_weight, weight_sums);
+    }
+    biases.finish();
+
+    const Item item = Memory::item();
+    const T scale = arguments.constants<T>().scale;
+    if constexpr (Engine::kIsAdditive) {
+      if (T* copies = static_cast<T*>(arguments.wave.score_weight_copies)) {
+        const int64_t row = item.table_copy * problem.heads + item.first_head;
+        Engine::add_score_weight_sums(weight_sums, scale,
+                                      copies + row * problem.depth + item.first_column,
+                                      arguments.query.width - item.first_column);
+      }
+    }
+    if (arguments.gradients.query) {
+      const core::Slice result =
+          arguments.gradients.query.slice(problem.batch_shape, item.batch, item.first_head);
+      for_each<Lanes::kRows>([&](int i) {
+        const int64_t query = item.first_row + Lanes::row(i);
+        if (has_row(problem, query, item.sequence.queries, problem.queries)) {
+          write_result<Engine>(sums, i, scale, query < item.sequence.queries,
+                               result.from(item.sequence.first_query_row + query),
+                               item.first_column, arguments.query.width);
+        }
+      });
+    }
+  }
+
+ private:
+  /// A block is (owner, sharer in the wave, slice): see Wave.
+  ATTNOPS_DEVICE static Item item_of(const Arguments& arguments, int64_t block) {
+    const Wave& wave = arguments.wave;
+    int64_t owner = take_digit(block, wave.owners);
+    const int64_t copy = take_digit(block, wave.sharers);
+    int64_t sharer = wave.first_sharer + copy;
+    int64_t table_copy = copy;
+    int64_t row_tile = 0;
+    int64_t head = 0;
+    int64_t batch = 0;
+    int64_t batch_step = 1;
+    ATTNOPS_ROLLED
+    for (int axis = 0; axis < wave.axes; ++axis) {
+      const int64_t size = wave.sizes[axis];
+      int64_t rest = wave.is_shared[axis] ? sharer : owner;
+      const int64_t index = take_digit(rest, size);
+      if (wave.is_shared[axis]) {
+        sharer = rest;
+      } else {
+        owner = rest;
+        table_copy = axis == Wave::kHeadAxis ? table_copy : table_copy * size + index;
+      }
+      if (axis == Wave::kRowTileAxis) {
+        row_tile = size - 1 - index;
+      } else if (axis == Wave::kHeadAxis) {
+        head = index;
+      } else {
+        batch += index * batch_step;
+        batch_step *= size;
+      }
+    }
+    const core::View& mask = arguments.gradients.mask;
+    Item item = make_item(arguments, batch, head);
+    item.first_row = row_tile * Engine::kRows;
+    item.first_column = block * Engine::kSlice;
+    item.mask_offset = copy * arguments.gradients.mask_elements +
+                       mask.offset(arguments.problem.batch_shape, batch, head) +
+                       item.first_row * mask.first.row_stride;
+    item.table_copy = table_copy;
+    return item;
+  }
+};
+
+}  // namespace attnops::cuda

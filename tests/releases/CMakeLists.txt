@@ -1,0 +1,14 @@
+# Each folder holds programs that were written against a release, and files that the release stored.
+
+if(NOT ATTNOPS_TORCHSCRIPT OR NOT attnops_has_distributed OR NOT ATTNOPS_BUILD_EXAMPLES
+   OR NOT ATTNOPS_BUILD_BENCHMARKS)
+  add_skipped_test(releases "needs TorchScript, ring attention, the examples and the benchmarks")
+  return()
+endif()
+
+foreach(program IN ITEMS public_names stored_modules)
+  attnops_add_client(attnops_${program} 0.1.0/${program}.cpp)
+endforeach()
+foreach(topic IN ITEMS programs stored_files)
+  add_pytest(releases ${topic} "${package_environment}")
+endforeach()

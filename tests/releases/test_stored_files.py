@@ -1,0 +1,94 @@
+"""The second promise: what users stored with a release opens whole, and gives the same results."""
+
+import functools
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from programs import succeed
+from python_torchscript import needs_python_torchscript
+from torch.testing import assert_close
+
+import attnops
+import attnops.distributed
+
+STORED = Path(__file__).parent / "0.1.0/stored"
+SEQ2SEQ = json.loads((STORED / "seq2seq.json").read_text())
+
+
+@pytest.mark.parametrize("name", SEQ2SEQ)
+def test_a_seq2seq_model_decodes(name):
+    record = SEQ2SEQ[name]
+    words = "seq2seq", "decode", "--model", STORED / name, "--beam", 2
+    assert succeed(*words, stdin=record["sources"]) == record["decoded"]
+
+
+@needs_python_torchscript
+@pytest.mark.parametrize("name", SEQ2SEQ)
+def test_a_seq2seq_model_resumes(name, tmp_path, monkeypatch):
+    """Without the optimizer's state or the progress, the weights would go elsewhere."""
+    monkeypatch.chdir(STORED)
+    record = SEQ2SEQ[name]
+    model = shutil.copy(name, tmp_path)
+    before = torch.jit.load(model).weights.state_dict()
+    report = succeed(
+        "seq2seq", "train", *record["flags"], "--steps", record["resumed_steps"], "--out", model
+    )
+    assert f"from step {record['steps']}," in report
+
+    actual = torch.jit.load(model).weights.state_dict()
+    expected = torch.load(Path(name).with_suffix(".resumed_weights.pt"))
+    assert actual.keys() == expected.keys()
+    # Adam turns the rounding of a gradient that is truly 0, a key bias's, into whole steps.
+    compared = [key for key in expected if not key.endswith("in_proj_bias")]
+    error, moved = (
+        torch.cat([(weights[key] - expected[key]).flatten() for key in compared]).norm()
+        for weights in (actual, before)
+    )
+    assert error < 0.01 * moved
+
+
+def test_module_checkpoints_and_archives_open_in_cpp():
+    assert succeed("attnops_stored_modules", "check", STORED).count("gives the stored outputs") == 7
+
+
+def assert_is_the_stored_layer(layer):
+    arguments, expected, expected_gradient = torch.load(STORED / "layer.outputs.pt")
+    output = layer(*arguments)
+    (gradient,) = torch.autograd.grad(output.sin().sum(), arguments[0])
+    assert_close((output, gradient), (expected, expected_gradient))
+
+
+def test_a_pickled_layer():
+    layer = torch.load(STORED / "layer.pickled.pt", weights_only=False)
+    assert type(layer.self_attn) is attnops.nn.MultiheadAttention
+    assert_is_the_stored_layer(layer)
+
+
+@needs_python_torchscript
+def test_a_scripted_layer():
+    layer = torch.jit.load(STORED / "layer.script.pt")
+    assert "attnops::attention(" in str(layer.inlined_graph)
+    assert_is_the_stored_layer(layer)
+
+
+@pytest.mark.skipif(
+    torch.__version__ < "2.14", reason="PyTorch cannot load a program that a later PyTorch exported"
+)
+@pytest.mark.parametrize(
+    ("name", "operator"), [("exported", "attention"), ("decomposed", "_attention")]
+)
+def test_an_exported_layer(name, operator):
+    program = torch.export.load(STORED / f"layer.{name}.pt2")
+    assert getattr(torch.ops.attnops, operator).default in {n.target for n in program.graph.nodes}
+    assert_is_the_stored_layer(program.module())
+
+
+def test_pickled_functions_and_classes_are_found_in_their_modules():
+    callables = pickle.loads((STORED / "callables.pickle").read_bytes())
+    assert len(callables) == 11
+    for name, found in callables.items():
+        assert found is functools.reduce(getattr, name.split(".")[1:], attnops)

@@ -3,7 +3,7 @@ set(tensor_sources
   ways/inputs.cpp ways/native_bias.cpp ways/native_ways.cpp ways/way.cpp)
 set(other_sources
   command_line.cpp main.cpp
-  cases/cases.cpp cases/problem.cpp
+  cases/cases.cpp cases/problem.cpp cases/targets.cpp
   measure/machine.cpp
   report/json_report.cpp report/table.cpp)
 

@@ -1,11 +1,19 @@
-# Runs BENCH on a tiny shape, and checks the JSON that it writes to REPORT. Speed is not judged.
+# Runs BENCH against each baseline, and checks the JSON that it writes to REPORT. Speed is not judged.
 cmake_minimum_required(VERSION 3.25)
 
-file(REMOVE ${REPORT})
-execute_process(
-  COMMAND ${BENCH} --shape 2,4,9,13,8 --causal --key-heads 2 --seconds 0 --json ${REPORT}
-  COMMAND_ERROR_IS_FATAL ANY)
-file(READ ${REPORT} report)
+# run(<argument of cmake -E env> <the baseline that it selects> <arguments of BENCH>...) sets `report`.
+function(run setting baseline)
+  file(REMOVE ${REPORT})
+  execute_process(
+    COMMAND ${CMAKE_COMMAND} -E env ${setting} ${BENCH} ${ARGN} --seconds 0 --json ${REPORT}
+    OUTPUT_VARIABLE table ECHO_OUTPUT_VARIABLE COMMAND_ERROR_IS_FATAL ANY)
+  if(NOT table MATCHES "\nBaseline: ${baseline} ")
+    message(SEND_ERROR "The table does not name the baseline '${baseline}'")
+  endif()
+  file(READ ${REPORT} report)
+  expect("baseline" STREQUAL ${baseline})
+  set(report "${report}" PARENT_SCOPE)
+endfunction()
 
 # expect(<path of keys and indices> <operator of if()> <operand>). A missing field is fatal too.
 function(expect path operator operand)
@@ -15,6 +23,7 @@ function(expect path operator operand)
   endif()
 endfunction()
 
+run(--unset=ATTNOPS_BASELINE fair --shape 2,4,9,13,8 --causal --key-heads 2)
 expect("cpu" MATCHES ".")
 expect("threads" EQUAL 2)
 expect("build_info" MATCHES "CPU path: ")
@@ -31,6 +40,7 @@ foreach(row "rows;0" "rows;1")
   expect("${row};target_ratio" EQUAL 1)
   expect("${row};met" MATCHES "^(ON|OFF)$")
   expect("${row};share_of_peak" GREATER 0)
+  expect("${row};target_share_of_peak" MATCHES "^$")
   foreach(side ours native)
     expect("${row};${side};seconds" GREATER 0)
     # Null where the system cannot measure it.
@@ -40,3 +50,12 @@ foreach(row "rows;0" "rows;1")
     expect("${row};${side};error" LESS 1e-5)
   endforeach()
 endforeach()
+
+run(ATTNOPS_BASELINE=stock stock --case short --mode forward --time-only)
+expect("rows;0;target_share_of_peak" EQUAL 0.45)
+
+execute_process(COMMAND ${CMAKE_COMMAND} -E env ATTNOPS_BASELINE=native ${BENCH} --quick
+  RESULT_VARIABLE status ERROR_VARIABLE complaint)
+if(status EQUAL 0 OR NOT complaint MATCHES "must be fair or stock, got 'native'")
+  message(SEND_ERROR "An unknown baseline gave status ${status} and '${complaint}'")
+endif()

@@ -6,6 +6,8 @@
 #include <map>
 #include <stdexcept>
 
+#include "common/baseline.h"
+
 namespace attnops::bench {
 namespace {
 
@@ -117,7 +119,7 @@ std::variant<Settings, int> parse_command_line(int argc, char** argv) {
   CLI::App app("Times attnops against the fastest way that stock LibTorch offers.",
                "attnops_bench");
   app.footer("Groups and their cases:\n" + list_cases(speed_groups()) + "\nWith --memory:\n" +
-             list_cases({memory_group()}));
+             list_cases({memory_group()}) + "\n\n" + kBaselineHelp);
   Settings settings;
   std::vector<std::string> names;
   bool quick = false;

@@ -16,8 +16,12 @@ def main() -> None:
     parser.add_argument("peers", type=Path, help="from peers_bench.py --json")
     parser.add_argument("chart", type=Path, help="the picture to write")
     arguments = parser.parse_args()
-    rows = [r for r in json.loads(arguments.targets.read_text())["rows"] if r["dtype"] == "float32"]
+    report = json.loads(arguments.targets.read_text())
+    rows = [row for row in report["rows"] if row["dtype"] == "float32"]
     peers = json.loads(arguments.peers.read_text())
+    for path, parts in [(arguments.targets, [report]), (arguments.peers, peers.values())]:
+        if any(part.get("baseline") != "fair" for part in parts):
+            parser.error(f"{path} was not measured against the fair baseline")
 
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "attnops"})
     figure, axes = pyplot.subplots(figsize=(7.5, 5), layout="constrained")
@@ -34,6 +38,11 @@ def main() -> None:
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
     axes.set_xlabel("How many times as fast attnops is, in float32")
+    axes.set_title(
+        "Fair baseline: PyTorch runs MKL's tuned code, whoever made the CPU\n"
+        f"{report['threads']} threads of {report['cpu']}",
+        fontsize="medium",
+    )
     axes.legend(title="Against", loc="upper right")
     figure.savefig(arguments.chart, metadata={"Date": None})
 

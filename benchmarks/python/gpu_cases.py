@@ -35,16 +35,17 @@ def all_cases() -> Iterator[Case]:
         for dim in (64, 128):
             shape = (16384 // length, 2048 // dim, length, length, dim)
             for train in (False, True):
-                yield Case("dense", shape, train, 0.85, "flash")
-                yield Case("causal", shape, train, 0.85, "flash")
+                share_of_flash = 0.85 if train else 0.95
+                yield Case("dense", shape, train, share_of_flash, "flash")
+                yield Case("causal", shape, train, share_of_flash, "flash")
                 yield Case("float32", shape, train, 1, "efficient", torch.float32)
                 if length == 16384:
-                    yield Case("window", shape, train, 10, "best")
+                    yield Case("window", shape, train, 15, "best")
                 elif train:
                     yield Case("learned-bias", shape, train, 1.5, "best")
                     yield Case("relative-bias", shape, train, 1.5, "best")
     yield Case("additive", (32, 1, 256, 256, 256), True, 10, "plain")
-    yield Case("decode", (8, 16, 1, 16384, 128), False, 0.6, "copy")
+    yield Case("decode", (8, 16, 1, 16384, 128), False, 0.8, "copy")
 
 
 def ways_of(case: Case, device: torch.device) -> dict[str, Callable[[], object]]:

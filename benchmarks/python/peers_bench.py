@@ -4,9 +4,13 @@ import argparse
 import json
 from pathlib import Path
 
+import baseline
 import torch
 from interleaving import interleaved_medians
 from peer_ways import SHAPES, make_case, ways_of
+from verdict import against_target
+
+TARGET = 1  # against the fastest of the others
 
 
 @torch.no_grad()
@@ -22,15 +26,21 @@ def measure(name: str) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, epilog=baseline.HELP)
     parser.add_argument("--case", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--json", type=Path, help="also write the seconds to this file")
     arguments = parser.parse_args()
+    print(baseline.confirm(), end="\n\n")
+    print(f"{'case':14}the fastest other's time over ours / target")
     report = {}
     for name in arguments.case:
-        report[name] = seconds = measure(name)
+        seconds = measure(name)
+        ratio = (
+            min(value for way, value in seconds.items() if way != "attnops") / seconds["attnops"]
+        )
+        report[name] = {**seconds, "baseline": baseline.NAME, "ratio": ratio, "target": TARGET}
         times = "  ".join(f"{way} {1e3 * value:8.2f}" for way, value in seconds.items())
-        print(f"{name:14} ms: {times}", flush=True)
+        print(f"{name:14}{against_target(ratio, TARGET)} ms: {times}", flush=True)
     if arguments.json:
         arguments.json.write_text(json.dumps(report, indent=2) + "\n")
 

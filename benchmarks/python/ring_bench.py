@@ -5,6 +5,7 @@ import json
 import re
 from pathlib import Path
 
+import baseline
 import torch
 import torch.distributed as dist
 from interleaving import interleaved_medians
@@ -20,13 +21,14 @@ def peak_mib() -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, epilog=baseline.HELP)
     parser.add_argument("--tokens", type=int, default=16384, help="over all the ranks")
     parser.add_argument("--causal", action="store_true")
     parser.add_argument("--window", type=int, help="how many earlier and later keys a query sees")
     parser.add_argument("--layout", choices=["contiguous", "zigzag"], default="contiguous")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
+    baseline.confirm()
     dist.init_process_group("gloo")
     rank, ranks = dist.get_rank(), dist.get_world_size()
     rows = len(slice_positions(arguments.tokens, rank, ranks))
@@ -48,10 +50,15 @@ def main() -> None:
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = peak_mib()
     train()
-    row = {"rank": rank, "ranks": ranks, "peak_mib": round(peak_mib() - before, 1)}
+    row: dict[str, object] = {
+        "rank": rank,
+        "ranks": ranks,
+        "peak_mib": round(peak_mib() - before, 1),
+    }
     # One call a round, so that the ranks stay in step.
     seconds = interleaved_medians({"forward": forward, "train": train}, 0, dist.barrier)
     row |= {f"{mode}_ms": round(1e3 * value, 2) for mode, value in seconds.items()}
+    row["baseline"] = baseline.NAME
     for turn in range(ranks):
         if turn == rank:
             print(json.dumps(row), flush=True)

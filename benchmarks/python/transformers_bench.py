@@ -6,11 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import baseline
 import pretrained_cases as cases
 import torch
 from interleaving import interleaved_medians
+from verdict import against_target
 
 IMPLEMENTATIONS = ["attnops", "sdpa"]
+TARGET = 1
 
 
 def generation(model: Any, inputs: dict[str, Any]) -> Callable[[], object]:
@@ -29,14 +32,16 @@ def fine_tuning(model: Any, inputs: dict[str, Any]) -> Callable[[], object]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, epilog=baseline.HELP)
     parser.add_argument("clip", type=Path, help="speech in English: one channel, at 16 kHz")
-    audio = cases.whisper_inputs(parser.parse_args().clip)
+    clip = parser.parse_args().clip
+    print(baseline.confirm(), end="\n\n")
+    audio = cases.whisper_inputs(clip)
     transcript = cases.load_whisper("sdpa").generate(**audio, language="en")
     prompts = cases.gpt2_inputs(cases.SENTENCES[::7]) | {"max_new_tokens": 32, "do_sample": False}
     text = cases.gpt2_inputs([" ".join(cases.SENTENCES * 2)])["input_ids"][:, :1024]
 
-    print(f"{'':32}{'attnops ms':>11}{'sdpa ms':>9}{'ratio':>7}")
+    print(f"{'':32}{'attnops ms':>11}{'sdpa ms':>9}{'ratio':>7} / target")
     for name, load, task, inputs in [
         ("whisper-tiny, transcribing", cases.load_whisper, generation, audio | {"language": "en"}),
         (
@@ -55,7 +60,8 @@ def main() -> None:
     ]:
         ways = {way: task(load(way), inputs) for way in IMPLEMENTATIONS}
         ours, native = interleaved_medians(ways, round_seconds=1).values()
-        print(f"{name:32}{1e3 * ours:11.0f}{1e3 * native:9.0f}{native / ours:7.2f}", flush=True)
+        verdict = against_target(native / ours, TARGET)
+        print(f"{name:32}{1e3 * ours:11.0f}{1e3 * native:9.0f} {verdict}", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,19 +11,28 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import baseline
 import ctranslate2  # type: ignore[import-not-found, import-untyped, unused-ignore]
 import pretrained_cases as cases
 import torch
 import transformers
+from verdict import against_target
 
 ROUNDS = 3
+# Our rate over the other's.
+TRANSFORMERS_TARGET = 1
+CTRANSLATE2_ROW_TARGET = 0.95
+CTRANSLATE2_MEAN_TARGET = 1.1
 
 
-def our_rate(program: Path, folder: str, batch_size: int, beam: int) -> float:
+def our_rate(
+    program: Path, environment: dict[str, str], folder: str, batch_size: int, beam: int
+) -> float:
     """The program times itself, without the loading."""
     report = subprocess.run(
         [program, "--model", folder, "--batch-size", str(batch_size), "--beam", str(beam)],
         input="\n".join(cases.SENTENCES) + "\n",
+        env=environment,
         capture_output=True,
         encoding="utf-8",
         check=True,
@@ -41,10 +50,34 @@ def rate_of(
     return tokens / (time.perf_counter() - start)
 
 
+def print_table(ways: dict[str, Callable[[int, int], float]]) -> None:
+    """`ways` are ours, transformers' and CTranslate2's rates, by batch size and beam."""
+    judged = " ratio / target"
+    print(f"batch  beam{'attnops':>9}{'transformers':>14} {judged:20}{'CTranslate2':>13} {judged}")
+    over_ctranslate2 = []
+    for size, beam in [(1, 1), (1, 4), (16, 1), (16, 4)]:
+        rounds = [[way(size, beam) for way in ways.values()] for _ in range(ROUNDS)]
+        ours, transformers_rate, ctranslate2_rate = map(
+            statistics.median, zip(*rounds, strict=True)
+        )
+        over_ctranslate2.append(ours / ctranslate2_rate)
+        print(
+            f"{size:5}{beam:6}{ours:9.0f}{transformers_rate:14.0f}",
+            against_target(ours / transformers_rate, TRANSFORMERS_TARGET),
+            f"{ctranslate2_rate:12.0f}",
+            against_target(over_ctranslate2[-1], CTRANSLATE2_ROW_TARGET),
+            flush=True,
+        )
+    mean = statistics.geometric_mean(over_ctranslate2)
+    print("\nGeometric mean against CTranslate2:", against_target(mean, CTRANSLATE2_MEAN_TARGET))
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, epilog=baseline.HELP)
     parser.add_argument("program", type=Path, help="build/bin/translate")
     program = parser.parse_args().program
+    print(baseline.confirm(), end="\n\n")
+    environment = baseline.environment_for(program)
 
     folder = cases.t5_folder()
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
@@ -72,15 +105,11 @@ def main() -> None:
     # In order of length, as the example batches them.
     sources = sorted((tokenizer.encode(cases.T5_PREFIX + s) for s in cases.SENTENCES), key=len)
     ways: dict[str, Callable[[int, int], float]] = {
-        "attnops": partial(our_rate, program, folder),
+        "attnops": partial(our_rate, program, environment, folder),
         "transformers": partial(rate_of, by_transformers, sources),
         "CTranslate2": partial(rate_of, by_ctranslate2, sources),
     }
-    print("batch  beam" + "".join(f"{name:>14}" for name in ways))
-    for size, beam in [(1, 1), (1, 4), (16, 1), (16, 4)]:
-        rounds = [[way(size, beam) for way in ways.values()] for _ in range(ROUNDS)]
-        medians = (statistics.median(rates) for rates in zip(*rounds, strict=True))
-        print(f"{size:5}{beam:6}" + "".join(f"{rate:14.0f}" for rate in medians), flush=True)
+    print_table(ways)
 
 
 if __name__ == "__main__":

@@ -13,34 +13,41 @@ std::vector<int64_t> padded_lengths() {
   return spread_lengths(kPadded.batch, 32, kPadded.queries);
 }
 
+SpeedTargets shares_of_peak(double float32, double bfloat16) {
+  return {.float32_share = float32, .bfloat16_share = bfloat16};
+}
+
+SpeedTargets ratios(double forward, double train) {
+  return {.forward_ratio = forward, .train_ratio = train};
+}
+
 Group target_group() {
   const std::vector<int64_t> lengths = padded_lengths();
-  return {"targets",
-          {
-              {"dense", {kDense}, {1.35, 1.2, 2, 2}},
-              {"long", {{1, 8, 2048, 2048, 64}}, {1.35, 1.2, 1.8, 1.8}},
-              {"causal", {.shape = kDense, .causal = true}, {2, 2, 3, 3}},
-              {"long-causal",
-               {.shape = {1, 8, 2048, 2048, 128}, .causal = true},
-               {1.35, 1.35, 1.8, 1.8}},
-              {"cross", {{8, 8, 64, 1500, 64}}, {1.25, 1.25, 1.4, 1.4}},
-              {"short", {{64, 8, 32, 32, 32}}, {1.5, 1.5, 2, 2}},
-              {"tiny", {{128, 4, 10, 10, 32}}, {1.5, 1.5, 2, 2}},
-              {"dropout", {.shape = kDense, .dropout = 0.1}, {4, 3, 4, 4}},
-              {"learned-bias", {.shape = kDense, .mask = Mask::Learned}, {1.25, 2, 2, 2}},
-              {"decode", {{8, 8, 1, 512, 64}}, {1.1, 1, 2, 1}},
-              {"decode-gqa", {.shape = {1, 32, 1, 4096, 128}, .key_heads = 8}, {2, 1, 3, 1}},
-              {"window", {.shape = {1, 8, 4096, 4096, 64}, .window = 128}, {12, 12, 12, 12}},
-              {"lengths", {.shape = kPadded, .lengths = lengths}, {2.5, 2.5, 3, 3}},
-              {"packed",
-               {.shape = kPadded, .op = Operator::Packed, .lengths = lengths},
-               {2.5, 2.5, 3, 3}},
-              {"relative-bias", {.shape = kDense, .relative_reach = 128}, {1.7, 2, 2.5, 2.5}},
-              {"cosine", {.shape = kDense, .score = Score::Cosine}, {1.3, 1.3, 2, 2}},
-              {"additive",
-               {.shape = {8, 1, 128, 128, 256}, .score = Score::Additive},
-               {25, 15, 10, 10}},
-          }};
+  return {
+      "targets",
+      {
+          {"dense", {kDense}, shares_of_peak(0.82, 0.76)},
+          {"long", {{1, 8, 2048, 2048, 64}}, shares_of_peak(0.85, 0.78)},
+          {"causal", {.shape = kDense, .causal = true}, shares_of_peak(0.72, 0.62)},
+          {"long-causal",
+           {.shape = {1, 8, 2048, 2048, 128}, .causal = true},
+           shares_of_peak(0.82, 0.76)},
+          {"cross", {{8, 8, 64, 1500, 64}}, shares_of_peak(0.70, 0.62)},
+          {"short", {{64, 8, 32, 32, 32}}, shares_of_peak(0.45, 0.30)},
+          {"tiny", {{128, 4, 10, 10, 32}}},
+          {"dropout", {.shape = kDense, .dropout = 0.1}, ratios(10, 5)},
+          {"learned-bias", {.shape = kDense, .mask = Mask::Learned}},
+          {"decode", {{8, 8, 1, 512, 64}}},
+          {"decode-gqa", {.shape = {1, 32, 1, 4096, 128}, .key_heads = 8}},
+          {"window",
+           {.shape = {1, 8, 4096, 4096, 64}, .window = 128},
+           {.forward_ratio = 14, .train_ratio = 14, .float32_share = 0.65, .bfloat16_share = 0.58}},
+          {"lengths", {.shape = kPadded, .lengths = lengths}, ratios(3, 3)},
+          {"packed", {.shape = kPadded, .op = Operator::Packed, .lengths = lengths}, ratios(3, 3)},
+          {"relative-bias", {.shape = kDense, .relative_reach = 128}},
+          {"cosine", {.shape = kDense, .score = Score::Cosine}},
+          {"additive", {.shape = {8, 1, 128, 128, 256}, .score = Score::Additive}, ratios(30, 24)},
+      }};
 }
 
 Group neighbour_group() {
@@ -87,17 +94,6 @@ Group window_scaling_group() {
 }
 
 }  // namespace
-
-double SpeedTargets::for_setup(const Setup& setup, bool bfloat16_targets_apply) const {
-  const bool train = setup.mode == Mode::Train;
-  if (setup.dtype == Dtype::Float32) {
-    return train ? float32_train : float32_forward;
-  }
-  if (setup.dtype == Dtype::BFloat16 && bfloat16_targets_apply) {
-    return train ? bfloat16_train : bfloat16_forward;
-  }
-  return 1;
-}
 
 std::vector<Group> speed_groups() {
   return {target_group(), neighbour_group(), window_scaling_group()};

@@ -25,12 +25,13 @@ std::string cpu_name() {
 
 }  // namespace
 
-Machine inspect_machine(const std::string& build_info, int threads) {
+Machine inspect_machine(const std::string& build_info, const Baseline& baseline, int threads) {
   const std::string path = find_field(std::istringstream(build_info), "CPU path").value_or("");
   const bool has_amx = cpu_field("flags").find("amx_bf16") != std::string::npos;
   return {.cpu = cpu_name(),
           .threads = threads,
           .build_info = build_info,
+          .baseline = baseline,
           .peak = measure_fma_peak(path, threads),
           .bfloat16_targets_apply = path == "avx512_bf16" && !has_amx};
 }

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "attnops/attention.h"
+#include "common/confirm_baseline.h"
 #include "common/resident_memory.h"
 #include "common/timing.h"
 #include "operators/measure/accuracy.h"
@@ -92,11 +93,13 @@ Row speed_row(const Case& bench_case, const Setup& setup, const Method& method,
   if (native) {
     row.native.seconds = medians.back();
     row.native_way = native->name;
-    row.target_ratio = bench_case.targets.for_setup(setup, machine.bfloat16_targets_apply);
+    row.target_ratio = bench_case.targets.ratio(setup, machine.bfloat16_targets_apply);
   }
   if (problem.op != Operator::Merge) {
     const double flops = visible_pairs(problem, inputs) * flops_per_pair(problem, setup.mode);
     row.share_of_peak = flops / our_seconds / machine.peak.for_dtype(setup.dtype);
+    row.target_share_of_peak = bench_case.targets.share_of_peak(
+        setup.dtype, machine.bfloat16_targets_apply, machine.threads);
   }
   if (bench_case.shows_scaling) {
     row.seconds_per_token =
@@ -125,7 +128,7 @@ Row memory_row(const Case& bench_case, const Setup& setup) {
   }
   Row row{bench_case.name, problem, setup};
   row.ours.peak_bytes = rise;
-  row.limit_bytes = kMemoryLimitBytes;
+  row.limit_bytes = memory_limit_bytes(at::get_num_threads());
   if (problem.mask == Mask::Learned) {
     row.ours.peak_bytes = *rise - static_cast<double>(inputs.mask.nbytes());
     row.note = "the mask's own gradient aside";
@@ -146,7 +149,7 @@ Row without_backtrace(const std::function<Row()>& measure) {
 
 Machine start_threads(int threads) {
   at::set_num_threads(threads);
-  return inspect_machine(build_info(), at::get_num_threads());
+  return inspect_machine(build_info(), confirm_baseline(), at::get_num_threads());
 }
 
 Row measure_speed(const Case& bench_case, const Setup& setup, const Method& method,

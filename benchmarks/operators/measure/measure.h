@@ -16,13 +16,13 @@ struct Method {
   bool time_only = false;
 };
 
-/// Sets LibTorch's thread count, and inspects the machine with it.
+/// Sets LibTorch's thread count, and inspects the machine with it. Throws as confirm_baseline does.
 Machine start_threads(int threads);
 
 Row measure_speed(const Case& bench_case, const Setup& setup, const Method& method,
                   const Machine& machine);
 
-/// Our peak memory alone, against kMemoryLimitBytes.
+/// Our peak memory alone, against memory_limit_bytes.
 Row measure_memory(const Case& bench_case, const Setup& setup);
 
 }  // namespace attnops::bench

@@ -53,6 +53,7 @@ Json json_of(const Row& row) {
           {"limit_bytes", or_null(row.limit_bytes)},
           {"met", or_null(row.met())},
           {"share_of_peak", or_null(row.share_of_peak)},
+          {"target_share_of_peak", or_null(row.target_share_of_peak)},
           {"seconds_per_token", or_null(row.seconds_per_token)},
           {"note", row.note}};
 }
@@ -63,6 +64,8 @@ std::string json_report(const Machine& machine, const std::vector<Row>& rows) {
   Json report{{"cpu", machine.cpu},
               {"threads", machine.threads},
               {"build_info", machine.build_info},
+              {"baseline", machine.baseline.name},
+              {"baseline_note", machine.baseline.note},
               {"peak_flops",
                {{"float32", machine.peak.float32},
                 {"float32_on_one_thread", machine.peak.float32_on_one_thread},

@@ -28,6 +28,7 @@ struct Row {
   std::optional<double> target_ratio{};
   std::optional<double> limit_bytes{};
   std::optional<double> share_of_peak{};
+  std::optional<double> target_share_of_peak{};
   std::optional<double> seconds_per_token{};
   /// Why figures are missing or adjusted.
   std::string note{};
@@ -37,15 +38,18 @@ struct Row {
                                           : std::nullopt;
   }
 
-  /// Whether the row meets its target for speed or its limit on memory, if it has one.
+  /// Whether the row meets all its targets for speed and its limit on memory, if it has any.
   std::optional<bool> met() const {
-    if (const std::optional<double> speedup = ratio(); speedup && target_ratio) {
-      return *speedup >= *target_ratio;
-    }
-    if (ours.peak_bytes && limit_bytes) {
-      return *ours.peak_bytes <= *limit_bytes;
-    }
-    return std::nullopt;
+    std::optional<bool> all;
+    const auto require_at_least = [&](std::optional<double> value, std::optional<double> least) {
+      if (value && least) {
+        all = all.value_or(true) && *value >= *least;
+      }
+    };
+    require_at_least(ratio(), target_ratio);
+    require_at_least(share_of_peak, target_share_of_peak);
+    require_at_least(limit_bytes, ours.peak_bytes);
+    return all;
   }
 };
 

@@ -22,6 +22,10 @@ std::string memory_cell(std::optional<double> bytes) {
   return number_cell(bytes, "{:.1f}", kMibPerByte);
 }
 
+std::string share_cell(std::optional<double> share) {
+  return number_cell(share, "{:.1f}%", 100);
+}
+
 std::string shape_cell(const Row& row) {
   const Shape& shape = row.problem.shape;
   return fmt::format("{},{},{},{},{}", shape.batch, shape.heads, shape.queries, shape.keys,
@@ -51,6 +55,7 @@ std::string machine_lines(const Machine& machine, std::string_view bullet) {
   for (std::string line; std::getline(build_info, line);) {
     text += fmt::format("{}{}\n", bullet, line);
   }
+  text += fmt::format("{}{}\n", bullet, machine.baseline.line());
   return text + fmt::format(
                     "{}FMA peak, GFLOP/s: float32 {:.0f} ({:.0f} on one thread), bfloat16 {:.0f}, "
                     "float64 {:.0f}\n\n",
@@ -80,9 +85,10 @@ Table Table::for_speed(const Method& method) {
   add(native, {"native way", -13, [](const Row& row) { return row.native_way; }});
   add(native, {"ratio", 6, [](const Row& row) { return number_cell(row.ratio(), "{:.2f}"); }});
   add(native, {"target", 6, [](const Row& row) { return number_cell(row.target_ratio, "{:g}"); }});
-  add(native, {"result", -6, verdict_cell});
-  add(true, {"of peak", 7,
-             [](const Row& row) { return number_cell(row.share_of_peak, "{:.0f}%", 100); }});
+  add(true, {"of peak", 7, [](const Row& row) { return share_cell(row.share_of_peak); }});
+  add(true,
+      {"peak target", 11, [](const Row& row) { return share_cell(row.target_share_of_peak); }});
+  add(true, {"result", -6, verdict_cell});
   add(extras, {"ours MiB", 8, [](const Row& row) { return memory_cell(row.ours.peak_bytes); }});
   add(extras && native,
       {"native MiB", 10, [](const Row& row) { return memory_cell(row.native.peak_bytes); }});
@@ -146,7 +152,7 @@ std::string summary_of(const std::vector<Row>& rows) {
     judged += row.met().has_value() ? 1 : 0;
     met += row.met().value_or(false) ? 1 : 0;
   }
-  return judged == 0 ? "" : fmt::format("\n{} of {} targets met\n", met, judged);
+  return judged == 0 ? "" : fmt::format("\n{} of {} rows met their targets\n", met, judged);
 }
 
 }  // namespace attnops::bench

@@ -5,12 +5,14 @@ add_library(attnops_ops OBJECT
   ops/attention_autograd.cpp
   ops/attention_kernels.cpp
   ops/binding.cpp
+  ops/boxing.cpp
   ops/call.cpp
   ops/formulas.cpp
   ops/merge.cpp
   ops/outputs.cpp
   ops/private_ops.cpp
   ops/public_ops.cpp
+  ops/schemas.cpp
   ops/validate.cpp)
 target_include_directories(attnops_ops PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(attnops_ops PUBLIC attnops::libtorch PRIVATE attnops::fmt attnops_warnings)
@@ -37,6 +39,8 @@ endif()
 
 add_library(attnops SHARED)
 add_library(attnops::attnops ALIAS attnops)
+# No release promises binary compatibility with another, so each has a SONAME of its own.
+set_target_properties(attnops PROPERTIES SOVERSION ${PROJECT_VERSION})
 target_include_directories(attnops PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(attnops PUBLIC attnops::libtorch PRIVATE attnops::fmt attnops_warnings)
 attnops_link_kernels(attnops)

@@ -2,17 +2,13 @@
 
 #include <cstdint>
 
+#include "core/band.h"
 #include "core/view.h"
 
 // What a kernel is given. "The accumulation type" is double for float64 inputs, otherwise float.
 namespace attnops::core {
 
 enum class Score : uint8_t { Dot, Cosine, Additive };
-
-/// Positions stay within +-kMaxQueryOffset plus a length, so a window of kUnbounded hides nothing
-/// and no sum of the two overflows.
-constexpr int64_t kMaxQueryOffset = int64_t{1} << 60;
-constexpr int64_t kUnbounded = int64_t{1} << 61;
 
 /// Dropout numbers batches, heads, queries and keys with 32 bits each.
 constexpr int64_t kMaxAxisSize = INT32_MAX;
@@ -44,10 +40,7 @@ struct Problem {
   int64_t relative_radius = 0;
   HeadTable alibi_slopes;
 
-  int64_t window_left = kUnbounded;
-  int64_t window_right = kUnbounded;  // 0 when causal
-  int64_t query_offset = 0;
-  bool align_end = false;
+  Window window;
   Lengths query_lengths, key_lengths;
   Lengths query_starts, key_starts;  // cu_seqlens
   int64_t query_tokens = 0;          // the rows of packed inputs

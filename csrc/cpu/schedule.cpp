@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "core/dropout.h"
-#include "core/visibility.h"
+#include "core/sequence.h"
 
 namespace attnops::cpu {
 namespace {
@@ -26,9 +26,8 @@ double visible_pairs(const Problem& problem, const core::Sequence& sequence, Ran
   if (queries.empty()) {
     return 0;
   }
-  const auto seen_by = [&](int64_t query) {
-    return core::visible_keys(problem, sequence, {query, query + 1}).size();
-  };
+  const core::Band band = sequence.band(problem.window);
+  const auto seen_by = [&](int64_t query) { return band.seen_by(0, query).size(); };
   const int64_t samples = seen_by(queries.begin) + 2 * seen_by((queries.begin + queries.end) / 2) +
                           seen_by(queries.end - 1);
   return static_cast<double>(samples) * static_cast<double>(queries.size()) / 4;

@@ -123,7 +123,7 @@ int32_t slices_of(int64_t width, const TiledKernel& kernel) {
 int32_t splits_for(const Limits& limits, const Problem& problem, int64_t blocks) {
   constexpr int64_t kBlocksPerMultiprocessor = 4;  // two rounds of the two that fit
   constexpr int64_t kLeastKeys = 256;
-  const int64_t reach = problem.queries + problem.window_left + problem.window_right;
+  const int64_t reach = problem.queries + problem.window.left + problem.window.right;
   return std::max<int64_t>(1, std::min(kBlocksPerMultiprocessor * limits.multiprocessors / blocks,
                                        std::min(problem.keys, reach) / kLeastKeys));
 }

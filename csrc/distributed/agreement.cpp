@@ -11,60 +11,55 @@
 namespace attnops::distributed {
 namespace {
 
-constexpr std::string_view kRing = "ring_attention";
+constexpr std::string_view kOp = "ring_attention";
 
 /// What a rank tells the others.
 struct Statement {
   SliceLengths lengths;
   int64_t is_error;
   /// The error, or a line of "name=value" for all that the ranks must share.
-  std::array<char, 2024> text;
+  std::array<char, 128 * ops::kFieldCount> text;
 };
 
 void check_call(c10d::ProcessGroup& group, const ops::Call& call) {
-  ops::for_each_tensor(call, [&](std::string_view name, const at::Tensor& tensor) {
-    if (&tensor == &call.query || &tensor == &call.key || &tensor == &call.value) {
-      ATTNOPS_CHECK(kRing, tensor.defined() && tensor.dim() == 4,
+  ops::for_each_tensor(call, [&](const ops::Declaration& declared, const at::Tensor& tensor) {
+    if (declared.role == ops::Role::Input) {
+      const std::string_view name = declared.name;
+      ATTNOPS_CHECK(kOp, tensor.defined() && tensor.dim() == 4,
                     "{} must be (B, H, length, D), got {}", name,
                     tensor.defined() ? ops::shape_text(tensor) : "an undefined tensor");
-      ATTNOPS_CHECK(kRing,
+      ATTNOPS_CHECK(kOp,
                     tensor.size(0) == call.query.size(0) && tensor.size(1) <= call.query.size(1),
                     "{} must have the query's batch size and no more heads, got {} beside {}", name,
                     ops::shape_text(tensor), ops::shape_text(call.query));
-    } else if (&tensor == &call.attn_mask || name.ends_with("_lengths")) {
-      ATTNOPS_CHECK(kRing, !tensor.defined(), "{} is not an option of this operator, got {}", name,
-                    ops::shape_text(tensor));
     }
   });
+  ops::refuse_options_of_others(call, ops::kRing);
   ops::validate(call);
-  ATTNOPS_CHECK(kRing, !call.alibi_slopes.defined() || !call.alibi_slopes.requires_grad(),
-                "alibi_slopes must not require a gradient, got requires_grad=True");
+  ops::refuse_gradients_of_fixed(call);
   const c10::DeviceType device = call.query.device().type();
-  ATTNOPS_CHECK(kRing, device == at::kCPU || group.getBackend(device)->getBackendName() != "gloo",
+  ATTNOPS_CHECK(kOp, device == at::kCPU || group.getBackend(device)->getBackendName() != "gloo",
                 "query must be on the CPU in a Gloo group, got {}", ops::text(call.query.device()));
 }
 
 std::string describe(const ops::Call& call, Layout layout) {
   std::string lines =
       fmt::format("layout={}\n", layout == Layout::kZigzag ? "zigzag" : "contiguous");
-  ops::for_each_field(call, [&]<class Field>(std::string_view name, const Field& field) {
-    std::string value = "None";
+  ops::for_each_field(call, [&]<class Field>(const ops::Declaration& declared, const Field& field) {
+    std::string value = ops::value_text(field);
     if constexpr (std::is_same_v<Field, at::Tensor>) {
-      if (field.defined() && name != "seed") {
-        value = field.dim() == 4 ? fmt::format("[{}, {}, length, {}]", field.size(0), field.size(1),
-                                               field.size(3))
-                                 : ops::shape_text(field);
+      if (declared.role == ops::Role::Input) {
+        value = fmt::format("[{}, {}, length, {}]", field.size(0), field.size(1), field.size(3));
+      }
+      if (field.defined()) {
         value += " " + ops::text(field.scalar_type());
         value += field.requires_grad() && at::GradMode::is_enabled() ? " with a gradient" : "";
       }
-    } else if constexpr (requires { field.has_value(); }) {
-      value = field ? fmt::to_string(*field) : value;
-    } else if constexpr (std::is_same_v<Field, c10::SymInt>) {
-      value = ops::text(field);
-    } else {
-      value = fmt::to_string(field);
     }
-    lines += fmt::format("{}={}\n", name, value);
+    // The seed only follows dropout_p, which is the better name for a difference.
+    if (declared.role != ops::Role::Seed) {
+      lines += fmt::format("{}={}\n", declared.name, value);
+    }
   });
   return lines;
 }
@@ -99,7 +94,7 @@ void check_alike(const Statement& first, const Statement& other, size_t rank) {
   std::istringstream other_lines(other.text.data());
   for (std::string ours, theirs; getline(first_lines, ours) && getline(other_lines, theirs);) {
     const size_t sign = ours.find('=');
-    ATTNOPS_CHECK(kRing, ours == theirs,
+    ATTNOPS_CHECK(kOp, ours == theirs,
                   "the ranks must agree on {}, got {} on rank 0 and {} on rank {}",
                   ours.substr(0, sign), ours.substr(sign + 1), theirs.substr(sign + 1), rank);
   }

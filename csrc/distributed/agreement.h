@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "distributed/plan.h"
+#include "ops/call.h"
 
 namespace attnops::distributed {
 

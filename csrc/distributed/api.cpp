@@ -10,13 +10,13 @@
 #include "ops/autocast.h"
 #include "ops/check.h"
 #include "ops/saved_call.h"
+#include "ops/schemas.h"
 
 namespace attnops::distributed {
 namespace {
 
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
-using OptionalTensor = std::optional<at::Tensor>;
 
 struct SavedRing : torch::CustomClassHolder {
   explicit SavedRing(Ring saved) : ring(std::move(saved)) {}
@@ -24,10 +24,9 @@ struct SavedRing : torch::CustomClassHolder {
 };
 
 struct RingAttention : torch::autograd::Function<RingAttention> {
-  /// The tensors repeat the call's, since autograd only finds those that are arguments.
-  static at::Tensor forward(AutogradContext* context, const OptionalTensor&, const OptionalTensor&,
-                            const OptionalTensor&, const OptionalTensor&, const OptionalTensor&,
-                            const OptionalTensor&, const ops::Call& call, const Ring& ring) {
+  template <class... Inputs>
+  static at::Tensor forward(AutogradContext* context, const ops::Call& call, const Ring& ring,
+                            const Inputs&...) {
     const ops::ForwardOutputs outputs = ring_forward(ring, call);
     ops::save_call(context, call, outputs);
     context->saved_data["ring"] = c10::IValue::make_capsule(c10::make_intrusive<SavedRing>(ring));
@@ -42,8 +41,8 @@ struct RingAttention : torch::autograd::Function<RingAttention> {
     const auto saved =
         c10::static_intrusive_pointer_cast<SavedRing>(context->saved_data["ring"].toCapsule());
     const ops::InputGradients totals = ring_backward(saved->ring, whole);
-    variable_list gradients(totals.begin(), totals.end());
-    gradients.resize(totals.size() + 2);
+    variable_list gradients(2);  // for `call` and `ring`
+    gradients.insert(gradients.end(), totals.begin(), totals.end());
     return gradients;
   }
 };
@@ -57,27 +56,22 @@ at::Tensor attend_in_ring(ops::Call call, const c10::intrusive_ptr<c10d::Process
       ops::cast_for_autocast(call, device);
     }
   }
-  if (call.dropout_p > 0 && call.query.defined()) {
-    call.seed = at::randint(INT64_MAX, {1}, call.query.options().dtype(at::kLong));
-  }
-  const Ring ring{group, Plan(call, agree(*group, call, layout), layout)};
-  return std::apply(
-      [&](auto... field) {
-        return RingAttention::apply(OptionalTensor(call.*field)..., call, ring);
-      },
-      ops::kDifferentiable);
+  ops::draw_seed(call);
+  const std::vector<SliceLengths> slices = agree(*group, call, layout);
+  return ops::apply_to<RingAttention>(call,
+                                      Ring{group, Plan(ops::window_of(call), slices, layout)});
 }
 
 Layout layout_of(bool is_zigzag) {
   return is_zigzag ? Layout::kZigzag : Layout::kContiguous;
 }
 
-void ring_operator(const c10::OperatorHandle&, torch::jit::Stack* stack) {
-  static const c10::OperatorHandle attention = ops::find_operator("attnops::attention");
-  std::string group_name;
-  bool is_zigzag = false;
-  torch::jit::pop(*stack, group_name, is_zigzag);
-  ops::Call call = ops::pop_public_call(*stack, attention.schema());
+void ring_operator(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  static const ops::Signature signature(op.schema());
+  const std::string group_name =
+      signature.argument(*stack, signature.place_of("group_name")).toStringRef();
+  const bool is_zigzag = signature.argument(*stack, signature.place_of("zigzag")).toBool();
+  ops::Call call = signature.pop(*stack);
   stack->emplace_back(attend_in_ring(std::move(call), c10d::resolve_process_group(group_name),
                                      layout_of(is_zigzag)));
 }
@@ -108,9 +102,7 @@ at::Tensor ring_attention(const at::Tensor& query, const at::Tensor& key, const 
 }
 
 TORCH_LIBRARY_FRAGMENT(attnops, library) {
-  const std::string schema =
-      "_ring_attention(" + ops::attention_arguments() + ", str group_name, bool zigzag) -> Tensor";
-  library.def(torch::schema(schema.c_str(), c10::AliasAnalysisKind::CONSERVATIVE),
+  library.def(torch::schema(ops::ring_schema().c_str(), c10::AliasAnalysisKind::CONSERVATIVE),
               torch::CppFunction::makeFromBoxedFunction<&ring_operator>());
   library.def("_slice_positions(int length, int rank, int ranks, bool zigzag) -> Tensor",
               [](int64_t length, int64_t rank, int64_t ranks, bool is_zigzag) {

@@ -1,12 +1,17 @@
 #include "distributed/plan.h"
 
-#include <algorithm>
-
-#include "core/problem.h"
-
 namespace attnops::distributed {
 
 using core::Range;
+
+namespace {
+
+/// The part of `columns` that any of `rows` sees. Both are positions in the whole sequence.
+Range met(const core::Band& band, Range rows, Range columns) {
+  return core::reach_of(band, core::Box<1>{rows}).by_any.along[0].within(columns);
+}
+
+}  // namespace
 
 std::vector<std::vector<Piece>> lay_out(const std::vector<int64_t>& lengths, Layout layout) {
   std::vector<std::vector<Piece>> pieces(lengths.size());
@@ -27,25 +32,19 @@ std::vector<std::vector<Piece>> lay_out(const std::vector<int64_t>& lengths, Lay
   return pieces;
 }
 
-Plan::Plan(const ops::Call& call, const std::vector<SliceLengths>& slices, Layout layout)
-    : window_left_(std::min(call.window_left.value_or(INT64_MAX), core::kUnbounded)),
-      window_right_(
-          call.is_causal ? 0 : std::min(call.window_right.value_or(INT64_MAX), core::kUnbounded)) {
+Plan::Plan(const core::Window& window, const std::vector<SliceLengths>& slices, Layout layout) {
   std::vector<int64_t> query_lengths;
   std::vector<int64_t> key_lengths;
-  int64_t offset = call.query_offset.expect_int();
+  SliceLengths whole{};
   for (const auto [queries, keys] : slices) {
     query_lengths.push_back(queries);
     key_lengths.push_back(keys);
-    offset += call.align_end ? keys - queries : 0;
+    whole = {whole.queries + queries, whole.keys + keys};
   }
   queries_ = lay_out(query_lengths, layout);
   keys_ = lay_out(key_lengths, layout);
-  for (std::vector<Piece>& pieces : queries_) {
-    for (Piece& piece : pieces) {
-      piece.shift += offset;
-    }
-  }
+  band_ = {whole.queries, whole.keys, window.first_position(whole.queries, whole.keys), window.left,
+           window.right};
 }
 
 std::vector<Piece> Plan::block(int owner, int reader) const {
@@ -53,7 +52,7 @@ std::vector<Piece> Plan::block(int owner, int reader) const {
   for (const Piece& keys : keys_[owner]) {
     Range needed;
     for (const Piece& queries : queries_[reader]) {
-      needed = needed.hull(visible_keys(queries.positions()).within(keys.positions()));
+      needed = needed.hull(met(band_, queries.positions(), keys.positions()));
     }
     if (!needed.empty()) {
       segments.push_back({needed.shifted(-keys.shift), keys.shift});
@@ -68,23 +67,15 @@ std::vector<Meeting> Plan::meetings(int owner, int reader) const {
   for (size_t segment = 0; segment < segments.size(); ++segment) {
     const Range keys = segments[segment].positions();
     for (const Piece& queries : queries_[reader]) {
-      const Range seeing = seeing_queries(keys).within(queries.positions());
+      const Range seeing = met(band_.inverse(), keys, queries.positions());
       if (!seeing.empty()) {
-        const Range seen = visible_keys(seeing).within(keys);
+        const Range seen = met(band_, seeing, keys);
         found.push_back({seeing.shifted(-queries.shift), segment, seen.shifted(-keys.begin),
-                         seeing.begin - seen.begin, std::ssize(found)});
+                         band_.first_position + seeing.begin - seen.begin, std::ssize(found)});
       }
     }
   }
   return found;
-}
-
-Range Plan::visible_keys(Range query_positions) const {
-  return {query_positions.begin - window_left_, query_positions.end + window_right_};
-}
-
-Range Plan::seeing_queries(Range key_positions) const {
-  return {key_positions.begin - window_right_, key_positions.end + window_left_};
 }
 
 }  // namespace attnops::distributed

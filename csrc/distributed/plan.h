@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "attnops/distributed.h"
-#include "core/range.h"
-#include "ops/call.h"
+#include "core/band.h"
+#include "core/walk.h"
 
 namespace attnops::distributed {
 
@@ -33,23 +33,20 @@ struct Meeting {
   int64_t number;  // from 0 to 3, among the meetings with this block
 };
 
-/// Who sees what. Every rank works out the same plan.
+/// Who sees what: core's walk over the whole sequence, with the ranks' pieces for its tiles. Every
+/// rank works out the same plan.
 class Plan {
  public:
-  Plan(const ops::Call& call, const std::vector<SliceLengths>& slices, Layout layout);
+  Plan(const core::Window& window, const std::vector<SliceLengths>& slices, Layout layout);
 
   /// The segments of the owner's keys that the reader's queries can see. There may be none.
   std::vector<Piece> block(int owner, int reader) const;
   std::vector<Meeting> meetings(int owner, int reader) const;
 
  private:
-  core::Range visible_keys(core::Range query_positions) const;
-  core::Range seeing_queries(core::Range key_positions) const;
-
-  std::vector<std::vector<Piece>> queries_;  // shifted to their positions among the keys
+  std::vector<std::vector<Piece>> queries_;
   std::vector<std::vector<Piece>> keys_;
-  int64_t window_left_;
-  int64_t window_right_;
+  core::Band band_{};
 };
 
 }  // namespace attnops::distributed

@@ -10,15 +10,16 @@
 namespace attnops {
 namespace {
 
-torch::jit::Stack dispatch(const c10::OperatorHandle& op, const ops::Call& call) {
+torch::jit::Stack dispatch(const ops::Operator& op, ops::Takers taker, const ops::Call& call) {
+  ops::refuse_options_of_others(call, taker);
   torch::jit::Stack stack;
-  ops::push_public_call(stack, op.schema(), call);
+  op.signature.push(stack, call);
   for (size_t n = 0; n < stack.size(); ++n) {
-    const c10::Argument& argument = op.schema().arguments()[n];
+    const c10::Argument& argument = op.handle.schema().arguments()[n];
     ATTNOPS_CHECK(call.op, !stack[n].isNone() || argument.default_value(),
                   "{} must be a tensor, got an undefined one", argument.name());
   }
-  op.callBoxed(stack);
+  op.handle.callBoxed(stack);
   return stack;
 }
 
@@ -26,39 +27,40 @@ torch::jit::Stack dispatch(const c10::OperatorHandle& op, const ops::Call& call)
 
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionOptions& options) {
-  static const c10::OperatorHandle op = ops::find_operator("attnops::attention");
-  return dispatch(op, ops::call_with("attention", query, key, value, options))[0].toTensor();
+  static const ops::Operator op("attnops::attention");
+  return dispatch(op, ops::kAttention, ops::call_with("attention", query, key, value, options))[0]
+      .toTensor();
 }
 
 std::tuple<at::Tensor, at::Tensor> attention_with_lse(const at::Tensor& query,
                                                       const at::Tensor& key,
                                                       const at::Tensor& value,
                                                       const AttentionOptions& options) {
-  static const c10::OperatorHandle op = ops::find_operator("attnops::attention_with_lse");
-  const torch::jit::Stack results =
-      dispatch(op, ops::call_with("attention_with_lse", query, key, value, options));
+  static const ops::Operator op("attnops::attention_with_lse");
+  const torch::jit::Stack results = dispatch(
+      op, ops::kAttention, ops::call_with("attention_with_lse", query, key, value, options));
   return {results[0].toTensor(), results[1].toTensor()};
 }
 
 at::Tensor attention_weights(const at::Tensor& query, const at::Tensor& key,
                              const AttentionOptions& options, bool average_heads) {
-  static const c10::OperatorHandle op = ops::find_operator("attnops::attention_weights");
+  static const ops::Operator op("attnops::attention_weights");
   ops::Call call = ops::call_with("attention_weights", query, key, {}, options);
   call.average_heads = average_heads;
-  return dispatch(op, call)[0].toTensor();
+  return dispatch(op, ops::kWeights, call)[0].toTensor();
 }
 
 at::Tensor attention_packed(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                             const at::Tensor& cu_seqlens_q, const at::Tensor& cu_seqlens_k,
                             int64_t max_seqlen_q, int64_t max_seqlen_k,
                             const AttentionOptions& options) {
-  static const c10::OperatorHandle op = ops::find_operator("attnops::attention_packed");
+  static const ops::Operator op("attnops::attention_packed");
   ops::Call call = ops::call_with("attention_packed", query, key, value, options);
   call.cu_seqlens_q = cu_seqlens_q;
   call.cu_seqlens_k = cu_seqlens_k;
   call.max_seqlen_q = max_seqlen_q;
   call.max_seqlen_k = max_seqlen_k;
-  return dispatch(op, call)[0].toTensor();
+  return dispatch(op, ops::kPacked, call)[0].toTensor();
 }
 
 std::tuple<at::Tensor, at::Tensor> merge_attention(at::TensorList outputs, at::TensorList lses) {

@@ -11,7 +11,6 @@ namespace {
 
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
-using OptionalTensor = std::optional<at::Tensor>;
 
 ForwardOutputs call_below_autograd(const Call& call) {
   const at::AutoDispatchBelowADInplaceOrView guard;
@@ -60,10 +59,8 @@ variable_list differentiable_gradients(const BackwardCall& backward) {
 }
 
 struct Attention : torch::autograd::Function<Attention> {
-  /// The tensors repeat the call's, since autograd only finds those that are arguments.
-  static variable_list forward(AutogradContext* context, const OptionalTensor&,
-                               const OptionalTensor&, const OptionalTensor&, const OptionalTensor&,
-                               const OptionalTensor&, const OptionalTensor&, const Call& call) {
+  template <class... Inputs>
+  static variable_list forward(AutogradContext* context, const Call& call, const Inputs&...) {
     const ForwardOutputs outputs = call_below_autograd(call);
     save_call(context, call, outputs);
     context->set_materialize_grads(false);
@@ -83,7 +80,7 @@ struct Attention : torch::autograd::Function<Attention> {
       const InputGradients fused = fused_gradients(backward);
       gradients.assign(fused.begin(), fused.end());
     }
-    gradients.resize(kDifferentiable.size() + 1);
+    gradients.insert(gradients.begin(), at::Tensor());  // for `call`
     return gradients;
   }
 };
@@ -91,7 +88,7 @@ struct Attention : torch::autograd::Function<Attention> {
 /// A forward-mode tangent counts too, so that it is refused rather than dropped.
 bool is_differentiated(const Call& call) {
   bool found = false;
-  for_each_tensor(call, [&](std::string_view, const at::Tensor& tensor) {
+  for_each_tensor(call, [&](const Declaration&, const at::Tensor& tensor) {
     found |= tensor.defined() && ((tensor.requires_grad() && at::GradMode::is_enabled()) ||
                                   tensor._fw_grad(0).defined());
   });
@@ -99,14 +96,12 @@ bool is_differentiated(const Call& call) {
 }
 
 void attention_autograd(const c10::OperatorHandle&, torch::jit::Stack* stack) {
-  const Call call = pop_call(*stack);
+  const Call call = pop_forward_call(*stack);
   if (!is_differentiated(call)) {
     push_outputs(*stack, call_below_autograd(call));
     return;
   }
-  const variable_list outputs = std::apply(
-      [&](auto... field) { return Attention::apply(OptionalTensor(call.*field)..., call); },
-      kDifferentiable);
+  const variable_list outputs = apply_to<Attention>(call);
   push_outputs(*stack, {outputs[0], outputs[1], outputs[2]});
 }
 

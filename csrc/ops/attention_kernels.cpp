@@ -56,7 +56,7 @@ void zero_untouched(const at::Tensor& tensor, const Call& call, bool has_rows, i
 }
 
 void forward(const c10::OperatorHandle&, torch::jit::Stack* stack) {
-  const Call call = pop_call(*stack);
+  const Call call = pop_forward_call(*stack);
   const Shapes shapes = validate(call);
   ForwardOutputs outputs = allocate_outputs(call, shapes);
   const std::unique_ptr<CudaCall> gpu = start_cuda_call(call.query);

@@ -9,11 +9,9 @@ namespace attnops::ops {
 /// Query, key and value go to the low precision. Masks and biases never lose any.
 inline void cast_for_autocast(Call& call, c10::DeviceType device) {
   const at::ScalarType low = at::autocast::get_autocast_dtype(device);
-  for_each_tensor(call, [&](std::string_view, at::Tensor& tensor) {
+  for_each_tensor(call, [&](const Declaration& declared, at::Tensor& tensor) {
     if (tensor.defined()) {
-      const bool is_input =
-          &tensor == &call.query || &tensor == &call.key || &tensor == &call.value;
-      const bool to_low = is_input || tensor.scalar_type() == low;
+      const bool to_low = declared.role == Role::Input || tensor.scalar_type() == low;
       tensor = at::autocast::cached_cast(to_low ? low : at::kFloat, tensor, device);
     }
   });

@@ -107,11 +107,7 @@ BoundCall::BoundCall(const Call& call, const Shapes& shapes)
     problem.alibi_slopes = bind_table(call.alibi_slopes.unsqueeze(1), true);
   }
 
-  problem.window_left = std::min(call.window_left.value_or(INT64_MAX), core::kUnbounded);
-  problem.window_right =
-      call.is_causal ? 0 : std::min(call.window_right.value_or(INT64_MAX), core::kUnbounded);
-  problem.query_offset = call.query_offset.expect_int();
-  problem.align_end = call.align_end;
+  problem.window = window_of(call);
   problem.query_lengths = bind_lengths(call.query_lengths);
   problem.key_lengths = bind_lengths(call.key_lengths);
   if (shapes.packed) {
@@ -141,7 +137,9 @@ core::Results BoundCall::results(const ForwardOutputs& outputs) const {
 
 core::Gradients BoundCall::gradients(const at::Tensor& out_gradient, const at::Tensor& lse_gradient,
                                      const InputGradients& inputs) const {
-  const auto& [query, key, value, mask, score_weight, relative_bias] = inputs;
+  const auto of = [&](TensorMember input) -> const at::Tensor& {
+    return inputs.at(gradient_index(input));
+  };
   const auto elements = [](const at::Tensor& tensor) {
     return tensor.defined() ? tensor.numel() : 0;
   };
@@ -150,15 +148,15 @@ core::Gradients BoundCall::gradients(const at::Tensor& out_gradient, const at::T
   };
   return {.out = out_view(out_gradient),
           .lse = view_(as_column(lse_gradient)),
-          .query = view_(query),
-          .key = view_(key),
-          .value = view_(value),
-          .mask = view_(mask),
-          .mask_elements = elements(mask),
-          .score_weight = doubles(score_weight),
-          .score_weight_elements = elements(score_weight),
-          .relative_bias = doubles(relative_bias),
-          .relative_bias_elements = elements(relative_bias)};
+          .query = view_(of(&Call::query)),
+          .key = view_(of(&Call::key)),
+          .value = view_(of(&Call::value)),
+          .mask = view_(of(&Call::attn_mask)),
+          .mask_elements = elements(of(&Call::attn_mask)),
+          .score_weight = doubles(of(&Call::score_weight)),
+          .score_weight_elements = elements(of(&Call::score_weight)),
+          .relative_bias = doubles(of(&Call::relative_bias)),
+          .relative_bias_elements = elements(of(&Call::relative_bias))};
 }
 
 }  // namespace attnops::ops

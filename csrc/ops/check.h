@@ -22,6 +22,20 @@ inline std::string shape_text(const at::Tensor& tensor) {
   return text(tensor.sym_sizes());
 }
 
+/// A field of a Call, for a message. A tensor is its shape.
+template <class Field>
+std::string value_text(const Field& field) {
+  if constexpr (std::is_same_v<Field, at::Tensor>) {
+    return field.defined() ? shape_text(field) : "None";
+  } else if constexpr (requires { field.has_value(); }) {
+    return field ? value_text(*field) : "None";
+  } else if constexpr (std::is_same_v<Field, c10::SymInt>) {
+    return text(field);
+  } else {
+    return fmt::to_string(field);
+  }
+}
+
 /// For a tensor that no CUDA kernel serves: true on the CPU, false on the meta device, and else an
 /// error.
 inline bool has_cpu_data(std::string_view op, std::string_view name, const at::Tensor& tensor) {

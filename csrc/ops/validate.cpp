@@ -82,25 +82,25 @@ void check_types(const Call& call) {
   require("cu_seqlens_k", call.cu_seqlens_k, call.is_packed());
   check_floating(op, "query", call.query);
   const at::ScalarType own = call.query.scalar_type();
-  for_each_tensor(call, [&](std::string_view name, const Tensor& tensor) {
+  for_each_tensor(call, [&](const Declaration& declared, const Tensor& tensor) {
     if (!tensor.defined()) {
       return;
     }
+    const std::string_view name = declared.name;
     check_placement(op, name, tensor, "query", call.query);
     const at::ScalarType dtype = tensor.scalar_type();
-    if (&tensor == &call.query || &tensor == &call.key || &tensor == &call.value) {
+    if (declared.role == Role::Input) {
       ATTNOPS_CHECK(op, dtype == own, "{} must have query's dtype, {}, got {}", name, text(own),
                     text(dtype));
-    } else if (&tensor == &call.attn_mask) {
+    } else if (declared.role == Role::Mask) {
       ATTNOPS_CHECK(op, dtype == own || dtype == at::kFloat || dtype == at::kBool,
-                    "attn_mask must be bool, float32 or of query's dtype, {}, got {}", text(own),
+                    "{} must be bool, float32 or of query's dtype, {}, got {}", name, text(own),
                     text(dtype));
-    } else if (&tensor == &call.score_weight || &tensor == &call.relative_bias ||
-               &tensor == &call.alibi_slopes) {
+    } else if (declared.role == Role::Learned || declared.role == Role::Fixed) {
       ATTNOPS_CHECK(op, dtype == own || dtype == at::kFloat,
                     "{} must be float32 or of query's dtype, {}, got {}", name, text(own),
                     text(dtype));
-    } else if (&tensor == &call.seed) {
+    } else if (declared.role == Role::Seed) {
       ATTNOPS_CHECK(op, dtype == at::kLong && tensor.sym_numel() == 1,
                     "seed must be one int64, got {} {}", text(dtype), shape_text(tensor));
     } else {
@@ -347,6 +347,32 @@ Shapes validate(const Call& call) {
   return shapes;
 }
 
+void refuse_options_of_others(const Call& call, Takers taker) {
+  static const Call defaults;
+  for_each_option([&]<class Member>(const Declaration& declared, Member member) {
+    if ((declared.takers & taker) != 0) {
+      return;
+    }
+    bool is_unset = false;
+    if constexpr (std::is_same_v<Member, TensorMember>) {
+      is_unset = !(call.*member).defined();
+    } else {
+      is_unset = call.*member == defaults.*member;
+    }
+    ATTNOPS_CHECK(call.op, is_unset, "{} is not an option of this operator, got {}", declared.name,
+                  value_text(call.*member));
+  });
+}
+
+void refuse_gradients_of_fixed(const Call& call) {
+  for_each_tensor(call, [&](const Declaration& declared, const Tensor& tensor) {
+    ATTNOPS_CHECK(
+        call.op, declared.role != Role::Fixed || !tensor.defined() || !tensor.requires_grad(),
+        "{} must not require a gradient, got requires_grad=True{}", declared.name,
+        &tensor == &call.alibi_slopes ? "; relative_bias is the bias that can be learned" : "");
+  });
+}
+
 void validate_lengths(const Call& call, const core::Problem& problem) {
   if (problem.packed()) {
     check_starts(call, 'q', problem.query_starts, problem.batches, call.query.size(0),
@@ -419,6 +445,14 @@ double scale_of(const Call& call, int64_t depth) {
   return call.scale.value_or(score == core::Score::Additive ? 1
                              : score == core::Score::Dot    ? 1 / root
                                                             : root);
+}
+
+core::Window window_of(const Call& call) {
+  const auto bound = [](const std::optional<int64_t>& keys) {
+    return std::min(keys.value_or(core::kUnbounded), core::kUnbounded);
+  };
+  return {bound(call.window_left), call.is_causal ? 0 : bound(call.window_right),
+          call.query_offset.expect_int(), call.align_end};
 }
 
 }  // namespace attnops::ops

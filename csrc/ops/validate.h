@@ -23,6 +23,12 @@ struct Shapes {
 /// Checks all that can be checked without reading a tensor.
 Shapes validate(const Call& call);
 
+/// For the routes that have no schema to keep another operator's options out.
+void refuse_options_of_others(const Call& call, Takers taker);
+
+/// Above autograd, since the tensors below it no longer require gradients.
+void refuse_gradients_of_fixed(const Call& call);
+
 /// Checks the values of lengths and cumulative lengths, on the CPU.
 void validate_lengths(const Call& call, const core::Problem& problem);
 
@@ -35,6 +41,7 @@ void validate_merge(at::TensorList outputs, at::TensorList lses);
 /// For a validated call.
 core::Score score_of(const Call& call);
 double scale_of(const Call& call, int64_t depth);
+core::Window window_of(const Call& call);
 
 inline at::ScalarType accumulation_type(at::ScalarType dtype) {
   return dtype == at::kDouble ? at::kDouble : at::kFloat;

@@ -65,11 +65,6 @@ struct Wave {
   Rendezvous<PartialSums<T>> rendezvous;
 };
 
-/// The keys of the tiles that cover `keys`.
-Range tiled(Range keys) {
-  return keys.empty() ? Range{} : Range{core::round_down(keys.begin, core::kDropoutRun), keys.end};
-}
-
 template <class T>
 class BackwardWorker {
  public:
@@ -101,7 +96,7 @@ class BackwardWorker {
                 ? turn.next
                 : nullptr;
     if (!keys_end_with_tile) {
-      reset_keys(tiled(whole.keys));
+      reset_keys(tiles_.covered(whole.keys));
     }
     if (task.split == Split::Keys) {
       query_.reset({0, whole.rows()});
@@ -128,8 +123,8 @@ class BackwardWorker {
   void run_block(const Block& block, int64_t first_row, bool keys_end_with_tile,
                  bool has_all_keys) {
     tiles_.start_block(block);
-    panels_.start_block(
-        tiles_, has_all_keys && tiled(tiles_.block().keys).size() <= wave_.setup.tiling.tile_keys);
+    panels_.start_block(tiles_, has_all_keys && tiles_.covered(tiles_.block().keys).size() <=
+                                                    wave_.setup.tiling.tile_keys);
     // A 16-bit output leaves every row a residual, and a gradient of lse is one by right.
     const bool is_wide =
         problem_.dtype() == core::DType::Float32 || problem_.dtype() == core::DType::Float64;
@@ -212,7 +207,8 @@ class BackwardWorker {
     Block whole = task.block;
     whole.queries = {0, sequence_.queries};
     whole.keys = core::visible_keys(problem_, sequence_, whole.queries);
-    task.split == Split::Keys ? query_.reset({0, whole.rows()}) : reset_keys(tiled(whole.keys));
+    task.split == Split::Keys ? query_.reset({0, whole.rows()})
+                              : reset_keys(tiles_.covered(whole.keys));
     for (const PartialSums<T>& part : parts) {
       query_.add(part.query);
       key_.add(part.key);
@@ -228,12 +224,12 @@ class BackwardWorker {
   }
 
   Slice query_rows(const core::View& view, const Block& block, int64_t head) const {
-    return view.slice(problem_.batch_shape, block.batch, head).from(sequence_.first_query_row);
+    return sequence_.query_rows(view.slice(problem_.batch_shape, block.batch, head)).origin;
   }
 
   Slice key_rows(const core::View& view, const Block& block, int64_t heads_per_head) const {
-    return view.slice(problem_.batch_shape, block.batch, block.heads.begin / heads_per_head)
-        .from(sequence_.first_key_row);
+    const int64_t head = block.heads.begin / heads_per_head;
+    return sequence_.key_rows(view.slice(problem_.batch_shape, block.batch, head)).origin;
   }
 
   /// Of queries or keys.
@@ -275,7 +271,7 @@ class BackwardWorker {
       write_zeros(query_rows(gradients_.query, whole, head).from(sequence_.queries), query_padding,
                   problem_.depth);
     }
-    const Range seen = tiled(whole.keys);
+    const Range seen = tiles_.covered(whole.keys);
     const int64_t keys = problem_.packed() ? sequence_.keys : problem_.keys;
     const auto zero = [&](const core::View& view, int64_t width) {
       if (view) {

@@ -2,6 +2,7 @@
 // the largest logit so far, and is divided by the sum of those weights at the end.
 #include "cpu/kernels/passes.h"
 #include "cpu/kernels/tiles/dropout_rows.h"
+#include "cpu/kernels/tiles/saved_states.h"
 #include "cpu/kernels/tiles/softmax_rows.h"
 #include "cpu/kernels/vectors/shuffle.h"
 #include "cpu/kernels/vectors/transfer.h"
@@ -127,30 +128,16 @@ class ForwardWorker {
   }
 
   void write_results() {
-    const int64_t queries = tiles_.block().queries.size();
-    const int64_t padding = tiles_.padding_rows();
     for (int64_t row = 0; row < tiles_.block().rows(); ++row) {
       factors_.data[row] = running_.state(row).inverse_sum() * dropout_.gain();
     }
-    tiles_.for_each_head(results_.out, [&](int64_t first, const Slice& out) {
-      write_rows(running_.out.from(first), queries, value_depth_, out, factors_.data + first);
-      write_zeros(out.from(queries), padding, value_depth_);
+    tiles_.for_each_run(results_.out, [&](int64_t first, const Slice& out, int64_t count) {
+      write_rows(running_.out.from(first), count, value_depth_, out, factors_.data + first);
     });
-    const auto state_of = [&](int64_t first, int64_t query) {
-      return query < queries ? running_.state(first + query) : core::SoftmaxState<T>{};
-    };
-    tiles_.for_each_head(results_.softmax, [&](int64_t first, const Slice& softmax) {
-      for (int64_t query = 0; query < queries + padding; ++query) {
-        state_at<T>(softmax, query) = state_of(first, query);
-      }
+    tiles_.for_each_padding(results_.out, [&](const Slice& out, int64_t count) {
+      write_zeros(out, count, value_depth_);
     });
-    if (results_.lse) {
-      tiles_.for_each_head(results_.lse, [&](int64_t first, const Slice& lse) {
-        for (int64_t query = 0; query < queries + padding; ++query) {
-          *lse.from(query).as<T>() = state_of(first, query).lse();
-        }
-      });
-    }
+    write_states(tiles_, results_, [&](int64_t row) { return running_.state(row); });
   }
 
   const core::Results& results_;

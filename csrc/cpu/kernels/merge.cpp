@@ -2,6 +2,7 @@
 #include <atomic>
 #include <vector>
 
+#include "core/softmax_state.h"
 #include "cpu/kernels/passes.h"
 #include "cpu/kernels/tiles/softmax_rows.h"
 #include "cpu/kernels/vectors/shuffle.h"

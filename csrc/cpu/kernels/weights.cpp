@@ -1,7 +1,7 @@
 // attention_weights. A worker holds whole rows of weights for a few queries of one head, and where
 // heads are averaged, their running total.
 #include "cpu/kernels/passes.h"
-#include "cpu/kernels/tiles/logit_tiles.h"
+#include "cpu/kernels/tiles/saved_states.h"
 #include "cpu/kernels/tiles/softmax_rows.h"
 #include "cpu/kernels/vectors/shuffle.h"
 #include "cpu/kernels/vectors/transfer.h"
@@ -21,7 +21,7 @@ class WeightRows {
   /// Calls visit(keys) for each head. Terms outside `keys` count as 0, and are not stored.
   template <class Visit>
   void for_each_head(const Block& block, const Visit& visit) {
-    const Range keys{core::round_down(block.keys.begin, core::kDropoutRun), block.keys.end};
+    const Range keys = tiles.covered(block.keys);
     for (int64_t head = block.heads.begin; head < block.heads.end; ++head) {
       tiles.start_block({block.batch, {head, head + 1}, block.queries, block.keys});
       gather_logits(keys);
@@ -68,7 +68,7 @@ class WeightsWorker {
     const Task& task = turn.task;
     const int64_t queries = task.block.queries.size();
     rows_.for_each_head(task.block, [&](Range keys) {
-      write_states();
+      write_states(rows_.tiles, results_, [&](int64_t row) { return rows_.states[row]; });
       const T heads = results_.average_heads ? static_cast<T>(problem_.heads) : 1;
       for (int64_t row = 0; row < queries; ++row) {
         factors_.data[row] = rows_.states[row].inverse_sum() / heads;
@@ -92,24 +92,15 @@ class WeightsWorker {
   }
 
  private:
-  void write_states() {
-    const int64_t queries = rows_.tiles.block().rows();
-    rows_.tiles.for_each_head(results_.softmax, [&](int64_t, const Slice& softmax) {
-      for (int64_t query = 0; query < queries + rows_.tiles.padding_rows(); ++query) {
-        state_at<T>(softmax, query) =
-            query < queries ? rows_.states[query] : core::SoftmaxState<T>{};
-      }
-    });
-  }
-
   void write_weights(Matrix<T> weights, Range keys, const T* factors) {
-    const int64_t queries = rows_.tiles.block().rows();
-    rows_.tiles.for_each_head(results_.out, [&](int64_t, const Slice& out) {
-      write_zeros(out, queries, keys.begin);
-      write_rows(weights.from(0, keys.begin), queries, keys.size(), out.from(0, keys.begin),
-                 factors);
-      write_zeros(out.from(0, keys.end), queries, problem_.keys - keys.end);
-      write_zeros(out.from(queries), rows_.tiles.padding_rows(), problem_.keys);
+    rows_.tiles.for_each_run(results_.out, [&](int64_t first, const Slice& out, int64_t count) {
+      write_zeros(out, count, keys.begin);
+      write_rows(weights.from(first, keys.begin), count, keys.size(), out.from(0, keys.begin),
+                 factors == nullptr ? nullptr : factors + first);
+      write_zeros(out.from(0, keys.end), count, problem_.keys - keys.end);
+    });
+    rows_.tiles.for_each_padding(results_.out, [&](const Slice& out, int64_t count) {
+      write_zeros(out, count, problem_.keys);
     });
   }
 
@@ -136,9 +127,9 @@ class DotGradientWorker {
       T* dots = dots_ + (block.batch * problem_.heads + block.heads.begin) * problem_.queries +
                 block.queries.begin;
       T* given = gradient_row_.data;
-      rows_.tiles.for_each_head(gradient_, [&](int64_t, const Slice& gradient) {
-        for (int64_t row = 0; row < block.rows(); ++row) {
-          read_rows(gradient.from(row, keys.begin), 1, keys.size(),
+      rows_.tiles.for_each_run(gradient_, [&](int64_t first, const Slice& gradient, int64_t count) {
+        for (int64_t row = first; row < first + count; ++row) {
+          read_rows(gradient.from(row - first, keys.begin), 1, keys.size(),
                     gradient_row_.from(0, keys.begin));
           clear_where_unweighted(given, rows_.terms[row], keys);
           const Vec<T> lanes =

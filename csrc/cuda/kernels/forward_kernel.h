@@ -27,10 +27,10 @@ struct ForwardKernel {
     State states[Lanes::kRows];  // each sum is over this lane's keys alone
     if (!tile.keys.empty()) {
       Engine::hold(0, tile.queries());
-      Engine::fetch(kKeySlot, tile.keys_from(tile.keys.begin));
+      Engine::fetch(kKeySlot, tile.keys_from(tile.keys.first()));
     }
     ATTNOPS_ROLLED
-    for (Index first = tile.keys.begin; first < tile.keys.end; first += Tile::kKeys) {
+    for (Corner first = tile.keys.first(); tile.keys.has(first); first = tile.keys.after(first)) {
       tile.draw_dropout(first);
       arrive();
       Engine::fetch(kValueSlot, tile.values_from(first));
@@ -43,8 +43,8 @@ struct ForwardKernel {
         apply_dropout(Memory{}, logits, 1);
       }
       arrive();
-      if (first + Tile::kKeys < tile.keys.end) {
-        Engine::fetch(kKeySlot, tile.keys_from(first + Tile::kKeys));
+      if (const Corner next = tile.keys.after(first); tile.keys.has(next)) {
+        Engine::fetch(kKeySlot, tile.keys_from(next));
       }
       Engine::add_weighted(out, logits, Memory::item().real_rows, kValueSlot,
                            tile.values_from(first), Memory::item().first_column);

@@ -17,7 +17,8 @@ struct KeyGradientKernel {
 
   /// A tile of one head's queries, and the buffer that holds it.
   struct Step {
-    Index head, first;
+    Index head;
+    Corner first;
     int buffer;
 
     ATTNOPS_DEVICE int query_slot() const { return 2 * buffer; }
@@ -28,10 +29,10 @@ struct KeyGradientKernel {
 
   ATTNOPS_DEVICE static void run(const Arguments& arguments, int64_t block) {
     const core::Problem& problem = arguments.problem;
-    const Walk<kQueries> queries = start(arguments, block);
+    const Walk queries = start(arguments, block);
     Sums<Engine> key_sums;
     Sums<Engine> value_sums;
-    Step step{static_cast<Index>(Memory::item().first_head), queries.begin, 0};
+    Step step{static_cast<Index>(Memory::item().first_head), queries.first(), 0};
     bool is_done = queries.empty();
     if (!is_done) {
       Engine::hold(0, keys(arguments));
@@ -41,9 +42,9 @@ struct KeyGradientKernel {
     ATTNOPS_ROLLED
     while (!is_done) {
       arrive();
-      const bool ends_head = step.first + kQueries >= queries.end;
+      const bool ends_head = !queries.has(queries.after(step.first));
       const Step next{step.head + (ends_head ? 1 : 0),
-                      ends_head ? queries.begin : step.first + kQueries, 1 - step.buffer};
+                      ends_head ? queries.first() : queries.after(step.first), 1 - step.buffer};
       is_done = next.head == Memory::item().first_head + static_cast<Index>(problem.group);
       if (!is_done) {
         fetch(arguments, queries, next);
@@ -58,7 +59,7 @@ struct KeyGradientKernel {
   }
 
  private:
-  ATTNOPS_DEVICE static Walk<kQueries> start(const Arguments& arguments, int64_t block) {
+  ATTNOPS_DEVICE static Walk start(const Arguments& arguments, int64_t block) {
     const core::Problem& problem = arguments.problem;
     const int64_t first = take_digit(block, arguments.row_tiles) * Engine::kRows;
     const int64_t slice = take_digit(block, arguments.slices);
@@ -71,11 +72,8 @@ struct KeyGradientKernel {
     item.first_column = slice * Engine::kSlice;
     Memory::set_item(item);
     sync_block();
-    const auto seeing = [&](core::Range range) {
-      return core::seeing_queries(problem, item.sequence, range);
-    };
-    return {seeing(own),
-            {seeing({own.end - 1, own.end}).begin, seeing({own.begin, own.begin + 1}).end}};
+    return {core::reach_of(item.sequence.band(problem.window).inverse(), core::Box<1>{own}),
+            {{kQueries}}};
   }
 
   ATTNOPS_DEVICE static InputRows keys(const Arguments& arguments) {
@@ -90,21 +88,21 @@ struct KeyGradientKernel {
   }
 
   ATTNOPS_DEVICE static InputRows passing(const Operand& operand, const std::byte* origin,
-                                          const Walk<kQueries>& queries, const Step& step) {
+                                          const Walk& queries, const Step& step) {
     return {operand, origin + step.head * operand.head_bytes + step.first * operand.row_bytes,
-            queries.count(step.first)};
+            queries.size(step.first)};
   }
 
-  ATTNOPS_DEVICE static bool needs_rows(const Arguments& arguments, const Walk<kQueries>& queries,
+  ATTNOPS_DEVICE static bool needs_rows(const Arguments& arguments, const Walk& queries,
                                         const Step& step) {
-    return arguments.checks_every_tile || !queries.is_whole(step.first);
+    return arguments.checks_every_tile || queries.needs_mask(step.first);
   }
 
-  ATTNOPS_DEVICE static void fetch(const Arguments& arguments, const Walk<kQueries>& queries,
+  ATTNOPS_DEVICE static void fetch(const Arguments& arguments, const Walk& queries,
                                    const Step& step) {
     const Item item = Memory::item();
     const Memory tables{step.buffer};
-    const int count = queries.count(step.first);
+    const int count = queries.size(step.first);
     Engine::fetch(step.query_slot(), passing(arguments.query, item.query, queries, step));
     Engine::fetch(step.out_gradient_slot(),
                   passing(arguments.out_gradient, item.out_gradient, queries, step));
@@ -120,7 +118,7 @@ struct KeyGradientKernel {
     }
   }
 
-  ATTNOPS_DEVICE static void add_step(const Arguments& arguments, const Walk<kQueries>& queries,
+  ATTNOPS_DEVICE static void add_step(const Arguments& arguments, const Walk& queries,
                                       const Step& step, Sums<Engine>& key_sums,
                                       Sums<Engine>& value_sums) {
     const Memory tables{step.buffer};

@@ -7,7 +7,7 @@ namespace attnops::cuda {
 
 /// The gradients of a query tile's weights after dropout. The values must have arrived in `slot`.
 template <class Engine>
-ATTNOPS_DEVICE Pairs<Engine, false> weight_gradients_of(const QueryTile<Engine>& tile, Index first,
+ATTNOPS_DEVICE Pairs<Engine, false> weight_gradients_of(const QueryTile<Engine>& tile, Corner first,
                                                         int slot) {
   Pairs<Engine, false> gradients;
   if (Engine::kServesWeights && tile.arguments.results.is_weights) {
@@ -44,24 +44,24 @@ struct QueryGradientKernel {
       tile.fetch_terms();
       Engine::hold(0, tile.queries());
       Engine::hold(1, tile.out_gradients());
-      Engine::fetch(kValueSlot, tile.values_from(tile.keys.begin));
+      Engine::fetch(kValueSlot, tile.values_from(tile.keys.first()));
     }
     ATTNOPS_ROLLED
-    for (Index first = tile.keys.begin; first < tile.keys.end; first += Tile::kKeys) {
+    for (Corner first = tile.keys.first(); tile.keys.has(first); first = tile.keys.after(first)) {
       arrive();
       Engine::fetch(kKeySlot, tile.keys_from(first));
       tile.draw_dropout(first);
       Pairs<Engine, false> gradients = weight_gradients_of(tile, first, kValueSlot);
       arrive();
-      if (first + Tile::kKeys < tile.keys.end) {
-        Engine::fetch(kValueSlot, tile.values_from(first + Tile::kKeys));
+      if (const Corner next = tile.keys.after(first); tile.keys.has(next)) {
+        Engine::fetch(kValueSlot, tile.values_from(next));
       }
       const T* score_weight = problem.score_weight.row<T>(Memory::item().first_head);
       Pairs<Engine, false> scores;
       Engine::scores(scores, tile.queries(), kKeySlot, tile.keys_from(first), score_weight);
       to_score_gradients<Engine>(arguments, Memory{}, first, tile.needs_rows(first), scores,
                                  gradients, biases);
-      biases.add_tile(first, tile.keys.count(first));
+      biases.add_tile(first, tile.keys.size(first));
       Engine::add_score_gradient(sums, gradients, tile.queries(), kKeySlot, tile.keys_from(first),
                                  Memory::item().first_column, score_weight, weight_sums);
     }

@@ -1,6 +1,6 @@
 #include "cuda/kernels/row_kernels.h"
 
-#include "core/visibility.h"
+#include "core/sequence.h"
 #include "cuda/kernels/warp_per_row.h"
 #include "cuda/tiles/softmax.h"
 

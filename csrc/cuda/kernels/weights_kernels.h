@@ -6,7 +6,7 @@
 namespace attnops::cuda {
 
 template <class Engine>
-ATTNOPS_DEVICE Pairs<Engine, false> weights_of(const QueryTile<Engine>& tile, Index first) {
+ATTNOPS_DEVICE Pairs<Engine, false> weights_of(const QueryTile<Engine>& tile, Corner first) {
   using Memory = typename QueryTile<Engine>::Memory;
   const Arguments& arguments = tile.arguments;
   Pairs<Engine, false> weights;
@@ -30,7 +30,8 @@ struct WeightsKernel {
   ATTNOPS_DEVICE static void run(const Arguments& arguments, int64_t block) {
     const core::Problem& problem = arguments.problem;
     const int64_t heads = arguments.results.average_heads ? problem.heads : 1;
-    const Index first = take_digit(block, core::ceil_div(problem.keys, Tile::kKeys)) * Tile::kKeys;
+    const int64_t first =
+        take_digit(block, core::ceil_div(problem.keys, Tile::kKeys)) * Tile::kKeys;
     const int64_t first_row = take_digit(block, arguments.row_tiles) * Engine::kRows;
     const int64_t first_head = take_digit(block, problem.heads / heads);
     Pairs<Engine, false> total;
@@ -39,12 +40,12 @@ struct WeightsKernel {
       Item item = make_item(arguments, block, head);
       item.first_row = first_row;
       const Tile tile(arguments, item, 1);
-      if (first >= tile.keys.end || first + Tile::kKeys <= tile.keys.begin) {
+      if (tile.keys.covered().within({{{first, first + Tile::kKeys}}}).empty()) {
         break;  // for every head alike
       }
       tile.fetch_terms();
       arrive();
-      const Pairs<Engine, false> weights = weights_of(tile, first);
+      const Pairs<Engine, false> weights = weights_of(tile, {static_cast<Index>(first)});
       for_each<Lanes::kRows>([&](int i) {
         for_each<Lanes::kColumns>([&](int j) { total.at[i][j] += weights.at[i][j]; });
       });
@@ -54,7 +55,7 @@ struct WeightsKernel {
     for_each<Lanes::kRows>([&](int i) {
       for_each<Lanes::kColumns>([&](int j) {
         const int64_t query = first_row + Lanes::row(i);
-        const int64_t key = int64_t{first} + Lanes::column(j);
+        const int64_t key = first + Lanes::column(j);
         if (query < problem.queries && key < problem.keys) {
           store_column(out.from(query), key, total.at[i][j] / static_cast<T>(heads));
         }
@@ -83,14 +84,14 @@ struct BaselineKernel {
     item.first_row = first_row;
     const Tile tile(arguments, item, 1);
     constexpr Index kFewKeys = 128;
-    if (!arguments.results.is_weights && tile.keys.end - tile.keys.begin > kFewKeys) {
+    if (!arguments.results.is_weights && tile.keys.covered().count() > kFewKeys) {
       return;
     }
     tile.fetch_terms();
     T sums[Lanes::kRows] = {};
     arrive();
     ATTNOPS_ROLLED
-    for (Index first = tile.keys.begin; first < tile.keys.end; first += Tile::kKeys) {
+    for (Corner first = tile.keys.first(); tile.keys.has(first); first = tile.keys.after(first)) {
       tile.draw_dropout(first);
       sync_block();
       Pairs<Engine, false> gradients = weight_gradients_of(tile, first, 0);

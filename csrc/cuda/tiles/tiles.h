@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/dropout.h"
-#include "core/visibility.h"
+#include "core/sequence.h"
 #include "cuda/arguments.h"
 #include "cuda/basics.h"
 
@@ -11,6 +11,8 @@ namespace attnops::cuda {
 
 /// A query's or key's number. Unsigned, since a tile may reach past 2^31.
 using Index = uint32_t;
+using Walk = core::Walk<1, Index>;
+using Corner = Walk::Corner;
 
 /// What a block works on.
 struct alignas(16) Item {
@@ -43,25 +45,27 @@ ATTNOPS_DEVICE Item make_item(const Arguments& arguments, int64_t batch, int64_t
   item.sequence = core::sequence_of(problem, batch);
   item.batch = batch;
   item.first_head = static_cast<int32_t>(head);
-  const auto start = [&](const core::View& view, int64_t own_head, int64_t row) {
-    return view.slice(problem.batch_shape, batch, own_head).from(row).data;
+  const auto query_rows = [&](const core::View& view) {
+    return item.sequence.query_rows(view.slice(problem.batch_shape, batch, 0)).origin.data;
   };
-  item.query = start(problem.query, 0, item.sequence.first_query_row);
-  item.out_gradient = start(arguments.gradients.out, 0, item.sequence.first_query_row);
-  item.terms = start(arguments.terms, 0, item.sequence.first_query_row);
-  item.mask = start(problem.mask, 0, 0);
-  item.key = start(problem.key, head / problem.heads_per_key_head, item.sequence.first_key_row);
-  item.value =
-      start(problem.value, head / problem.heads_per_value_head, item.sequence.first_key_row);
+  const auto key_rows = [&](const core::View& view, int64_t own_head) {
+    return item.sequence.key_rows(view.slice(problem.batch_shape, batch, own_head)).origin.data;
+  };
+  item.query = query_rows(problem.query);
+  item.out_gradient = query_rows(arguments.gradients.out);
+  item.terms = query_rows(arguments.terms);
+  item.mask = problem.mask.slice(problem.batch_shape, batch, 0).data;
+  item.key = key_rows(problem.key, head / problem.heads_per_key_head);
+  item.value = key_rows(problem.value, head / problem.heads_per_value_head);
   return item;
 }
 
 /// A row beyond the sequence sees no key.
 ATTNOPS_DEVICE Row make_row(const core::Problem& problem, const Item& item, Index head,
                             Index query) {
-  const core::Range queries =
-      core::Range{query, int64_t{query} + 1}.within({0, item.sequence.queries});
-  const core::Range keys = core::visible_keys(problem, item.sequence, queries);
+  const core::Range keys = query < item.sequence.queries
+                               ? item.sequence.band(problem.window).seen_by(0, query)
+                               : core::Range{};
   const int64_t mask_offset =
       head * problem.mask.head_stride + query * problem.mask.first.row_stride;
   return {static_cast<Index>(keys.begin),
@@ -152,25 +156,6 @@ struct Tables {
   }
 };
 
-/// The tiles that a block walks along the other axis, and the indices that all of its rows meet.
-template <int Step>
-struct Walk {
-  Index begin, end;
-  Index whole_begin, whole_end;
-
-  ATTNOPS_DEVICE Walk(core::Range reached, core::Range met_by_all)
-      : begin(reached.begin),
-        end(reached.end),
-        whole_begin(met_by_all.begin),
-        whole_end(met_by_all.end) {}
-
-  ATTNOPS_DEVICE bool empty() const { return begin >= end; }
-  ATTNOPS_DEVICE int count(Index first) const { return lesser<Index>(Step, end - first); }
-  ATTNOPS_DEVICE bool is_whole(Index first) const {
-    return first >= whole_begin && first + Step <= whole_end;
-  }
-};
-
 /// A block whose rows are queries. All of its threads construct it together.
 template <class Engine>
 struct QueryTile {
@@ -178,32 +163,11 @@ struct QueryTile {
   static constexpr int kKeys = Engine::kColumns;
 
   const Arguments& arguments;
-  Walk<kKeys> keys;
+  Walk keys;
 
   /// Row r is number item.first_row + r of the (query, head) pairs. Ends with a barrier.
   ATTNOPS_DEVICE QueryTile(const Arguments& given, Item item, int heads, int splits = 1)
-      : arguments(given), keys({}, {}) {
-    const core::Problem& problem = arguments.problem;
-    item.real_rows = core::clamp(item.sequence.queries * heads - item.first_row, 0, Engine::kRows);
-    Memory::set_item(item);
-    if (thread_index() < Engine::kRows) {
-      const int64_t row = item.first_row + thread_index();
-      Memory{}.rows().store(thread_index(),
-                            make_row(problem, item, item.first_head + row % heads, row / heads));
-    }
-    sync_block();
-    if (item.real_rows > 0) {
-      const Row first = Memory{}.rows()[0];
-      const Row last = Memory{}.rows()[item.real_rows - 1];
-      // Tiles start at whole dropout runs.
-      const core::Range reached{core::round_down(first.first_key, core::kDropoutRun), last.end_key};
-      const int64_t share = core::round_up(core::ceil_div(reached.size(), splits), kKeys);
-      if (first.first_key < last.end_key) {
-        keys = {core::Range{0, share}.shifted(reached.begin + item.split * share).within(reached),
-                {last.first_key, first.end_key}};
-      }
-    }
-  }
+      : arguments(given), keys(start(given.problem, item, heads, splits)) {}
 
   ATTNOPS_DEVICE ListedRows listed(const Operand& operand, const std::byte* origin) const {
     return {operand, origin, Memory{}.rows(), Memory::item().real_rows};
@@ -214,16 +178,16 @@ struct QueryTile {
   ATTNOPS_DEVICE ListedRows out_gradients() const {
     return listed(arguments.out_gradient, Memory::item().out_gradient);
   }
-  ATTNOPS_DEVICE InputRows keys_from(Index first) const {
-    return {arguments.key, Memory::item().key + first * arguments.key.row_bytes, keys.count(first)};
+  ATTNOPS_DEVICE InputRows keys_from(Corner first) const {
+    return {arguments.key, Memory::item().key + first * arguments.key.row_bytes, keys.size(first)};
   }
-  ATTNOPS_DEVICE InputRows values_from(Index first) const {
+  ATTNOPS_DEVICE InputRows values_from(Corner first) const {
     return {arguments.value, Memory::item().value + first * arguments.value.row_bytes,
-            keys.count(first)};
+            keys.size(first)};
   }
 
-  ATTNOPS_DEVICE bool needs_rows(Index first) const {
-    return arguments.checks_every_tile || !keys.is_whole(first);
+  ATTNOPS_DEVICE bool needs_rows(Corner first) const {
+    return arguments.checks_every_tile || keys.needs_mask(first);
   }
 
   /// For a tile of one head.
@@ -240,6 +204,25 @@ struct QueryTile {
         return core::DropoutRow{row.query, row.head, static_cast<uint64_t>(item.batch)};
       });
     }
+  }
+
+ private:
+  /// Fills the block's tables, and gives its share of the walk.
+  ATTNOPS_DEVICE static Walk start(const core::Problem& problem, Item item, int heads, int splits) {
+    item.real_rows = core::clamp(item.sequence.queries * heads - item.first_row, 0, Engine::kRows);
+    Memory::set_item(item);
+    if (thread_index() < Engine::kRows) {
+      const int64_t row = item.first_row + thread_index();
+      Memory{}.rows().store(thread_index(),
+                            make_row(problem, item, item.first_head + row % heads, row / heads));
+    }
+    sync_block();
+    core::Box<1> own;
+    if (item.real_rows > 0) {
+      own = {{{Memory{}.rows()[0].query, Memory{}.rows()[item.real_rows - 1].query + 1}}};
+    }
+    return {core::reach_of(item.sequence.band(problem.window), own), core::key_tiles(kKeys),
+            item.split, splits};
   }
 };
 

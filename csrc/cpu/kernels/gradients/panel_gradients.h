@@ -2,6 +2,7 @@
 
 #include "cpu/kernels/gradients/row_residuals.h"
 #include "cpu/kernels/tiles/dropout_rows.h"
+#include "cpu/kernels/tiles/saved_states.h"
 #include "cpu/kernels/tiles/softmax_rows.h"
 #include "cpu/kernels/vectors/shuffle.h"
 #include "cpu/kernels/vectors/transfer.h"
@@ -34,18 +35,18 @@ class PanelGradients {
 
   /// `whole_rows`: whether one tile holds all the keys that the block's rows see.
   void start_block(const LogitTiles<T>& tiles, bool whole_rows) {
-    const int64_t queries = tiles.block().queries.size();
     whole_rows_ = whole_rows && !gradients_.is_part;
-    tiles.for_each_head(results_.softmax, [&](int64_t first, const Slice& softmax) {
+    tiles.for_each_run(results_.softmax, [&](int64_t first, const Slice& softmax, int64_t queries) {
       for (int64_t query = 0; query < queries; ++query) {
         const core::SoftmaxState<T> state = state_at<T>(softmax, query);
         rows_[first + query] = {state.shift(), state.inverse_sum(), 0};
       }
     });
     if (!results_.is_weights) {
-      tiles.for_each_head(gradients_.out, [&](int64_t first, const Slice& gradient) {
-        read_rows(gradient, queries, problem_.value_depth, out_gradient_.from(first));
-      });
+      tiles.for_each_run(
+          gradients_.out, [&](int64_t first, const Slice& gradient, int64_t queries) {
+            read_rows(gradient, queries, problem_.value_depth, out_gradient_.from(first));
+          });
     }
     if (!whole_rows_) {
       if (results_.average_heads) {
@@ -55,11 +56,12 @@ class PanelGradients {
       }
     }
     if (gradients_.lse) {
-      tiles.for_each_head(gradients_.lse, [&](int64_t first, const Slice& gradient) {
-        for (int64_t query = 0; query < queries; ++query) {
-          rows_[first + query].baseline -= *gradient.from(query).as<T>();
-        }
-      });
+      tiles.for_each_run(gradients_.lse,
+                         [&](int64_t first, const Slice& gradient, int64_t queries) {
+                           for (int64_t query = 0; query < queries; ++query) {
+                             rows_[first + query].baseline -= *gradient.from(query).as<T>();
+                           }
+                         });
     }
     // A row without keys passes nothing back, whatever arrives.
     for (int64_t row = 0; row < tiles.block().rows(); ++row) {
@@ -126,8 +128,7 @@ class PanelGradients {
 
   /// P . dP equals out . dOut, which needs no pass over the keys.
   void derive_baselines(const LogitTiles<T>& tiles) {
-    const int64_t queries = tiles.block().queries.size();
-    tiles.for_each_head(results_.out, [&](int64_t first_row, const Slice& out) {
+    tiles.for_each_run(results_.out, [&](int64_t first_row, const Slice& out, int64_t queries) {
       for (int64_t first = 0; first < queries; first += kLanes<T>) {
         const int64_t count = std::min<int64_t>(kLanes<T>, queries - first);
         read_rows<T>(out.from(first), count, problem_.value_depth, out_);

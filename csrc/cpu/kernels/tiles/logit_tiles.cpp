@@ -93,16 +93,17 @@ void LogitTiles<T>::start_block(const Block& block) {
   block_ = block;
   sequence_ = core::sequence_of(problem_, block.batch);
   block_.keys = core::visible_keys(problem_, sequence_, block.queries).within(block.keys);
+  const core::Band band = sequence_.band(problem_.window);
   Row* row = rows_.data();
   for (int64_t head = block.heads.begin; head < block.heads.end; ++head) {
     const Slice mask = problem_.mask.slice(problem_.batch_shape, block.batch, head);
     for (int64_t query = block.queries.begin; query < block.queries.end; ++query) {
-      *row++ = {head, query, sequence_.first_position + query,
-                core::visible_keys(problem_, sequence_, {query, query + 1}), mask.from(query)};
+      *row++ = {head, query, sequence_.first_position + query, band.seen_by(0, query),
+                mask.from(query)};
     }
   }
-  for_each_head(problem_.query, [&](int64_t first, const Slice& queries) {
-    read_rows(queries, block.queries.size(), problem_.depth, queries_.from(first));
+  for_each_run(problem_.query, [&](int64_t first, const Slice& queries, int64_t count) {
+    read_rows(queries, count, problem_.depth, queries_.from(first));
   });
   scorer_->load_queries(queries_, {rows_.data(), row});
 }
@@ -112,10 +113,9 @@ void LogitTiles<T>::expect_keys(const Block& block, const core::Sequence& sequen
   const int64_t count = std::min(tiling_.tile_keys, block.keys.end - first);
   const auto expect = [&](const core::View& view, int64_t heads_per_head, int64_t width) {
     if (view && count > 0) {
-      lookahead_.add(
-          view.slice(problem_.batch_shape, block.batch, block.heads.begin / heads_per_head)
-              .from(sequence.first_key_row + first),
-          count, width);
+      const Slice head =
+          view.slice(problem_.batch_shape, block.batch, block.heads.begin / heads_per_head);
+      lookahead_.add(sequence.key_rows(head).from({first}), count, width);
     }
   };
   expect(problem_.value, problem_.heads_per_value_head, problem_.value_depth);
@@ -131,10 +131,10 @@ void LogitTiles<T>::expect_block(const Block& next) {
 template <class T>
 void LogitTiles<T>::expect_rows(const core::View& view, const Block& block, int64_t width) {
   if (view && block.heads.size() == 1) {
-    const int64_t first = core::sequence_of(problem_, block.batch).first_query_row;
-    lookahead_.add(view.slice(problem_.batch_shape, block.batch, block.heads.begin)
-                       .from(first + block.queries.begin),
-                   block.queries.size(), width);
+    const Slice head = view.slice(problem_.batch_shape, block.batch, block.heads.begin);
+    lookahead_.add(
+        core::sequence_of(problem_, block.batch).query_rows(head).from({block.queries.begin}),
+        block.queries.size(), width);
   }
 }
 
@@ -150,12 +150,17 @@ void LogitTiles<T>::expect_pairs(const core::View& view, Range rows, Range keys)
 }
 
 template <class T>
-Range LogitTiles<T>::seen_by(Range rows) const {
+core::Reach<1> LogitTiles<T>::reach_of(Range rows) const {
   const Row& first = rows_[rows.begin];
   const Row& last = rows_[rows.end - 1];
   const Range queries =
       first.head == last.head ? Range{first.query, last.query + 1} : block_.queries;
-  Range keys = core::visible_keys(problem_, sequence_, queries).within(tile_);
+  return core::reach_of(sequence_.band(problem_.window), core::Box<1>{queries});
+}
+
+template <class T>
+Range LogitTiles<T>::seen_by(Range rows, const core::Reach<1>& reach) const {
+  Range keys = reach.by_any.along[0].within(tile_);
   if (problem_.mask && !keys.empty()) {
     Range unmasked;
     for (int64_t r = rows.begin; r < rows.end && unmasked.size() < keys.size(); ++r) {
@@ -172,16 +177,12 @@ Range LogitTiles<T>::seen_by(Range rows) const {
 }
 
 template <class T>
-void LogitTiles<T>::compute(Range rows, Range keys) {
+void LogitTiles<T>::compute(Range rows, Range keys, const core::Reach<1>& reach) {
   expect_pairs(problem_.mask, rows.shifted(rows.size()), keys);
   scorer_->compute(rows, keys, logits_);
   const bool has_biases = problem_.mask || problem_.relative_bias || problem_.alibi_slopes;
-  // Within a head, the last row is the latest to start seeing keys and the first the soonest to
-  // stop.
-  const bool all_visible = rows_[rows.begin].head == rows_[rows.end - 1].head &&
-                           rows_[rows.end - 1].keys.begin <= tile_.begin + keys.begin &&
-                           rows_[rows.begin].keys.end >= tile_.begin + keys.end &&
-                           keys.end % kLanes<T> == 0;
+  const bool all_visible =
+      !reach.needs_mask({keys.shifted(tile_.begin)}) && keys.end % kLanes<T> == 0;
   if (all_visible && !has_biases && problem_.softcap == 0) {
     return;
   }

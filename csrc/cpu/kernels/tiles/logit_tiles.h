@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/visibility.h"
+#include "core/sequence.h"
 #include "cpu/kernels/scores/scorer.h"
 #include "cpu/schedule.h"
 
@@ -19,8 +19,8 @@ struct Panel {
   bool is_first_of_tile;
 };
 
-/// Walks a block's logits: scores, capped, biased and masked. Every pass gets them from here. What
-/// no row of a panel sees is not computed, and a tile that no panel sees is not read.
+/// A block's logits along core's walk: scores, capped, biased and masked. Every pass gets them from
+/// here. What no row of a panel sees is not computed, and a tile that no panel sees is not read.
 template <class T>
 class LogitTiles {
  public:
@@ -30,20 +30,21 @@ class LogitTiles {
 
   void start_block(const Block& block);
 
-  /// Calls visit(the tile's keys). Tiles start at whole dropout runs.
+  /// Calls visit(the tile's keys).
   template <class Visit>
   void for_each_tile(const Visit& visit) {
-    if (block_.keys.empty()) {
-      return;
-    }
-    for (int64_t first = core::round_down(block_.keys.begin, core::kDropoutRun);
-         first < block_.keys.end; first += tiling_.tile_keys) {
-      tile_ = {first, std::min(first + tiling_.tile_keys, block_.keys.end)};
+    // Panels decide on their own masking, so no key counts as seen by all.
+    const core::Walk<1> walk({.by_any = {block_.keys}, .by_all = {}}, tile_shape());
+    for (auto corner = walk.first(); walk.has(corner); corner = walk.after(corner)) {
+      tile_ = walk.tile(corner).along[0];
       lookahead_.clear();
       expect_keys(block_, sequence_, tile_.end);
       visit(tile_);
     }
   }
+
+  /// The keys of the tiles that a block with these keys meets.
+  Range covered(Range keys) const { return tile_shape().cover({keys}).along[0]; }
 
   /// Calls visit(panel), within for_each_tile.
   template <class Visit>
@@ -51,45 +52,44 @@ class LogitTiles {
     bool is_first = true;
     for (int64_t first = 0; first < block_.rows(); first += tiling_.panel_rows) {
       const Range rows{first, std::min(first + tiling_.panel_rows, block_.rows())};
-      const Range keys = seen_by(rows);
+      const core::Reach<1> reach = reach_of(rows);
+      const Range keys = seen_by(rows, reach);
       if (keys.empty()) {
         continue;
       }
       if (is_first) {
-        scorer_->load_keys(key_rows(problem_.key, problem_.heads_per_key_head, tile_.begin),
-                           tile_.size());
+        scorer_->load_keys(tile_rows(problem_.key, problem_.heads_per_key_head), tile_.size());
       }
-      compute(rows, keys);
+      compute(rows, keys, reach);
       visit(Panel<T>{rows, keys, logits_, std::exchange(is_first, false)});
     }
   }
 
-  /// Calls visit(row of the block, slice of `view`) at the first row of each head.
+  /// For a view with a row per query, calls visit(row of the block, rows, count) for each run of
+  /// the block's rows that lie evenly spaced in it.
   template <class Visit>
-  void for_each_head(const core::View& view, const Visit& visit) const {
+  void for_each_run(const core::View& view, const Visit& visit) const {
     for (int64_t head = block_.heads.begin; head < block_.heads.end; ++head) {
-      visit((head - block_.heads.begin) * block_.queries.size(),
-            view.slice(problem_.batch_shape, block_.batch, head)
-                .from(sequence_.first_query_row + block_.queries.begin));
+      const int64_t first = (head - block_.heads.begin) * block_.queries.size();
+      query_rows(view, head)
+          .for_each_run({block_.queries}, [&](int64_t number, const Slice& rows, int64_t count) {
+            visit(first + number, rows, count);
+          });
     }
   }
 
-  /// The block's head of a view with a row per key, from key `first` on.
-  Slice key_rows(const core::View& view, int64_t heads_per_head, int64_t first) const {
-    return view.slice(problem_.batch_shape, block_.batch, block_.heads.begin / heads_per_head)
-        .from(sequence_.first_key_row + first);
+  /// Calls visit(rows, count) for the rows of padding that follow this block in each of its heads.
+  template <class Visit>
+  void for_each_padding(const core::View& view, const Visit& visit) const {
+    const int64_t count = problem_.queries - sequence_.queries;
+    if (count > 0 && !problem_.packed() && block_.queries.end == sequence_.queries) {
+      for (int64_t head = block_.heads.begin; head < block_.heads.end; ++head) {
+        visit(query_rows(view, head).from({sequence_.queries}), count);
+      }
+    }
   }
 
-  Slice tile_values() const {
-    return key_rows(problem_.value, problem_.heads_per_value_head, tile_.begin);
-  }
-
-  /// How many rows of padding follow this block in each of its heads.
-  int64_t padding_rows() const {
-    return problem_.packed() || block_.queries.end < sequence_.queries
-               ? 0
-               : problem_.queries - sequence_.queries;
-  }
+  Slice tile_values() const { return tile_rows(problem_.value, problem_.heads_per_value_head); }
 
   /// Takes a panel's logit gradients back through the biases and the cap, in place, and on through
   /// the scorer. `mask` and `relative_bias` are added to, if present.
@@ -113,9 +113,23 @@ class LogitTiles {
   const Row& row(int64_t index) const { return rows_[index]; }
 
  private:
+  core::TileShape<1> tile_shape() const { return core::key_tiles(tiling_.tile_keys); }
+
+  core::Grid<1> query_rows(const core::View& view, int64_t head) const {
+    return sequence_.query_rows(view.slice(problem_.batch_shape, block_.batch, head));
+  }
+
+  /// The tile's rows in the block's head of a view with a row per key.
+  Slice tile_rows(const core::View& view, int64_t heads_per_head) const {
+    const int64_t head = block_.heads.begin / heads_per_head;
+    return sequence_.key_rows(view.slice(problem_.batch_shape, block_.batch, head))
+        .from({tile_.begin});
+  }
+
   void expect_keys(const Block& block, const core::Sequence& sequence, int64_t first);
-  Range seen_by(Range rows) const;
-  void compute(Range rows, Range keys);
+  core::Reach<1> reach_of(Range rows) const;
+  Range seen_by(Range rows, const core::Reach<1>& reach) const;
+  void compute(Range rows, Range keys, const core::Reach<1>& reach);
   void cap(int64_t panel_row, Range keys);
   void add_biases(const Row& row, Range keys, T* logits);
 

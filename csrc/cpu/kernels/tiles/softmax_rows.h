@@ -1,7 +1,6 @@
 #pragma once
 
 #include "core/problem.h"
-#include "core/softmax_state.h"
 #include "cpu/kernels/vectors/exponential.h"
 #include "cpu/kernels/vectors/matrix.h"
 
@@ -57,11 +56,6 @@ ATTNOPS_INLINE void clear_where_unweighted(T* gradient, const T* weights, Range 
   for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
     store(gradient + key, load(weights + key) == 0 ? Vec<T>{} : load(gradient + key));
   }
-}
-
-template <class T>
-core::SoftmaxState<T>& state_at(const Slice& softmax, int64_t row) {
-  return *softmax.from(row).as<core::SoftmaxState<T>>();
 }
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

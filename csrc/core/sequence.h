@@ -1,8 +1,10 @@
 #pragma once
 
+#include "core/dropout.h"
 #include "core/problem.h"
-#include "core/range.h"
+#include "core/walk.h"
 
+// A batch of sequences, as an instance of the walk on one axis.
 namespace attnops::core {
 
 /// One batch entry, padded or packed: where its rows start and how many are real.
@@ -13,6 +15,19 @@ struct Sequence {
   int64_t keys = 0;
   /// Query i sits at position first_position + i among the keys.
   int64_t first_position = 0;
+
+  /// Which real keys each real query sees, by lengths, causality and the window.
+  ATTNOPS_HOST_DEVICE Band band(const Window& window) const {
+    return {queries, keys, first_position, window.left, window.right};
+  }
+
+  /// `head` is one head of a view with a row for each query, or for each key.
+  ATTNOPS_HOST_DEVICE Grid<1> query_rows(const Slice& head) const {
+    return {head.from(first_query_row), {head.row_stride}};
+  }
+  ATTNOPS_HOST_DEVICE Grid<1> key_rows(const Slice& head) const {
+    return {head.from(first_key_row), {head.row_stride}};
+  }
 };
 
 /// Lengths are clamped to the tensors, since those on a GPU cannot be checked without a wait.
@@ -32,32 +47,19 @@ ATTNOPS_HOST_DEVICE Sequence sequence_of(const Problem& problem, int64_t batch) 
   if (problem.key_lengths) {
     sequence.keys = clamp(problem.key_lengths[batch], 0, problem.keys);
   }
-  sequence.first_position =
-      problem.query_offset + (problem.align_end ? sequence.keys - sequence.queries : 0);
+  sequence.first_position = problem.window.first_position(sequence.queries, sequence.keys);
   return sequence;
 }
 
-/// The keys that lengths, causality and the window leave to any of these real queries. A dense
-/// mask may hide more.
-ATTNOPS_HOST_DEVICE Range visible_keys(const Problem& problem, const Sequence& sequence,
-                                       Range queries) {
-  if (queries.empty()) {
-    return {};
-  }
-  const Range positions = queries.shifted(sequence.first_position);
-  return Range{positions.begin - problem.window_left, positions.end + problem.window_right}.within(
-      {0, sequence.keys});
+/// Tiles of keys start at whole dropout runs, so that no run's bits are drawn twice.
+ATTNOPS_HOST_DEVICE TileShape<1> key_tiles(int64_t keys) {
+  return {{static_cast<int32_t>(keys)}, kDropoutRun};
 }
 
-/// The inverse: the real queries that may see any of these real keys.
-ATTNOPS_HOST_DEVICE Range seeing_queries(const Problem& problem, const Sequence& sequence,
-                                         Range keys) {
-  if (keys.empty()) {
-    return {};
-  }
-  return Range{keys.begin - problem.window_right, keys.end + problem.window_left}
-      .shifted(-sequence.first_position)
-      .within({0, sequence.queries});
+/// The keys that any of these real queries sees.
+ATTNOPS_HOST_DEVICE Range visible_keys(const Problem& problem, const Sequence& sequence,
+                                       Range queries) {
+  return reach_of(sequence.band(problem.window), Box<1>{queries}).by_any.along[0];
 }
 
 }  // namespace attnops::core

@@ -114,7 +114,7 @@ def test_narrower_dtypes_stay_within_the_accuracy_rule_s_floor(dtype):
     floor = torch.finfo(dtype).eps * (4 if dtype.itemsize == 2 else 64)
     for got, right in zip(ring, whole, strict=True):
         assert got.dtype == dtype
-        assert_close(got.double(), right, rtol=0, atol=floor * max(1, right.abs().max().item()))
+        assert_close(got.double(), right, rtol=0, atol=floor * right.abs().max().item())
 
 
 def test_huge_scores_give_one_hot_weights_and_right_gradients():

@@ -21,8 +21,8 @@ TEST(EqualValues, GiveTheParametersNoGradient) {
                        .value = Layout::constant,
                        .cotangents = Layout::constant}}));
       for (const char* name : {"grad attn_mask", "grad score_weight", "grad relative_bias"}) {
-        const at::Tensor& gradient = results.at(name);
-        EXPECT_TRUE(is_close(gradient, gradient.new_zeros(gradient.sizes()), dtype))
+        // The true result is 0, and one row's terms are of size 1.
+        EXPECT_LE(results.at(name).abs().max().item<double>(), relative_floor(dtype))
             << name << " in " << dtype << " with " << keys << " keys";
       }
     }

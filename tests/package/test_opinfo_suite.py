@@ -46,7 +46,7 @@ def test_samples_meet_the_accuracy_rule(dtype):
         plain = with_gradients(plain_attention, sample, dropout_p=0.0)
         exact = with_gradients(plain_attention, sample.transform(in_float64), dropout_p=0.0)
         for index, (got, rough, right) in enumerate(zip(ours, plain, exact, strict=True)):
-            allowed = (3 if index else 2) * largest(rough - right) + floor * max(largest(right), 1)
+            allowed = (3 if index else 2) * largest(rough - right) + floor * largest(right)
             assert got.dtype == dtype
             assert_close(
                 got.double(), right, rtol=0, atol=allowed, msg=lambda m, s=sample: f"{m}\n{s}"

@@ -12,23 +12,13 @@
 namespace attnops::test {
 namespace {
 
-double relative_floor(at::ScalarType dtype) {
-  switch (dtype) {
-    case at::kBFloat16:
-      return 4 * 0x1p-7;
-    case at::kHalf:
-      return 4 * 0x1p-10;
-    case at::kFloat:
-      return 64 * 0x1p-23;
-    default:
-      return 64 * 0x1p-52;
-  }
-}
+/// A result this many times smaller than its terms has cancelled to nearly nothing.
+constexpr double kCancellation = 16;
 
 struct Deviation {
   double error = 0;    ///< Infinite where either side is not finite and they differ.
   int64_t index = 0;   ///< Where it is largest, in row-major order.
-  double largest = 1;  ///< The largest finite exact magnitude, or 1.
+  double largest = 0;  ///< The largest finite exact magnitude.
 };
 
 Deviation measure(const at::Tensor& actual, const at::Tensor& exact) {
@@ -66,19 +56,21 @@ Sizes coordinates(int64_t index, at::IntArrayRef sizes) {
 
 /// Empty when `actual` is within `allowance` plus the floor.
 std::string describe_excess(const at::Tensor& actual, const at::Tensor& exact, double allowance,
-                            at::ScalarType dtype) {
+                            at::ScalarType dtype, double terms = 0) {
   std::ostringstream fault;
   if (actual.sizes() != exact.sizes()) {
     fault << "shape " << actual.sizes() << ", expected " << exact.sizes();
     return fault.str();
   }
   const Deviation deviation = measure(actual, exact);
-  const double floor = relative_floor(dtype) * deviation.largest;
+  const bool cancels = deviation.largest * kCancellation < terms;
+  const double floor = relative_floor(dtype) * (cancels ? terms : deviation.largest);
   if (deviation.error > allowance + floor) {
     fault << "error " << deviation.error << " exceeds " << allowance << " + floor " << floor
           << " at " << at::IntArrayRef(coordinates(deviation.index, exact.sizes())) << " of "
           << exact.sizes() << ": " << actual.flatten()[deviation.index].item<double>()
-          << ", expected " << exact.flatten()[deviation.index].item<double>();
+          << ", expected " << exact.flatten()[deviation.index].item<double>() << " (largest "
+          << deviation.largest << ", terms " << terms << ")";
   }
   return fault.str();
 }
@@ -104,24 +96,24 @@ at::Tensor widened(const at::Tensor& tensor) {
   return tensor.is_floating_point() ? tensor.to(at::kDouble) : tensor;
 }
 
-/// The plain formula's gradients with other roundings: they are linear in the cotangents.
-Results plain_rerounded(Call call, double factor) {
-  for (at::Tensor* cotangent : {&call.grad_output, &call.grad_lse}) {
-    if (cotangent->defined()) {
-      *cotangent = cotangent->mul(factor);
-    }
-  }
-  Results results = evaluate(call, run_reference);
-  for (auto& [name, tensor] : results) {
-    tensor = name.starts_with("grad ") ? tensor.div(factor) : tensor;
-  }
-  return results;
-}
-
 }  // namespace
 
+double relative_floor(at::ScalarType dtype) {
+  switch (dtype) {
+    case at::kBFloat16:
+      return 4 * 0x1p-7;
+    case at::kHalf:
+      return 4 * 0x1p-10;
+    case at::kFloat:
+      return 64 * 0x1p-23;
+    default:
+      return 64 * 0x1p-52;
+  }
+}
+
 testing::AssertionResult obeys_accuracy_rule(const Results& actual, const Results& exact,
-                                             const Results& plain, at::ScalarType dtype) {
+                                             const Results& plain, at::ScalarType dtype,
+                                             const TermSizes& terms) {
   return compare_each(
       actual, exact, [&](const std::string& name, const at::Tensor& got, const at::Tensor& wanted) {
         const at::Tensor& plain_result = plain.at(name);
@@ -132,7 +124,8 @@ testing::AssertionResult obeys_accuracy_rule(const Results& actual, const Result
         const double plain_error = measure(plain_result, wanted).error;
         // A plain formula that overflows excuses nothing.
         const double allowance = std::isfinite(plain_error) ? factor * plain_error : 0;
-        return describe_excess(got, wanted, allowance, dtype);
+        return describe_excess(got, wanted, allowance, dtype,
+                               terms.contains(name) ? terms.at(name) : 0);
       });
 }
 
@@ -144,17 +137,24 @@ Expected::Expected(const Call& call, Derivatives derivatives)
 
 testing::AssertionResult Expected::is_met_by(const Results& actual) const {
   const at::ScalarType dtype = call_.query.scalar_type();
-  testing::AssertionResult verdict = obeys_accuracy_rule(actual, exact_, plain_, dtype);
-  // In float64 the plain formula is the reference, which hides its error. That error passes the
-  // floor where a gradient's terms cancel to 0, and shows once the formula rounds differently.
-  if (!verdict && dtype == at::kDouble && derivatives_ == Derivatives::first) {
-    for (const double factor : {3, 5, 7}) {
-      if (obeys_accuracy_rule(actual, exact_, plain_rerounded(call_, factor), dtype)) {
-        return testing::AssertionSuccess();
+  return obeys_accuracy_rule(actual, exact_, plain_, dtype)
+             ? testing::AssertionSuccess()
+             : obeys_accuracy_rule(actual, exact_, plain_, dtype, term_sizes());
+}
+
+const TermSizes& Expected::term_sizes() const {
+  if (term_sizes_.empty()) {
+    // In one draw, the signs of a result with few elements may cancel by chance.
+    for (const uint64_t draw : {1, 2, 3}) {
+      const auto run = [&](const Call& call) { return run_without_cancellation(call, draw); };
+      for (const auto& [name, sums] : evaluate(map_tensors(call_, widened), run, derivatives_)) {
+        term_sizes_[name] = std::max(term_sizes_[name], measure(sums, sums).largest);
       }
     }
+    // The logarithm turns a denominator's relative error into an absolute one.
+    term_sizes_["lse"] = 1;
   }
-  return verdict;
+  return term_sizes_;
 }
 
 testing::AssertionResult is_accurate(const Call& call) {

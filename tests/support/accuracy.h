@@ -8,12 +8,20 @@
 
 namespace attnops::test {
 
+/// 4 eps of a 16-bit dtype, or 64 eps of a wider one.
+double relative_floor(at::ScalarType dtype);
+
+/// For each result, the size of the terms that it is summed from.
+using TermSizes = std::map<std::string, double>;
+
 /// The documented accuracy rule. Against `exact`, in float64, a result may err twice as much as
-/// `plain`, the same formula in `dtype` (a gradient three times as much), plus a floor: 4 eps of a
-/// 16-bit dtype or 64 eps of a wider one, times the largest exact value or 1. Shapes and dtypes
-/// must be those of `plain`; NaN and inf must appear just where `exact` has them.
+/// `plain`, the same formula in `dtype` (a gradient three times as much), plus the relative floor
+/// times its largest exact value. Only where that is under a sixteenth of its terms does the floor
+/// follow them. Shapes and dtypes must be those of `plain`; NaN and inf must appear just where
+/// `exact` has them.
 testing::AssertionResult obeys_accuracy_rule(const Results& actual, const Results& exact,
-                                             const Results& plain, at::ScalarType dtype);
+                                             const Results& plain, at::ScalarType dtype,
+                                             const TermSizes& terms = {});
 
 /// What the reference gives for a call, computed once for any number of comparisons.
 class Expected {
@@ -22,10 +30,14 @@ class Expected {
   testing::AssertionResult is_met_by(const Results& actual) const;
 
  private:
+  /// Measured when first needed, since few results cancel.
+  const TermSizes& term_sizes() const;
+
   Call call_;
   Derivatives derivatives_;
   Results exact_;
   Results plain_;
+  mutable TermSizes term_sizes_;
 };
 
 /// Whether the library obeys the rule for this call.
@@ -34,7 +46,7 @@ testing::AssertionResult is_accurate(const Call& call);
 /// The same for a case, with each of its thread counts; a second run must repeat every bit.
 testing::AssertionResult is_accurate(const Case& c);
 
-/// Whether two results differ by no more than the rule's floor for `dtype`.
+/// Whether two results differ by no more than the relative floor times the largest expected value.
 testing::AssertionResult is_close(const at::Tensor& actual, const at::Tensor& expected,
                                   at::ScalarType dtype);
 testing::AssertionResult is_close(const Results& actual, const Results& expected,

@@ -1,7 +1,9 @@
 #include "support/reference.h"
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/randint.h>
 #include <ATen/ops/zeros.h>
 #include <c10/util/accumulate.h>
 
@@ -14,6 +16,9 @@ namespace attnops::test {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+/// Draws the signs of run_without_cancellation. The true formula has none.
+using Signs = std::optional<at::Generator>;
 
 /// (B) -> (B, 1, 1, 1)
 at::Tensor per_sample(const at::Tensor& lengths) {
@@ -35,7 +40,7 @@ at::Tensor spread(at::Tensor input, const Sizes& axes, bool enable_gqa, const at
 }
 
 at::Tensor scaled_scores(const at::Tensor& query, const at::Tensor& key,
-                         const AttentionOptions& options) {
+                         const AttentionOptions& options, const Signs& signs) {
   if (options.score() == "additive") {
     // (D) or (H, D) -> (1, 1, D) or (H, 1, 1, D)
     const at::Tensor weight = options.score_weight().unsqueeze(-2).unsqueeze(-2);
@@ -48,7 +53,9 @@ at::Tensor scaled_scores(const at::Tensor& query, const at::Tensor& key,
   if (options.score() == "dot") {
     return products.mul(options.scale().value_or(1 / root_dim));
   }
-  const auto norm = [](const at::Tensor& rows) { return rows.norm(2, -1, true).clamp_min(1e-12); };
+  const auto norm = [&](const at::Tensor& rows) {
+    return (signs ? rows.detach() : rows).norm(2, -1, true).clamp_min(1e-12);
+  };
   return products.div(norm(query).mul(norm(key).mT())).mul(options.scale().value_or(root_dim));
 }
 
@@ -114,9 +121,9 @@ at::Tensor visible_keys(const at::Tensor& distance, const AttentionOptions& opti
 }
 
 /// The weights, in Outputs::output, and their lse.
-Outputs softmax_of(const at::Tensor& query, const at::Tensor& key,
-                   const AttentionOptions& options) {
-  at::Tensor scores = scaled_scores(query, key, options);
+Outputs softmax_of(const at::Tensor& query, const at::Tensor& key, const AttentionOptions& options,
+                   const Signs& signs) {
+  at::Tensor scores = scaled_scores(query, key, options, signs);
   if (const auto& cap = options.softcap()) {
     scores = scores.div(*cap).tanh().mul(*cap);
   }
@@ -130,16 +137,23 @@ Outputs softmax_of(const at::Tensor& query, const at::Tensor& key,
   const at::Tensor lse = scores.to(c10::promoteTypes(scores.scalar_type(), at::kFloat))
                              .logsumexp(-1, true)
                              .masked_fill(sees_no_key, -kInfinity);
+  if (signs) {
+    const at::Tensor terms = scores.sub(scores.detach().logsumexp(-1, true))
+                                 .exp()
+                                 .mul(at::randint(2, scores.sizes(), signs).mul(2).sub(1))
+                                 .masked_fill(sees_no_key, 0);
+    return {terms, terms.sum(-1)};
+  }
   return {scores.softmax(-1).masked_fill(sees_no_key, 0), lse.squeeze(-1)};
 }
 
 /// `kept` is the dropout mask with the batch flattened, or undefined without dropout.
-Outputs run_padded(const Call& call, const at::Tensor& kept) {
+Outputs run_padded(const Call& call, const at::Tensor& kept, const Signs& signs) {
   const AttentionOptions& options = call.options;
   const Sizes axes = result_axes(call);
-  auto [weights, lse] =
-      softmax_of(spread(call.query, axes, false, options.query_lengths()),
-                 spread(call.key, axes, options.enable_gqa(), options.key_lengths()), options);
+  auto [weights, lse] = softmax_of(
+      spread(call.query, axes, false, options.query_lengths()),
+      spread(call.key, axes, options.enable_gqa(), options.key_lengths()), options, signs);
   if (!call.value.defined()) {
     return {call.op == Operator::mean_weights ? weights.mean(-3) : weights, {}};
   }
@@ -156,7 +170,7 @@ at::Tensor dropout_mask_of(const Call& call, at::IntArrayRef sizes) {
   return dropout_p > 0 ? recover_dropout_mask(sizes, dropout_p, call.dropout_seed) : at::Tensor();
 }
 
-Outputs run_packed(const Call& call) {
+Outputs run_packed(const Call& call, const Signs& signs) {
   const int64_t sequences = call.cu_seqlens_q.size(0) - 1;
   const int64_t heads = call.query.size(1);
   const at::Tensor kept =
@@ -176,18 +190,16 @@ Outputs run_packed(const Call& call) {
     const at::Tensor own_kept =
         kept.defined() ? kept[b].slice(1, 0, single.query.size(2)).slice(2, 0, single.key.size(2))
                        : kept;
-    pieces.push_back(run_padded(single, own_kept).output[0].transpose(0, 1));
+    pieces.push_back(run_padded(single, own_kept, signs).output[0].transpose(0, 1));
   }
   const int64_t spare_tokens = call.query.size(0) - call.cu_seqlens_q[-1].item<int64_t>();
   pieces.push_back(call.query.new_zeros({spare_tokens, heads, call.value.size(2)}));
   return {at::cat(pieces), {}};
 }
 
-}  // namespace
-
-Outputs run_reference(const Call& call) {
+Outputs run_formula(const Call& call, const Signs& signs) {
   if (call.op == Operator::packed) {
-    return run_packed(call);
+    return run_packed(call, signs);
   }
   Sizes batch = result_axes(call);
   int64_t heads = 1;
@@ -195,8 +207,20 @@ Outputs run_reference(const Call& call) {
     heads = batch.back();
     batch.pop_back();
   }
-  return run_padded(call, dropout_mask_of(call, {c10::multiply_integers(batch), heads,
-                                                 call.query.size(-2), call.key.size(-2)}));
+  return run_padded(call,
+                    dropout_mask_of(call, {c10::multiply_integers(batch), heads,
+                                           call.query.size(-2), call.key.size(-2)}),
+                    signs);
+}
+
+}  // namespace
+
+Outputs run_reference(const Call& call) {
+  return run_formula(call, std::nullopt);
+}
+
+Outputs run_without_cancellation(const Call& call, uint64_t draw) {
+  return run_formula(call, at::detail::createCPUGenerator(draw));
 }
 
 // With equal scores, and key j's value being 2^(j % 32) in column j / 32, each output spells out 32

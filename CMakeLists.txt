@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(attnops VERSION 0.1.0 LANGUAGES CXX)
 
+option(ATTNOPS_TORCHSCRIPT "Build to_torchscript, which uses the TorchScript compiler" ON)
 option(ATTNOPS_BUILD_TESTS "Build the tests (needs GoogleTest)" OFF)
 option(ATTNOPS_BUILD_EXAMPLES "Build the examples (needs CLI11 and zlib)" OFF)
 option(ATTNOPS_BUILD_BENCHMARKS "Build attnops_bench (needs CLI11 and nlohmann_json)" OFF)
@@ -25,6 +26,7 @@ include(cmake/Fmt.cmake)
 include(cmake/CpuKernels.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Distributed.cmake)
+include(cmake/Clients.cmake)
 
 # What every target of this project compiles with.
 add_library(attnops_warnings INTERFACE)
@@ -32,7 +34,9 @@ target_compile_features(attnops_warnings INTERFACE cxx_std_20)
 target_compile_options(attnops_warnings INTERFACE -Wall -Wextra -Wshadow)
 
 add_subdirectory(csrc)
-add_subdirectory(torchscript)
+if(ATTNOPS_TORCHSCRIPT)
+  add_subdirectory(torchscript)
+endif()
 include(cmake/Install.cmake)
 if(ATTNOPS_BUILD_EXAMPLES)
   add_subdirectory(examples)

@@ -2,7 +2,10 @@
 
 if(SKBUILD)
   # The library has no search path: `import torch` has loaded all that it needs.
-  install(TARGETS attnops LIBRARY DESTINATION attnops)
+  install(TARGETS attnops LIBRARY DESTINATION attnops NAMELINK_SKIP)
+  # A wheel cannot hold a link, so the file itself takes the plain name.
+  set(folder "\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/attnops")
+  install(CODE "file(RENAME \"${folder}/$<TARGET_FILE_NAME:attnops>\" \"${folder}/libattnops.so\")")
   file(WRITE ${PROJECT_BINARY_DIR}/torch_version.txt ${torch_version})
   install(FILES ${PROJECT_BINARY_DIR}/torch_version.txt DESTINATION attnops)
   return()
@@ -16,7 +19,10 @@ set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/attnops)
 set_property(TARGET attnops APPEND PROPERTY INSTALL_RPATH
   ${torch_library_dir} ${CUDAToolkit_LIBRARY_DIR})
 install(TARGETS attnops EXPORT attnopsTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/attnops TYPE INCLUDE)
+if(NOT ATTNOPS_TORCHSCRIPT)
+  set(unbuilt_headers PATTERN torchscript.h EXCLUDE)
+endif()
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/attnops TYPE INCLUDE ${unbuilt_headers})
 install(EXPORT attnopsTargets NAMESPACE attnops:: DESTINATION ${config_dir})
 
 configure_file(${CMAKE_CURRENT_LIST_DIR}/attnopsConfig.cmake.in attnopsConfig.cmake @ONLY)

@@ -32,6 +32,11 @@ add_executable(seq2seq
   seq2seq/model_file.cpp
   seq2seq/report.cpp
   seq2seq/train.cpp)
+if(ATTNOPS_TORCHSCRIPT)
+  target_sources(seq2seq PRIVATE seq2seq/export.cpp)
+else()
+  target_sources(seq2seq PRIVATE seq2seq/no_export.cpp)
+endif()
 target_compile_definitions(seq2seq PRIVATE ATTNOPS_DICTIONARY="${ATTNOPS_DICTIONARY}")
 target_link_libraries(seq2seq PRIVATE examples_distributed)
 add_executable(tagger tagger/main.cpp)
@@ -51,9 +56,8 @@ target_link_options(run_aoti PRIVATE LINKER:--allow-shlib-undefined)
 
 set_target_properties(examples_text examples_common seq2seq PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-# These spend their time inside LibTorch: optimising them would only lengthen the build.
 foreach(target examples_common seq2seq tagger classifier run_aoti run_torchscript)
-  target_compile_options(${target} PRIVATE -O0)
+  attnops_compile_as_client(${target})
 endforeach()
 
 add_subdirectory(translate)

@@ -96,7 +96,7 @@ stage_sanitizer() {
 }
 
 stage_bench() {
-  "$python" "$root/benchmarks/gpu_bench.py" "$ATTNOPS_LIBRARY" --json "$results/bench.json"
+  "$python" "$root/benchmarks/python/gpu_bench.py" "$ATTNOPS_LIBRARY" --json "$results/bench.json"
 }
 
 mkdir -p "$results"

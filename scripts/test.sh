@@ -3,11 +3,13 @@ set -euo pipefail
 
 usage() {
   cat <<EOF
-Usage: scripts/test.sh [--quick] [CTEST_ARGUMENT...]
+Usage: scripts/test.sh [--quick | --full] [CTEST_ARGUMENT...]
 
-Sets up, builds everything, installs the Python package in .venv and runs every test.
+Sets up, builds everything, installs the Python package in .venv and runs the tests. Of the
+exhaustive ones it runs a sample, as CI does.
 
   --quick  Build and run only the operators' quick tests: the loop for editing a kernel.
+  --full   Run every case on every CPU path, under the sanitizers and in the emulator.
 
 Other arguments go to ctest, as in: scripts/test.sh -R Causal
 scripts/setup.sh lists the environment variables.
@@ -15,6 +17,7 @@ EOF
 }
 
 target=all
+full_tests=OFF
 ctest_arguments=()
 for argument in "$@"; do
   case $argument in
@@ -26,6 +29,7 @@ for argument in "$@"; do
       target=attnops_tests
       ctest_arguments+=(-L quick)
       ;;
+    --full) full_tests=ON ;;
     *) ctest_arguments+=("$argument") ;;
   esac
 done

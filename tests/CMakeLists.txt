@@ -6,6 +6,8 @@ else()
   find_package(GTest REQUIRED)
 endif()
 
+option(ATTNOPS_FULL_TESTS "Run all of the exhaustive tests, and not a sample of them" ON)
+
 # Test code spends its time inside LibTorch, so it is compiled for a short build.
 add_library(attnops_test_options INTERFACE)
 target_include_directories(attnops_test_options INTERFACE
@@ -42,6 +44,15 @@ function(add_operator_test name label program)
     ENVIRONMENT "${attnops_test_environment};${sanitizer_environment}")
 endfunction()
 
+# Without ATTNOPS_FULL_TESTS, the test NAME runs one case in EVERY, from case number FIRST on. Cases
+# cycle through 4 dtypes or 7 variants, so EVERY should share no factor with those.
+function(sample_test name every first)
+  if(NOT ATTNOPS_FULL_TESTS)
+    set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT
+      GTEST_TOTAL_SHARDS=${every} GTEST_SHARD_INDEX=${first})
+  endif()
+endfunction()
+
 function(add_skipped_test name reason)
   add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: ${reason}")
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
@@ -51,10 +62,11 @@ set(python_environment
   ${attnops_test_environment}
   ATTNOPS_LIBRARY=$<TARGET_FILE:attnops>
   ATTNOPS_PROGRAMS=$<TARGET_FILE_DIR:attnops_train_saved_model>
+  ATTNOPS_TORCHSCRIPT=$<BOOL:${ATTNOPS_TORCHSCRIPT}>
   TORCHINDUCTOR_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/inductor
   PYTHONDONTWRITEBYTECODE=1)
 set(package_environment ${python_environment}
-  PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/python:${CMAKE_CURRENT_SOURCE_DIR}/package:${PROJECT_SOURCE_DIR}/benchmarks
+  PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/python:${CMAKE_CURRENT_SOURCE_DIR}/package:${PROJECT_SOURCE_DIR}/benchmarks/python
   ATTNOPS_BUILD_DIR=${PROJECT_BINARY_DIR})
 
 # Runs test_TOPIC.py of the calling folder.
@@ -68,6 +80,7 @@ function(add_pytest label topic environment)
     ENVIRONMENT "${environment}")
 endfunction()
 
+add_subdirectory(core)
 add_subdirectory(operators)
 add_subdirectory(cuda)
 option(ATTNOPS_EMULATOR_TESTS "Run the CUDA kernels in the emulator" ON)
@@ -86,6 +99,7 @@ option(ATTNOPS_PACKAGE_TESTS "Test the Python package, which scripts/test.sh ins
 if(ATTNOPS_PACKAGE_TESTS)
   add_subdirectory(package)
   add_subdirectory(distributed)
+  add_subdirectory(releases)
 endif()
 
 add_subdirectory(nn)

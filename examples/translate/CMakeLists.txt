@@ -10,4 +10,4 @@ add_executable(translate main.cpp safetensors.cpp t5.cpp tokenizer.cpp)
 target_link_libraries(translate PRIVATE
   examples_common nlohmann_json::nlohmann_json SentencePiece::SentencePiece)
 set_target_properties(translate PROPERTIES UNITY_BUILD ON)
-target_compile_options(translate PRIVATE -O0)
+attnops_compile_as_client(translate)

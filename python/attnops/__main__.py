@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -27,6 +28,11 @@ def milliseconds(attend: Callable[..., Tensor], inputs: list[Tensor], train: boo
     return 1e3 * float(timer.blocked_autorange(min_run_time=0.3).median)
 
 
+def is_mkl_on_amd() -> bool:
+    has_mkl: bool = torch.backends.mkl.is_available()  # type: ignore[no-untyped-call, unused-ignore]
+    return has_mkl and "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m attnops", description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
@@ -48,6 +54,12 @@ def main() -> None:
     }
     print(attnops.build_info().strip())
     print(f"\n{arguments.dtype} {SHAPE} on {arguments.device}, {torch.get_num_threads()} threads")
+    print("Baseline: native as it is installed here")
+    if arguments.device == "cpu" and is_mkl_on_amd():
+        print(
+            "On AMD CPUs, PyTorch's MKL takes slow generic code, which inflates these ratios by up "
+            "to 2.\nThe published benchmarks compare against MKL's fast code."
+        )
     print(f"{'case':10}{'mode':9}{'attnops ms':>11}{'native ms':>11}{'ratio':>7}")
     for name, (our_options, native_options) in cases.items():
         for mode in ("forward", "train"):

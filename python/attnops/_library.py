@@ -1,11 +1,10 @@
 """Loads the compiled library, once it is known to fit the PyTorch that is running."""
 
 import re
-from pathlib import Path
+from importlib import resources
 
 import torch
 
-_FOLDER = Path(__file__).parent
 _REMEDY = (
     "Compile it against this PyTorch:\n"
     "  pip install scikit-build-core cmake ninja\n"
@@ -17,10 +16,12 @@ def load_library() -> None:
     # A second copy of the library would end the process as it registered the operators again.
     if hasattr(torch.ops.attnops, "build_info"):
         return
-    library = _FOLDER / "libattnops.so"
-    if not library.exists():
-        raise ImportError(f"{_FOLDER} holds attnops's sources, but no library. {_REMEDY}")
-    compiled_for = (_FOLDER / "torch_version.txt").read_text()
+    # An editable install keeps the built files apart from the sources.
+    folder = resources.files("attnops")
+    library = folder / "libattnops.so"
+    if not library.is_file():
+        raise ImportError(f"{folder} holds attnops's sources, but no library. {_REMEDY}")
+    compiled_for = (folder / "torch_version.txt").read_text()
     # PyTorch's C++ interface changes between releases, and a wrong library may load and then crash.
     if re.findall(r"\d+", torch.__version__)[:3] != compiled_for.split("."):
         raise ImportError(

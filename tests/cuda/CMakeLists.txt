@@ -19,21 +19,25 @@ target_link_libraries(attnops_gpu_tests PRIVATE attnops_device_tests attnops_cud
 add_operator_test(gpu.operators gpu attnops_gpu_tests --device=cuda)
 
 option(ATTNOPS_CUDA_COMPILE_CHECKS "Also compile for sm_75, and check for register spills" ON)
-if(ATTNOPS_CUDA_COMPILE_CHECKS)
-  attnops_add_cuda_objects(attnops_sm75_kernels ${attnops_cuda_kernels})
-  set_target_properties(attnops_sm75_kernels PROPERTIES CUDA_ARCHITECTURES 75-real)
+if(NOT ATTNOPS_CUDA_COMPILE_CHECKS)
+  return()
+endif()
 
-  set(reports)
-  foreach(dtype IN ITEMS bfloat16 float16)
-    set(report ${CMAKE_CURRENT_BINARY_DIR}/${dtype}_ptxas.txt)
-    set(source ${attnops_cuda_dir}/kernels/${dtype}_kernels.cu)
-    add_custom_command(OUTPUT ${report} DEPFILE ${report}.d DEPENDS ${source}
-      COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 -arch=sm_90 -O3 -fmad=false
-              -I${PROJECT_SOURCE_DIR}/csrc -Xptxas=-v -MD -MF ${report}.d -MT ${report}
-              -cubin -o ${report}.cubin ${source} > ${report} 2>&1)
-    list(APPEND reports ${report})
-  endforeach()
-  add_custom_target(attnops_ptxas_reports ALL DEPENDS ${reports})
+set(sm75_kernels ${attnops_cuda_kernels})
+if(NOT ATTNOPS_FULL_TESTS)
+  # These are the slowest to compile.
+  list(FILTER sm75_kernels EXCLUDE REGEX "general_[a-z]+_kernels")
+endif()
+attnops_add_cuda_objects(attnops_sm75_kernels ${sm75_kernels})
+set_target_properties(attnops_sm75_kernels PROPERTIES CUDA_ARCHITECTURES 75-real)
+
+# Triton, which pip installs with PyTorch, carries one too.
+find_program(ATTNOPS_CUOBJDUMP cuobjdump
+  HINTS ${CUDAToolkit_BIN_DIR} ${torch_root}/../triton/backends/nvidia/bin)
+if(ATTNOPS_CUOBJDUMP AND CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)90(-real)?(;|$)")
   add_test(NAME cuda.spills
-    COMMAND ${CMAKE_COMMAND} "-DREPORTS=${reports}" -P ${CMAKE_CURRENT_SOURCE_DIR}/check_spills.cmake)
+    COMMAND ${CMAKE_COMMAND} -DCUOBJDUMP=${ATTNOPS_CUOBJDUMP} -DLIBRARY=$<TARGET_FILE:attnops>
+            -P ${CMAKE_CURRENT_SOURCE_DIR}/check_spills.cmake)
+else()
+  add_skipped_test(cuda.spills "needs cuobjdump and a build for sm_90")
 endif()

@@ -1,18 +1,16 @@
-# Fails if a tensor-core kernel for head size 64 or 128 uses local memory. REPORTS are ptxas -v's.
-set(checked 0)
-foreach(report IN LISTS REPORTS)
-  file(READ ${report} text)
-  string(REGEX MATCHALL "properties for [^\n]*TensorCoreEngine[^\n]*Li(64|128)EXtl[^\n]*\n[^\n]*"
-    kernels "${text}")
-  foreach(kernel IN LISTS kernels)
-    if(NOT kernel MATCHES " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")
-      message(FATAL_ERROR "A kernel spills: ${kernel}")
-    endif()
-    math(EXPR checked "${checked} + 1")
-  endforeach()
+# Fails if a tensor-core kernel for head size 64 or 128 uses local memory on sm_90, where spills go.
+execute_process(COMMAND ${CUOBJDUMP} --dump-resource-usage --gpu-architecture sm_90 ${LIBRARY}
+  OUTPUT_VARIABLE text COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL "Function [^\n]*TensorCoreEngine[^\n]*Li(64|128)EXtl[^\n]*\n[^\n]*"
+  kernels "${text}")
+foreach(kernel IN LISTS kernels)
+  if(NOT kernel MATCHES " STACK:0 .* LOCAL:0 ")
+    message(FATAL_ERROR "A kernel spills: ${kernel}")
+  endif()
 endforeach()
-# Two dtypes, two head sizes and four kernels, for each architecture.
+# Two dtypes, two head sizes and four kernels.
+list(LENGTH kernels checked)
 if(checked LESS 16)
-  message(FATAL_ERROR "Found ${checked} kernels in ${REPORTS}, and expected at least 16.")
+  message(FATAL_ERROR "Found ${checked} kernels in ${LIBRARY}, and expected at least 16.")
 endif()
 message(STATUS "${checked} kernels have no spills")

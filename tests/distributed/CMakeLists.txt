@@ -7,7 +7,7 @@ endif()
 
 add_executable(attnops_ring_from_cpp ring_from_cpp.cpp)
 target_link_libraries(attnops_ring_from_cpp PRIVATE examples_distributed)
-target_compile_options(attnops_ring_from_cpp PRIVATE -O0)
+attnops_compile_as_client(attnops_ring_from_cpp)
 
 foreach(topic data_parallel ring)
   add_pytest(distributed ${topic} "${package_environment}")

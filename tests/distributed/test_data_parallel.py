@@ -10,6 +10,7 @@ import pytest
 import torch
 from programs import command, succeed
 from ranks import failure_of, torchrun, unsupervised
+from skips import HAS_EXPORT, HAS_PYTHON_TORCHSCRIPT, needs_export, needs_python_torchscript
 
 import attnops  # noqa: F401 (the exported models need the operators)
 
@@ -47,6 +48,8 @@ def wait_for(path, processes):
         time.sleep(0.05)
 
 
+@needs_export
+@needs_python_torchscript
 @pytest.mark.parametrize(("ranks", "architecture"), [(2, "transformer"), (3, "gru")])
 def test_ranks_match_one_process_on_the_joined_batch(ranks, architecture, pairs, tmp_path):
     alone, shared = tmp_path / "alone.pt", tmp_path / "shared.pt"
@@ -90,7 +93,9 @@ def test_a_rank_that_dies_or_hangs_ends_the_others(victim, ending, pairs, tmp_pa
         processes[victim].send_signal(ending)
         for survivor in processes[:victim] + processes[victim + 1 :]:
             assert re.search(r"seq2seq: rank \d lost another rank", failure_of(survivor))
-    assert logits_of(model).isfinite().all()
+    assert len(succeed("seq2seq", "decode", "--model", model, stdin="a b\n").splitlines()) == 1
+    if HAS_EXPORT and HAS_PYTHON_TORCHSCRIPT:
+        assert logits_of(model).isfinite().all()
 
 
 def test_a_signal_to_one_rank_saves_and_stops_all(pairs, tmp_path):

@@ -56,7 +56,7 @@ def test_the_manual_s_example_runs(tmp_path):
 
 
 def test_the_benchmark_reports_each_rank():
-    report = torchrun(2, ROOT / "benchmarks/ring_bench.py", "--tokens", 512, "--causal")
+    report = torchrun(2, ROOT / "benchmarks/python/ring_bench.py", "--tokens", 512, "--causal")
     rows = [json.loads(line) for line in report.splitlines()]
     assert [row["rank"] for row in rows] == [0, 1]
     assert all(row["train_ms"] > 0 and row["peak_mib"] > 0 for row in rows)

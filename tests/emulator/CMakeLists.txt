@@ -28,7 +28,12 @@ endfunction()
 add_emulator_test(cases Small/Accuracy.*)
 add_emulator_test(large_cases Large/*_BFloat16-*_65536*)
 add_emulator_test(random Random/* --first_seed=900000 --seed_count=400)
-add_emulator_test(rest -*/Accuracy.*)
+set(other_tables Cuda/Tiling.*:*/SplitAndMerged.*:*/SecondDerivative.*)
+add_emulator_test(other_tables ${other_tables})
+foreach(name IN ITEMS cases large_cases random other_tables)
+  sample_test(emulator.${name} 5 0)
+endforeach()
+add_emulator_test(rest -*/Accuracy.*:${other_tables})
 
 # CuTe's headers include CUDA's.
 find_path(ATTNOPS_CUTLASS_INCLUDE_DIR cute/atom/mma_traits_sm80.hpp)

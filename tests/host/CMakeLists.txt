@@ -15,7 +15,5 @@ endforeach()
 
 # tests/python saves the files that these are run on.
 foreach(program IN ITEMS run_python_weights train_saved_model)
-  add_executable(attnops_${program} ${program}.cpp)
-  target_link_libraries(attnops_${program} PRIVATE attnops::attnops attnops_warnings)
-  target_compile_options(attnops_${program} PRIVATE -O0)
+  attnops_add_client(attnops_${program} ${program}.cpp)
 endforeach()

@@ -1,4 +1,4 @@
-add_executable(attnops_nn_tests
+attnops_add_client(attnops_nn_tests
   decoding_test.cpp
   device_test.cpp
   errors_test.cpp
@@ -7,13 +7,14 @@ add_executable(attnops_nn_tests
   module_protocol_test.cpp
   multihead_attention_test.cpp
   reference_attention.cpp
-  reference_models.cpp
-  torchscript_test.cpp)
-# torch::nn's headers dominate the compile time, and LibTorch the run time.
+  reference_models.cpp)
+if(ATTNOPS_TORCHSCRIPT)
+  target_sources(attnops_nn_tests PRIVATE torchscript_test.cpp)
+else()
+  add_skipped_test(modules.torchscript "needs ATTNOPS_TORCHSCRIPT")
+endif()
 set_target_properties(attnops_nn_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_compile_options(attnops_nn_tests PRIVATE -O0)
-target_link_libraries(attnops_nn_tests PRIVATE
-  attnops::attnops attnops_torch_devices attnops_warnings GTest::gtest_main)
+target_link_libraries(attnops_nn_tests PRIVATE attnops_torch_devices GTest::gtest_main)
 
 add_test(NAME modules COMMAND attnops_nn_tests --gtest_filter=-Cuda/*)
 add_test(NAME gpu.modules COMMAND attnops_nn_tests --gtest_filter=Cuda/*)

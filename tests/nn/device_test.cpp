@@ -1,25 +1,14 @@
 // What is run on each device. The suite "Cuda" is skipped where there is no GPU.
 
-#include <torch/csrc/jit/serialization/import.h>
 #include <torch/optim/adam.h>
 
-#include <sstream>
-
-#include "attnops/torchscript.h"
 #include "variants.h"
 
 namespace attnops::nn::test {
 namespace {
 
-class DeviceTest : public Seeded, public testing::WithParamInterface<at::DeviceType> {
+class DeviceTest : public OnEachDevice {
  protected:
-  void SetUp() override {
-    Seeded::SetUp();
-    if (GetParam() == at::kCUDA && !at::hasCUDA()) {
-      GTEST_SKIP() << "there is no GPU";
-    }
-  }
-
   static constexpr int64_t kSymbols = 8;
   static constexpr int64_t kStartToken = kSymbols;
   static constexpr int64_t kLength = 6;
@@ -106,24 +95,6 @@ TEST_P(DeviceTest, Float32ThereIsNearFloat64OnTheCpu) {
     const Generated best = model->generate(source.to(GetParam()), search, moved_masks);
     EXPECT_TRUE(close(best.scores, wide->generate(source, search, masks).scores, 1e-4));
   });
-}
-
-TEST_P(DeviceTest, AnArchiveFromTheCpuLoadsThere) {
-  const auto expect_loads = [](auto model) {
-    std::stringstream file;
-    to_torchscript(model).save(file);
-    torch::jit::Module script = torch::jit::load(file, at::Device(GetParam()));
-    const at::Tensor source = random_source();
-    const c10::IValue best = script.run_method("generate", source.to(GetParam()), 1, 2, 5, 3);
-    const at::Tensor scores = best.toTupleRef().elements()[2].toTensor();
-    EXPECT_EQ(scores.device().type(), GetParam());
-    EXPECT_TRUE(
-        close(scores, model->generate(source, SearchOptions(1, 2, 5).beam_size(3)).scores, 1e-4));
-  };
-  for (const size_t index : {3, 5, 6}) {
-    expect_loads(EncoderDecoder(transformer_variants()[index].second));
-  }
-  expect_loads(RecurrentEncoderDecoder(small_recurrent_model()));
 }
 
 }  // namespace

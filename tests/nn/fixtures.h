@@ -29,6 +29,17 @@ class Seeded : public testing::Test {
   void SetUp() override { at::manual_seed(0); }
 };
 
+/// Skips CUDA where there is no GPU.
+class OnEachDevice : public Seeded, public testing::WithParamInterface<at::DeviceType> {
+ protected:
+  void SetUp() override {
+    Seeded::SetUp();
+    if (GetParam() == at::kCUDA && !at::hasCUDA()) {
+      GTEST_SKIP() << "there is no GPU";
+    }
+  }
+};
+
 /// Turns bfloat16 autocast on for as long as it lives.
 class Autocast {
  public:

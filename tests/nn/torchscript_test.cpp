@@ -100,5 +100,28 @@ TEST_F(TorchScriptTest, AnArchiveGivesItsModelsGradients) {
   expect_same_gradients(randomised(RecurrentEncoderDecoder(small_recurrent_model())));
 }
 
+using ArchiveTest = OnEachDevice;
+
+INSTANTIATE_TEST_SUITE_P(Cpu, ArchiveTest, testing::Values(at::kCPU));
+INSTANTIATE_TEST_SUITE_P(Cuda, ArchiveTest, testing::Values(at::kCUDA));
+
+TEST_P(ArchiveTest, AnArchiveFromTheCpuLoadsThere) {
+  const auto expect_loads = [](auto model) {
+    std::stringstream file;
+    to_torchscript(model).save(file);
+    torch::jit::Module script = torch::jit::load(file, at::Device(GetParam()));
+    const at::Tensor source = random_source();
+    const c10::IValue best = script.run_method("generate", source.to(GetParam()), 1, 2, 5, 3);
+    const at::Tensor scores = best.toTupleRef().elements()[2].toTensor();
+    EXPECT_EQ(scores.device().type(), GetParam());
+    EXPECT_TRUE(
+        close(scores, model->generate(source, SearchOptions(1, 2, 5).beam_size(3)).scores, 1e-4));
+  };
+  for (const size_t index : {3, 5, 6}) {
+    expect_loads(EncoderDecoder(transformer_variants()[index].second));
+  }
+  expect_loads(RecurrentEncoderDecoder(small_recurrent_model()));
+}
+
 }  // namespace
 }  // namespace attnops::nn::test

@@ -35,16 +35,21 @@ if(ATTNOPS_SANITIZED_TESTS)
 endif()
 
 add_operator_test(operators.quick quick attnops_tests --seed_count=200 --gtest_filter=-Large/*)
+# A test of the accuracy rule itself, which one path is enough for.
+add_operator_test(operators.planted_errors operators attnops_tests --gtest_filter=*/PlantedError.*)
 
-# Every run draws other random cases.
+# Every run draws other random cases, and each path's sample has other cases of the table.
 set(first_seed 0)
+set(sample 0)
 foreach(path IN ITEMS portable avx2 avx512 avx512_bf16)
+  set(flags --cpu_path=${path} --gtest_filter=-*/PlantedError.*)
   math(EXPR first_seed "${first_seed} + 100000")
-  add_operator_test(operators.${path} operators attnops_tests
-    --cpu_path=${path} --first_seed=${first_seed})
+  add_operator_test(operators.${path} operators attnops_tests ${flags} --first_seed=${first_seed})
   math(EXPR first_seed "${first_seed} + 100000")
   if(ATTNOPS_SANITIZED_TESTS)
-    add_operator_test(sanitized.${path} sanitized attnops_tests_sanitized
-      --cpu_path=${path} --first_seed=${first_seed} --seed_count=300)
+    add_operator_test(sanitized.${path} sanitized attnops_tests_sanitized ${flags}
+      --first_seed=${first_seed} --seed_count=300)
+    sample_test(sanitized.${path} 9 ${sample})
+    math(EXPR sample "${sample} + 1")
   endif()
 endforeach()

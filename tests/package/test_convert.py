@@ -6,6 +6,7 @@ import io
 
 import pytest
 import torch
+from skips import script
 from torch import nn
 from torch.testing import assert_close
 
@@ -55,7 +56,7 @@ def test_it_trains_as_before_with_the_old_optimizer():
     assert_close(*(model.state_dict() for model in models))
 
 
-@pytest.mark.parametrize("then", [lambda model: model, copy.deepcopy, reloaded, torch.jit.script])
+@pytest.mark.parametrize("then", [lambda model: model, copy.deepcopy, reloaded, script])
 def test_the_evaluation_fast_path_does_not_bypass_it(then):
     model, call = transformer().eval(), call_of()
     expected = model(**call)
@@ -96,8 +97,12 @@ def test_what_it_cannot_convert_is_reported():
     assert [type(module) for module in model.values()] == [Custom, attnops.nn.MultiheadAttention]
     with pytest.warns(UserWarning, match="found no .* in Linear"):
         attnops.convert(nn.Linear(2, 2))
+
+
+def test_a_scripted_model_is_refused():
+    scripted = script(nn.MultiheadAttention(8, 2))
     with pytest.raises(TypeError, match="not yet scripted"):
-        attnops.convert(torch.jit.script(nn.MultiheadAttention(8, 2)))
+        attnops.convert(scripted)
 
 
 def test_a_wrapped_forward_keeps_working():

@@ -9,12 +9,19 @@ import pytest
 import torch
 from programs import fail, succeed
 from samples import EveryOperator, every_operator_inputs
+from skips import needs_python_torchscript
 from torch.testing import assert_close
 
 SAVE_MODEL = Path(__file__).parents[2] / "examples" / "save_model.py"
 
 
-@pytest.mark.parametrize(("program", "name"), [("run_torchscript", "m.pt"), ("run_aoti", "m.pt2")])
+@pytest.mark.parametrize(
+    ("program", "name"),
+    [
+        pytest.param("run_torchscript", "m.pt", marks=needs_python_torchscript),
+        ("run_aoti", "m.pt2"),
+    ],
+)
 def test_cpp_gives_python_s_result_at_a_new_size(program, name, tmp_path):
     subprocess.run([sys.executable, SAVE_MODEL, tmp_path / name], check=True)
     model_class = runpy.run_path(str(SAVE_MODEL))["CausalSelfAttention"]

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from skips import HAS_PYTHON_TORCHSCRIPT, NO_PYTHON_TORCHSCRIPT
 
 ROOT = Path(__file__).parents[2]
 
@@ -15,5 +16,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     examples = re.findall(r"^```python\n(.*?)^```", text, flags=re.MULTILINE | re.DOTALL)
     assert examples
     names = {}
-    for example in examples:
+    runnable = [text for text in examples if HAS_PYTHON_TORCHSCRIPT or "torch.jit" not in text]
+    for example in runnable:
         exec(compile(example, page, "exec"), names)
+    if runnable != examples:
+        pytest.skip(f"the other examples ran, but {NO_PYTHON_TORCHSCRIPT}")

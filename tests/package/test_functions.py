@@ -5,6 +5,7 @@ import inspect
 import pytest
 import torch
 from samples import SAMPLE_NAMES, make_samples
+from skips import script
 from torch.testing import assert_close
 
 import attnops
@@ -28,7 +29,7 @@ def test_arguments_are_the_schema_s(name):
     ]
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, torch.jit.script], ids=["eager", "scripted"])
+@pytest.mark.parametrize("wrap", [lambda f: f, script], ids=["eager", "scripted"])
 @pytest.mark.parametrize("name", SAMPLE_NAMES)
 def test_every_argument_arrives(name, wrap):
     sample = make_samples(torch.float32)[name]

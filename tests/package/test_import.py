@@ -57,6 +57,9 @@ def test_a_library_that_is_loaded_already_is_kept(copy):
 def test_main_prints_the_build_and_a_comparison(tmp_path):
     report = python("-m", "attnops", folder=tmp_path).stdout
     assert report.startswith(f"attnops {attnops.__version__}\n")
+    assert "Baseline: native as it is installed" in report
+    is_amd = "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
+    assert ("inflates these ratios" in report) == (is_amd and torch.backends.mkl.is_available())
     rows = re.findall(r"^\w+ +(?:forward|train) +(\S+) +(\S+) +(\S+)$", report, re.MULTILINE)
     assert len(rows) == 8
     for ours, native, ratio in rows:

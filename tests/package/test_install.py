@@ -1,5 +1,6 @@
 """Installs the build by CMake and by pip outside the checkout, and uses it from there."""
 
+import importlib.metadata
 import os
 import re
 import shutil
@@ -9,10 +10,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from skips import HAS_EXPORT
 
 import attnops
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ["ATTNOPS_BUILD_DIR"])
@@ -31,12 +31,6 @@ def configure(folder, *definitions, succeeds=True):
     return run("cmake", "-S", source, "-B", folder, "-GNinja", *definitions, succeeds=succeeds)
 
 
-class RunningMeans(torch.nn.Module):
-    def forward(self):
-        zeros = torch.zeros(4, 1)
-        return attnops.attention(zeros, zeros, torch.arange(4.0).view(4, 1), is_causal=True)
-
-
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     """Moved after it is installed."""
@@ -49,10 +43,10 @@ def test_find_package(prefix, tmp_path):
     configure(tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--as-needed")
     run("cmake", "--build", tmp_path)
     assert run(tmp_path / "call_api").startswith("3\n1\nattnops::attention: dropout_p must")
-    torch.jit.script(RunningMeans()).save(tmp_path / "model.pt")
-    assert run(tmp_path / "load_only", tmp_path / "model.pt") == "3\n"
+    archive = ROOT / "tests/releases/0.1.0/stored/layer.script.pt"
+    assert run(tmp_path / "load_only", archive) == "[2, 5, 8]\n"
     libraries = run("ldd", tmp_path / "load_only")
-    assert re.search(rf"libattnops\.so => {re.escape(str(prefix))}/", libraries)
+    assert f"libattnops.so.{attnops.__version__} => {prefix}/" in libraries
     assert not re.search(r"^\s*lib\S*python", libraries, re.MULTILINE)
 
 
@@ -74,6 +68,23 @@ def test_only_the_public_api_is_exported(prefix):
     )
     assert [name for name in names if not public.match(name)] == []
     assert "attnops::build_info[abi:cxx11]()" in names
+
+
+def test_the_torchscript_compiler_can_be_left_out(tmp_path):
+    """Shown on the objects of this build, so that the library is not compiled again."""
+    torch_prefix = f"-DCMAKE_PREFIX_PATH={torch.utils.cmake_prefix_path}"
+    options = "-DATTNOPS_CUDA=OFF", "-DATTNOPS_TORCHSCRIPT=OFF"
+    run("cmake", "-S", ROOT, "-B", tmp_path, "-GNinja", torch_prefix, *options)
+    link = run("ninja", "-C", tmp_path, "-t", "commands", "attnops").splitlines()[-1]
+    kept = [BUILD / word for word in link.split() if word.endswith(".o")]
+    assert len(kept) > 20
+
+    def uses_compiler(objects):
+        needed = run("nm", "-C", "--undefined-only", *objects)
+        return bool(re.search(r"torch::jit::(\w+::define|\w*Resolver|SugaredValue)", needed))
+
+    assert not uses_compiler(kept)
+    assert not HAS_EXPORT or uses_compiler((BUILD / "torchscript").rglob("*.o"))
 
 
 def test_as_a_subproject_it_configures_and_passes_on_its_settings(tmp_path):
@@ -101,3 +112,16 @@ def test_wheel(tmp_path):
         f"{{'{tmp_path}/attnops/libattnops.so'}} 3.0\n"
     )
     assert (tmp_path / "attnops/py.typed").exists()
+    (installed,) = importlib.metadata.distributions(path=[str(tmp_path)])
+    assert installed.requires == [f"torch=={torch.__version__.partition('+')[0]}"]
+
+
+def test_an_editable_install_runs_the_checkout_s_sources(tmp_path):
+    (packages,) = BUILD.glob("editable/lib/*/site-packages")
+    program = (
+        f"import site; site.addsitedir({str(packages)!r}); import attnops, torch;"
+        "print(attnops.__file__, *torch.ops.loaded_libraries, attnops.build_info().split()[0])"
+    )
+    assert run(sys.executable, "-c", program, cwd=tmp_path).endswith(
+        f"{ROOT}/python/attnops/__init__.py {packages}/attnops/libattnops.so attnops\n"
+    )

@@ -5,6 +5,7 @@ import random
 
 import pytest
 import torch
+from skips import script
 from torch.testing import assert_close
 
 import attnops
@@ -78,7 +79,7 @@ def test_results_and_gradients_are_torch_s(seed):
     output, weights = theirs(**call | {"need_weights": True})
     expected = with_gradients(theirs, call, (output, weights if call["need_weights"] else None))
     if seed % 6 == 0:
-        ours = torch.jit.script(ours)
+        ours = script(ours)
     assert_close(with_gradients(ours, call, ours(**call)), expected)
     if call.get("is_causal"):
         assert_close(ours(**call | {"attn_mask": None}), expected[0])

@@ -7,7 +7,7 @@ foreach(topic IN LISTS topics)
 endforeach()
 
 add_test(NAME python.gpu_bench_rehearsal
-  COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/benchmarks/gpu_bench.py $<TARGET_FILE:attnops>
+  COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/benchmarks/python/gpu_bench.py $<TARGET_FILE:attnops>
           --rehearse)
 set_tests_properties(python.gpu_bench_rehearsal PROPERTIES
   LABELS python ENVIRONMENT "${python_environment}")

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 import pytest
 import torch
 from programs import command, fail, run, succeed
+from skips import needs_export, needs_python_torchscript
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
 
@@ -75,7 +76,9 @@ def test_draws_the_alignment_with_tokens_as_text(model, tmp_path):
     assert [sum(weights[:2]), sum(weights[2:])] == pytest.approx([1, 1], abs=0.011)
 
 
-def test_an_exported_archive_runs_in_python_and_in_cpp(model, tmp_path):
+@needs_export
+@needs_python_torchscript
+def test_an_exported_archive_runs_in_python(model, tmp_path):
     succeed("seq2seq", "export", "--model", model, "--out", tmp_path / "script.pt")
     script = torch.jit.load(tmp_path / "script.pt")
 
@@ -105,10 +108,17 @@ def test_an_exported_archive_runs_in_python_and_in_cpp(model, tmp_path):
     with pytest.raises(torch.jit.Error, match="source_lengths must be from 0 to 3"):
         script.generate(source, *limits, source_lengths=source_lengths + 1)
 
-    in_cpp = succeed("run_torchscript", tmp_path / "script.pt", "--tokens", *source[-1].tolist())
-    assert in_cpp == translate(SOURCES[-1]) + " <end>\n"
+
+@needs_export
+def test_an_exported_archive_runs_in_cpp(model, tmp_path):
+    succeed("seq2seq", "export", "--model", model, "--out", tmp_path / "script.pt")
+    # The vocabulary has two tokens of its own, and then the words in the order of the data.
+    tokens = [2 + list(WORDS).index(word) for word in ["b", "<&>", "a"]]
+    in_cpp = succeed("run_torchscript", tmp_path / "script.pt", "--tokens", *tokens)
+    assert in_cpp == translate("b <&> a") + " <end>\n"
 
 
+@needs_python_torchscript
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_resumes(number, pairs, tmp_path):
     out = tmp_path / "model.pt"
@@ -145,17 +155,22 @@ def test_no_file_is_replaced_by_accident(pairs, tmp_path):
     assert out.read_bytes() != before[0]
 
 
-def test_a_damaged_or_newer_model_is_named(pairs, tmp_path):
+def test_a_damaged_model_is_named(pairs, tmp_path):
     out = tmp_path / "model.pt"
     succeed(*training(pairs, out, 0.01))
     whole = out.read_bytes()
-    saved = torch.jit.load(out)
     middle = len(whole) // 2
     flipped = whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :]
     for damaged in (b"", whole[:middle], flipped):
         out.write_bytes(damaged)
         assert f"{out} is damaged" in fail("seq2seq", "decode", "--model", out)
 
+
+@needs_python_torchscript
+def test_a_newer_model_is_named(pairs, tmp_path):
+    out = tmp_path / "model.pt"
+    succeed(*training(pairs, out, 0.01))
+    saved = torch.jit.load(out)
     saved.format_version = 2
     newer = io.BytesIO()
     torch.jit.save(saved, newer)

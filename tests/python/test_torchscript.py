@@ -8,10 +8,14 @@ import pytest
 import torch
 from programs import succeed
 from samples import EveryOperator, every_operator_inputs, outputs_and_gradients
+from skips import needs_python_torchscript
 from torch import Tensor, nn
 from torch.testing import assert_close
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
+pytestmark = [
+    needs_python_torchscript,
+    pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated"),
+]
 
 
 class CausalMixer(nn.Module):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from programs import succeed
-from python_torchscript import needs_python_torchscript
+from skips import needs_python_torchscript
 from torch.testing import assert_close
 
 import attnops
@@ -73,6 +73,14 @@ def test_a_scripted_layer():
     layer = torch.jit.load(STORED / "layer.script.pt")
     assert "attnops::attention(" in str(layer.inlined_graph)
     assert_is_the_stored_layer(layer)
+
+
+def test_a_scripted_layer_in_cpp():
+    layer = torch.load(STORED / "layer.pickled.pt", weights_only=False)
+    torch.manual_seed(7)
+    expected = layer(torch.randn(3, 4, 8)).norm().item()
+    report = succeed("run_torchscript", STORED / "layer.script.pt", "--shape", 3, 4, 8, "--seed", 7)
+    assert float(report.split()[-1]) == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.skipif(

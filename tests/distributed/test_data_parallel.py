@@ -10,7 +10,13 @@ import pytest
 import torch
 from programs import command, succeed
 from ranks import failure_of, torchrun, unsupervised
-from skips import HAS_EXPORT, HAS_PYTHON_TORCHSCRIPT, needs_export, needs_python_torchscript
+from skips import (
+    HAS_EXPORT,
+    HAS_PYTHON_TORCHSCRIPT,
+    in_full,
+    needs_export,
+    needs_python_torchscript,
+)
 
 import attnops  # noqa: F401 (the exported models need the operators)
 
@@ -50,7 +56,7 @@ def wait_for(path, processes):
 
 @needs_export
 @needs_python_torchscript
-@pytest.mark.parametrize(("ranks", "architecture"), [(2, "transformer"), (3, "gru")])
+@pytest.mark.parametrize(("ranks", "architecture"), [(2, "transformer"), in_full(3, "gru")])
 def test_ranks_match_one_process_on_the_joined_batch(ranks, architecture, pairs, tmp_path):
     alone, shared = tmp_path / "alone.pt", tmp_path / "shared.pt"
     earlier = None
@@ -83,7 +89,8 @@ def test_ranks_that_differ_all_say_so(cause, pairs, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("victim", "ending"), [(0, signal.SIGKILL), (1, signal.SIGKILL), (1, signal.SIGSTOP)]
+    ("victim", "ending"),
+    [(0, signal.SIGKILL), in_full(1, signal.SIGKILL), in_full(1, signal.SIGSTOP)],
 )
 def test_a_rank_that_dies_or_hangs_ends_the_others(victim, ending, pairs, tmp_path):
     model = tmp_path / "model.pt"

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from programs import command
 from ranks import failure_of, torchrun, unsupervised
+from skips import in_full
 
 from attnops.distributed import slice_positions
 
@@ -15,21 +16,21 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3])
+@pytest.mark.parametrize("ranks", [in_full(1), in_full(2), 3])
 def test_on_each_rank(ranks):
     pytest_flags = "-q", "-x", "--tb=short", "-p", "no:cacheprovider"
     report = torchrun(ranks, "-m", "--", "pytest", *pytest_flags, HERE / "on_each_rank.py")
     assert len(re.findall(r"\d+ passed", report)) == ranks
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("ranks", [2, in_full(3)])
 def test_from_cpp(ranks):
     report = torchrun(ranks, "--no-python", *command("attnops_ring_from_cpp"))
     assert [float(x) < 1e-12 for x in re.findall(r"difference (\S+)", report)] == [True] * ranks
     assert report.count("key_lengths is not an option of this operator") == ranks
 
 
-@pytest.mark.parametrize("ending", ["os._exit(9)", "os.kill(os.getpid(), signal.SIGSTOP)"])
+@pytest.mark.parametrize("ending", ["os._exit(9)", in_full("os.kill(os.getpid(), signal.SIGSTOP)")])
 def test_a_rank_that_dies_or_hangs_ends_the_others(ending):
     program = f"""
 import datetime, os, signal, torch, torch.distributed as dist
@@ -55,7 +56,9 @@ def test_the_manual_s_example_runs(tmp_path):
     assert torchrun(2, tmp_path / "ring.py").count("(1, 8, 2048, 64)") == 2
 
 
-def test_the_benchmark_reports_each_rank():
+def test_the_benchmark_reports_each_rank(monkeypatch):
+    # The fair baseline needs a build with the benchmarks, and nothing here times native.
+    monkeypatch.setenv("ATTNOPS_BASELINE", "stock")
     report = torchrun(2, ROOT / "benchmarks/python/ring_bench.py", "--tokens", 512, "--causal")
     rows = [json.loads(line) for line in report.splitlines()]
     assert [row["rank"] for row in rows] == [0, 1]

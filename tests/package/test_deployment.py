@@ -9,7 +9,7 @@ import pytest
 import torch
 from programs import fail, succeed
 from samples import EveryOperator, every_operator_inputs
-from skips import needs_python_torchscript
+from skips import needs_python_torchscript, only_in_full
 from torch.testing import assert_close
 
 SAVE_MODEL = Path(__file__).parents[2] / "examples" / "save_model.py"
@@ -37,6 +37,7 @@ def test_cpp_gives_python_s_result_at_a_new_size(program, name, tmp_path):
     assert f"{program}: " in fail(program, SAVE_MODEL)
 
 
+@only_in_full
 def test_every_operator_runs_in_an_aoti_package(tmp_path):
     inputs = tuple(x.detach() for x in every_operator_inputs(3, 7))
     package = torch._inductor.aoti_compile_and_package(

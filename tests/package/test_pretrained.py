@@ -3,16 +3,17 @@
 import os
 from pathlib import Path
 
-import pretrained_cases as cases
 import pytest
+
+# Before the imports, which are slow.
+if not os.environ.get("ATTNOPS_PRETRAINED"):
+    pytest.skip("ATTNOPS_PRETRAINED=1 allows the downloads", allow_module_level=True)
+
+import pretrained_cases as cases
 import torch
 import transformers
 from kernel_calls import KernelCalls
 from programs import succeed
-
-pytestmark = pytest.mark.skipif(
-    not os.environ.get("ATTNOPS_PRETRAINED"), reason="ATTNOPS_PRETRAINED=1 allows the downloads"
-)
 
 
 def test_t5_s_greedy_tokens_are_those_of_transformers():

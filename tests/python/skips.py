@@ -1,4 +1,4 @@
-"""Marks for the tests that some builds cannot run."""
+"""Marks for the tests that some builds and runs leave out."""
 
 import os
 
@@ -14,6 +14,13 @@ needs_python_torchscript = pytest.mark.skipif(
     not HAS_PYTHON_TORCHSCRIPT, reason=NO_PYTHON_TORCHSCRIPT
 )
 needs_export = pytest.mark.skipif(not HAS_EXPORT, reason="this build has ATTNOPS_TORCHSCRIPT=OFF")
+IS_SAMPLE = os.environ.get("ATTNOPS_FULL_TESTS") == "0"
+only_in_full = pytest.mark.skipif(IS_SAMPLE, reason="scripts/test.sh --full runs it")
+
+
+def in_full(*values):
+    """A test's parameters that the sample leaves out."""
+    return pytest.param(*values, marks=only_in_full)
 
 
 def script(function_or_module):

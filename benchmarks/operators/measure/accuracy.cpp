@@ -42,7 +42,9 @@ double Reference::error_of(const Way& way) const {
   std::vector<at::Tensor> errors(expected_.size());
   for (size_t index = 0; index < expected_.size(); ++index) {
     const at::Tensor difference = slice(actual[index], way.packed).sub(expected_[index]);
-    errors[index] = difference.abs().max().div(expected_[index].abs().max().clamp_min(1));
+    // A result that cancels to 0, as a lone key's gradient does, takes its inputs' size of 1.
+    const at::Tensor largest = expected_[index].abs().max();
+    errors[index] = difference.abs().max().div(largest.masked_fill(largest.lt(1e-12), 1));
   }
   return at::stack(errors).max().item<double>();
 }

@@ -1,25 +1,16 @@
 # The operators, as objects so that the tests can link them with other builds of the kernels.
-add_library(attnops_ops OBJECT
-  cpu/aten_runtime.cpp
-  ops/api.cpp
-  ops/attention_autograd.cpp
-  ops/attention_kernels.cpp
-  ops/binding.cpp
-  ops/boxing.cpp
-  ops/call.cpp
-  ops/formulas.cpp
-  ops/merge.cpp
-  ops/outputs.cpp
-  ops/private_ops.cpp
-  ops/public_ops.cpp
-  ops/schemas.cpp
-  ops/validate.cpp)
+set(autograd_sources ops/attention_autograd.cpp ops/formulas.cpp ops/merge.cpp ops/public_ops.cpp)
+set(other_sources cpu/aten_runtime.cpp ops/api.cpp ops/attention_kernels.cpp ops/binding.cpp
+  ops/boxing.cpp ops/call.cpp ops/outputs.cpp ops/private_ops.cpp ops/schemas.cpp ops/validate.cpp)
+add_library(attnops_ops OBJECT ${autograd_sources} ${other_sources})
+# Most of the time to compile or lint a file goes to LibTorch's headers, above all autograd's.
+set_target_properties(attnops_ops PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${autograd_sources} PROPERTIES UNITY_GROUP autograd)
+set_source_files_properties(${other_sources} PROPERTIES UNITY_GROUP other)
 target_include_directories(attnops_ops PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(attnops_ops PUBLIC attnops::libtorch PRIVATE attnops::fmt attnops_warnings)
 target_compile_definitions(attnops_ops PRIVATE ATTNOPS_VERSION="${PROJECT_VERSION}")
 target_compile_options(attnops_ops PRIVATE $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O2>)
-target_precompile_headers(attnops_ops PRIVATE <torch/library.h> <ATen/core/Tensor.h> <fmt/format.h>
-  <ATen/core/dispatch/Dispatcher.h>)
 
 # The object library NAME: an implementation of ops/cuda_call.h.
 function(attnops_add_cuda_call name)

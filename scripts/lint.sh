@@ -39,10 +39,13 @@ fi
 sources '*.h' '*.cpp' '*.cu' | xargs -0 "$clang_tools/clang-format" --dry-run --Werror
 ruff format --check
 ruff check
-sources '*.py' ':!tests' | xargs -0 mypy --strict
+sources '*.py' ':!tests' | xargs -0 mypy --strict &
+mypy_job=$!
+trap 'kill $mypy_job 2>/dev/null || true' EXIT
 
 # A configuration of its own, since clang cannot read GCC's precompiled headers.
 build_dir=$build_dir/lint
 configure_build -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DATTNOPS_SANITIZED_TESTS=OFF
 "$python" "$clang_tools/run-clang-tidy" -quiet -hide-progress -p "$build_dir" \
   -clang-tidy-binary "$clang_tools/clang-tidy" -j "$CMAKE_BUILD_PARALLEL_LEVEL" "$@"
+wait "$mypy_job"

@@ -27,6 +27,7 @@ add_library(attnops_test_support STATIC
   support/random_case.cpp
   support/reference.cpp)
 target_link_libraries(attnops_test_support PUBLIC attnops_test_options)
+set_target_properties(attnops_test_support PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 # Tests often ask for more threads than there are cores, where spinning would slow them manyfold.
 set(attnops_test_environment OMP_WAIT_POLICY=passive)

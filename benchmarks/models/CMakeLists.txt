@@ -1,3 +1,3 @@
 add_executable(attnops_model_bench main.cpp)
 target_link_libraries(attnops_model_bench PRIVATE attnops_bench_common)
-target_compile_options(attnops_model_bench PRIVATE -O0)
+attnops_compile_as_client(attnops_model_bench)

@@ -102,6 +102,16 @@ class Walk {
   ATTNOPS_HOST_DEVICE bool has(const Corner& corner) const { return corner.at[0] < axes_[0].end; }
   ATTNOPS_HOST_DEVICE bool empty() const { return !has(first()); }
 
+  /// Whether a tile of this shape at any corner, on the walk or not, overlaps one of the walk's.
+  ATTNOPS_HOST_DEVICE bool meets(const Corner& corner) const {
+    bool overlaps = !empty();
+    for (int axis = 0; axis < Axes; ++axis) {
+      overlaps = overlaps && corner.at[axis] < axes_[axis].end &&
+                 corner.at[axis] + axes_[axis].step > axes_[axis].begin;
+    }
+    return overlaps;
+  }
+
   /// A tile's size along one axis, which is less than the shape's at the far end.
   ATTNOPS_HOST_DEVICE int size(const Corner& corner, int axis = Axes - 1) const {
     const Index left = axes_[axis].end - corner.at[axis];

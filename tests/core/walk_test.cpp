@@ -73,6 +73,8 @@ void expect_right_walk(Dice& dice, const Rule& rule, const Box<Axes>& rows,
     for (auto corner = walk.first(); walk.has(corner); corner = walk.after(corner)) {
       const Box<Axes> tile = walk.tile(corner);
       ASSERT_TRUE(!tile.empty() && columns.contains(tile) && walk.covered().contains(tile));
+      EXPECT_TRUE(walk.meets(corner));
+      EXPECT_EQ(walk.meets(walk.after(corner)), walk.has(walk.after(corner)));
       EXPECT_EQ(corner.at[Axes - 1] % shape.alignment, 0);
       bool is_seen_by_all = true;
       bool is_seen = false;

@@ -2,6 +2,7 @@
 add_library(attnops_cuda_tests OBJECT kernels_test.cpp primitives_test.cpp)
 target_include_directories(attnops_cuda_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
 target_link_libraries(attnops_cuda_tests PUBLIC attnops_test_support)
+set_target_properties(attnops_cuda_tests PROPERTIES UNITY_BUILD ON)
 
 if(NOT attnops_has_cuda)
   add_skipped_test(cuda.spills "needs nvcc")

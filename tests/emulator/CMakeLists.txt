@@ -15,6 +15,7 @@ add_library(attnops_emulator OBJECT ${attnops_cuda_kernels} ${attnops_cuda_plan}
 target_link_libraries(attnops_emulator PUBLIC attnops_emulator_options)
 
 add_executable(attnops_emulator_tests devices_test.cpp strictness_test.cpp)
+set_target_properties(attnops_emulator_tests PROPERTIES UNITY_BUILD ON)
 target_include_directories(attnops_emulator_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 attnops_link_kernels(attnops_emulator_tests)
 target_link_libraries(attnops_emulator_tests PRIVATE

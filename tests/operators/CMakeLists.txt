@@ -19,9 +19,9 @@ add_library(attnops_cpu_tests OBJECT
 foreach(library IN ITEMS attnops_device_tests attnops_cpu_tests)
   target_include_directories(${library} PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
   target_link_libraries(${library} PUBLIC attnops_test_support)
+  set_target_properties(${library} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endforeach()
-set_source_files_properties(cpu_path_test.cpp PROPERTIES
-  COMPILE_DEFINITIONS ATTNOPS_PROJECT_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(attnops_cpu_tests PRIVATE ATTNOPS_PROJECT_VERSION="${PROJECT_VERSION}")
 
 add_executable(attnops_tests)
 target_link_libraries(attnops_tests PRIVATE attnops_device_tests attnops_cpu_tests attnops_without_cuda)

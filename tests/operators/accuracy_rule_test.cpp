@@ -49,7 +49,6 @@ TEST(AccuracyRule, FollowsTheTermsOnlyOfAResultThatCancels) {
 
 TEST(AccuracyRule, WantsNanAndInfinityOnlyWhereTheyBelong) {
   constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
   EXPECT_TRUE(accepts("lse", -kInfinity, -kInfinity, -kInfinity));
   EXPECT_FALSE(accepts("lse", -1e30, -kInfinity, -kInfinity));
   EXPECT_FALSE(accepts("output", kNan, 0, 0));

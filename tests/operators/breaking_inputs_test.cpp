@@ -15,7 +15,6 @@
 namespace attnops::test {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 /// Runs in each dtype, with few queries and with many: they take different paths.

@@ -17,7 +17,6 @@ namespace {
 
 using Patterns = std::vector<std::string>;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr const char* kDouble = "Double|float64";
 constexpr const char* kHalf = "Half|float16";

@@ -18,8 +18,6 @@
 namespace attnops::test {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
 class RandomTensors {
  public:
   explicit RandomTensors(uint64_t seed) : generator_(at::detail::createCPUGenerator(seed)) {}

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <ostream>
 #include <string>
@@ -13,6 +14,7 @@ namespace attnops::test {
 
 using Sizes = std::vector<int64_t>;
 
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 inline constexpr std::array kAllDtypes{c10::kDouble, c10::kFloat, c10::kBFloat16, c10::kHalf};
 
 /// mean_weights is attention_weights with average_heads.

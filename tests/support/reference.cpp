@@ -15,8 +15,6 @@
 namespace attnops::test {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
 /// Draws the signs of run_without_cancellation. The true formula has none.
 using Signs = std::optional<at::Generator>;
 

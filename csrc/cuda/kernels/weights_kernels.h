@@ -30,8 +30,7 @@ struct WeightsKernel {
   ATTNOPS_DEVICE static void run(const Arguments& arguments, int64_t block) {
     const core::Problem& problem = arguments.problem;
     const int64_t heads = arguments.results.average_heads ? problem.heads : 1;
-    const int64_t first =
-        take_digit(block, core::ceil_div(problem.keys, Tile::kKeys)) * Tile::kKeys;
+    const Index first = take_digit(block, core::ceil_div(problem.keys, Tile::kKeys)) * Tile::kKeys;
     const int64_t first_row = take_digit(block, arguments.row_tiles) * Engine::kRows;
     const int64_t first_head = take_digit(block, problem.heads / heads);
     Pairs<Engine, false> total;
@@ -40,12 +39,12 @@ struct WeightsKernel {
       Item item = make_item(arguments, block, head);
       item.first_row = first_row;
       const Tile tile(arguments, item, 1);
-      if (tile.keys.covered().within({{{first, first + Tile::kKeys}}}).empty()) {
+      if (!tile.keys.meets({first})) {
         break;  // for every head alike
       }
       tile.fetch_terms();
       arrive();
-      const Pairs<Engine, false> weights = weights_of(tile, {static_cast<Index>(first)});
+      const Pairs<Engine, false> weights = weights_of(tile, {first});
       for_each<Lanes::kRows>([&](int i) {
         for_each<Lanes::kColumns>([&](int j) { total.at[i][j] += weights.at[i][j]; });
       });
@@ -55,7 +54,7 @@ struct WeightsKernel {
     for_each<Lanes::kRows>([&](int i) {
       for_each<Lanes::kColumns>([&](int j) {
         const int64_t query = first_row + Lanes::row(i);
-        const int64_t key = first + Lanes::column(j);
+        const int64_t key = int64_t{first} + Lanes::column(j);
         if (query < problem.queries && key < problem.keys) {
           store_column(out.from(query), key, total.at[i][j] / static_cast<T>(heads));
         }

@@ -69,7 +69,7 @@ Tensors run_archive(const std::string& path) {
 
 /// A checkpoint, and the archive NAME.script.pt.
 template <class Model>
-void visit_model(bool writes, const std::string& name, Model model) {
+void visit_model(bool writes, const std::string& name, const Model& model) {
   visit_checkpoint(writes, name, model, run_model<Model>);
   if (writes) {
     attnops::to_torchscript(model).save(name + ".script.pt");

@@ -75,7 +75,8 @@ def test_the_torchscript_compiler_can_be_left_out(tmp_path):
     torch_prefix = f"-DCMAKE_PREFIX_PATH={torch.utils.cmake_prefix_path}"
     options = "-DATTNOPS_CUDA=OFF", "-DATTNOPS_TORCHSCRIPT=OFF"
     run("cmake", "-S", ROOT, "-B", tmp_path, "-GNinja", torch_prefix, *options)
-    link = run("ninja", "-C", tmp_path, "-t", "commands", "attnops").splitlines()[-1]
+    commands = run("ninja", "-C", tmp_path, "-t", "commands", "attnops").splitlines()
+    (link,) = (command for command in commands if " -shared " in command)
     kept = [BUILD / word for word in link.split() if word.endswith(".o")]
     assert len(kept) > 20
 

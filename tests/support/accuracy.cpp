@@ -96,6 +96,22 @@ at::Tensor widened(const at::Tensor& tensor) {
   return tensor.is_floating_point() ? tensor.to(at::kDouble) : tensor;
 }
 
+/// In float64 the plain formula is the reference, which hides its own error. This gives
+/// `plain` with the errors that the formula makes in float32, scaled down by the ratio of the two
+/// eps.
+Results with_plain_error(Results plain, const Call& call, Derivatives derivatives) {
+  const Call narrow = map_tensors(call, [](const at::Tensor& tensor) {
+    return tensor.is_floating_point() ? tensor.to(at::kFloat) : tensor;
+  });
+  const Results rough = evaluate(narrow, run_reference, derivatives);
+  for (const auto& [name, right] :
+       evaluate(map_tensors(narrow, widened), run_reference, derivatives)) {
+    const at::Tensor error = rough.at(name).sub(right).nan_to_num(0, 0, 0);
+    plain.at(name) = plain.at(name).add(error, 0x1p-29).to(plain.at(name).scalar_type());
+  }
+  return plain;
+}
+
 }  // namespace
 
 double relative_floor(at::ScalarType dtype) {
@@ -137,9 +153,12 @@ Expected::Expected(const Call& call, Derivatives derivatives)
 
 testing::AssertionResult Expected::is_met_by(const Results& actual) const {
   const at::ScalarType dtype = call_.query.scalar_type();
-  return obeys_accuracy_rule(actual, exact_, plain_, dtype)
-             ? testing::AssertionSuccess()
-             : obeys_accuracy_rule(actual, exact_, plain_, dtype, term_sizes());
+  if (obeys_accuracy_rule(actual, exact_, plain_, dtype)) {
+    return testing::AssertionSuccess();
+  }
+  const Results plain =
+      dtype == at::kDouble ? with_plain_error(plain_, call_, derivatives_) : plain_;
+  return obeys_accuracy_rule(actual, exact_, plain, dtype, term_sizes());
 }
 
 const TermSizes& Expected::term_sizes() const {

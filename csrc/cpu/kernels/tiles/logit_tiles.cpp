@@ -59,14 +59,26 @@ void add_relative_bias(const T* table, int64_t radius, int64_t position, Range k
   add_to_each(logits, {near.end, keys.end}, table[2 * radius]);
 }
 
+/// A panel's sums for the first and the last bin of a head's table. Every row adds to those two,
+/// and one running sum over all the rows would lose digits in float64.
+struct EndBins {
+  double first = 0;
+  double last = 0;
+
+  void move_to(double* table, int64_t radius) {
+    table[0] += std::exchange(first, 0);
+    table[2 * radius] += std::exchange(last, 0);
+  }
+};
+
 template <class T>
 void add_relative_bias_gradient(const T* gradient, int64_t radius, int64_t position, Range keys,
-                                double* table) {
+                                double* table, EndBins& ends) {
   const Range near = core::unclamped_keys(keys, position, radius);
-  table[0] += sum_of(gradient, {keys.begin, near.begin});
+  ends.first += sum_of(gradient, {keys.begin, near.begin});
   add_elements(table + core::relative_bin(near.begin - position, radius), gradient + near.begin,
                near.size());
-  table[2 * radius] += sum_of(gradient, {near.end, keys.end});
+  ends.last += sum_of(gradient, {near.end, keys.end});
 }
 
 }  // namespace
@@ -207,10 +219,13 @@ void LogitTiles<T>::cap(int64_t panel_row, Range keys) {
   T* logits = logits_[panel_row];
   T* slopes = cap_slopes_[panel_row];
   for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
-    const Vec<T> tanh = hyperbolic_tangent(load(logits + key) * inverse);
-    store(logits + key, tanh * softcap);
-    if (slopes != nullptr) {
-      store(slopes + key, 1 - tanh * tanh);
+    const Vec<T> x = load(logits + key) * inverse;
+    if (slopes == nullptr) {
+      store(logits + key, hyperbolic_tangent(x) * softcap);
+    } else {
+      const auto [tanh, slope] = tanh_and_slope(x);
+      store(logits + key, tanh * softcap);
+      store(slopes + key, slope);
     }
   }
 }
@@ -239,6 +254,7 @@ template <class T>
 void LogitTiles<T>::add_gradients(const Panel<T>& panel, Matrix<T> gradient, const core::View& mask,
                                   double* relative_bias, const ScoreGradients<T>& targets) {
   const Range keys = panel.keys;
+  EndBins ends;
   for (int64_t r = 0; r < panel.rows.size(); ++r) {
     const Row& row = rows_[panel.rows.begin + r];
     T* values = gradient[r];
@@ -252,8 +268,12 @@ void LogitTiles<T>::add_gradients(const Panel<T>& panel, Matrix<T> gradient, con
       }
     }
     if (relative_bias != nullptr) {
-      add_relative_bias_gradient(values, problem_.relative_radius, row.position - tile_.begin, keys,
-                                 relative_bias + row.head * problem_.relative_bias.head_stride);
+      const int64_t radius = problem_.relative_radius;
+      double* table = relative_bias + row.head * problem_.relative_bias.head_stride;
+      add_relative_bias_gradient(values, radius, row.position - tile_.begin, keys, table, ends);
+      if (r + 1 == panel.rows.size() || rows_[panel.rows.begin + r + 1].head != row.head) {
+        ends.move_to(table, radius);
+      }
     }
     if (problem_.softcap > 0) {
       for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {

@@ -92,15 +92,27 @@ ATTNOPS_INLINE V exponential(V x) {
   }
 }
 
-/// Built on exp(2x) - 1, so that the error is relative near 0 too: softcap multiplies it back up.
 template <class V>
-ATTNOPS_INLINE V hyperbolic_tangent(V x) {
+struct TanhAndSlope {
+  V tanh, slope;
+};
+
+/// Both errors are relative. The tanh is built on exp(2x) - 1, since softcap multiplies small ones
+/// back up. The slope is not 1 - tanh^2, which cancels where the tanh is near 1.
+template <class V>
+ATTNOPS_INLINE TanhAndSlope<V> tanh_and_slope(V x) {
   using T = LaneOf<V>;
   constexpr T kSaturated = 40;  // tanh(kSaturated / 2) rounds to 1 in double
   const auto [power, fraction] = split_exponential(minimum(splat(kSaturated), x + x));
-  const V excess =
-      multiply_add(polynomial(fraction, kTaylorCoefficients<T>) * fraction, power, power - 1);
-  return excess / (excess + 2);
+  const V growth = polynomial(fraction, kTaylorCoefficients<T>) * fraction;
+  const V excess = multiply_add(growth, power, power - 1);
+  const V slope = multiply_add(growth, power, power) * 4 / ((excess + 2) * (excess + 2));
+  return {excess / (excess + 2), x + x >= kSaturated ? V{} : slope};
+}
+
+template <class V>
+ATTNOPS_INLINE V hyperbolic_tangent(V x) {
+  return tanh_and_slope(x).tanh;
 }
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

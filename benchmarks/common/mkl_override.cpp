@@ -35,9 +35,31 @@ int answer_as(const char* mkl_function, std::atomic<int>& answer) {
   return answer;
 }
 
+using Check = int (*)();
+
+template <std::atomic<int>& Answer>
+Check check_as(const char* mkl_function) {
+  constinit static std::atomic<Check> check = nullptr;
+  if (check == nullptr) {
+    check = wants_stock() ? reinterpret_cast<Check (*)()>(dlsym(RTLD_NEXT, mkl_function))()
+                          : +[] { return Answer == 1 ? 1 : Answer = 1; };
+  }
+  return check;
+}
+
 }  // namespace
 
 extern "C" {
+
+// The MKL of PyTorch 2.16 has these two in place of the next two, and calls what they return.
+
+[[gnu::visibility("default")]] Check mkl_serv_get_cpu_true() {
+  return check_as<intel_cpu_true_answer>("mkl_serv_get_cpu_true");
+}
+
+[[gnu::visibility("default")]] Check mkl_serv_get_cpu() {
+  return check_as<intel_cpu_answer>("mkl_serv_get_cpu");
+}
 
 [[gnu::visibility("default")]] int mkl_serv_intel_cpu_true() {
   return answer_as("mkl_serv_intel_cpu_true", intel_cpu_true_answer);

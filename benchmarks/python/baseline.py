@@ -70,6 +70,6 @@ def environment_for(program: Path) -> dict[str, str]:
         text=True,
         check=True,
     ).stderr.splitlines()
-    if not any("mkl_serv_intel_cpu_true" in b and f" to {_LIBRARY} " in b for b in bindings):
+    if not any("_cpu_true" in b and f" to {_LIBRARY} " in b for b in bindings):
         sys.exit(f"{program} does not take MKL's vendor check from {_LIBRARY}. {_REMEDY}")
     return environment

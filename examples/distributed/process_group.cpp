@@ -4,10 +4,18 @@
 
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "common/torchrun.h"
+
+// PyTorch 2.16 ships only its second NCCL back end.
+#if defined(USE_C10D_NCCL) && __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+using NcclBackend = c10d::ProcessGroupNCCL;
+#elif defined(USE_C10D_NCCL)
+#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
+using NcclBackend = c10d::nccl2::ProcessGroupNCCL;
+#endif
 
 namespace examples {
 namespace {
@@ -43,10 +51,11 @@ c10::intrusive_ptr<ProcessGroup> join_torchrun_group(at::Device device,
   };
 #ifdef USE_C10D_NCCL
   if (device.is_cuda()) {
-    const auto options = c10d::ProcessGroupNCCL::Options::create();
+    // The second back end connects when it is bound to a device.
+    group->setBoundDeviceId(device);
+    const auto options = NcclBackend::Options::create();
     options->timeout = timeout;
-    return use(ProcessGroup::NCCL,
-               c10::make_intrusive<c10d::ProcessGroupNCCL>(store, rank, size, options));
+    return use(ProcessGroup::NCCL, c10::make_intrusive<NcclBackend>(store, rank, size, options));
   }
 #endif
   return use(ProcessGroup::GLOO,

@@ -28,10 +28,9 @@ if(torch_version VERSION_LESS 2.11)
 endif()
 message(STATUS "LibTorch ${torch_version}: ${torch_root}")
 
-# at::parallel_for is a template that runs serially unless its caller is compiled with OpenMP.
-# Only the flags are taken: naming the system's runtime by path would clash with LibTorch's copy.
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-separate_arguments(openmp_flags NATIVE_COMMAND "${OpenMP_CXX_FLAGS}")
+# A program's own at::parallel_for runs serially unless it is compiled with OpenMP. LibTorch brings
+# GCC's runtime. Another compiler would add a second one, which ignores set_num_threads.
+set(openmp_flags $<$<CXX_COMPILER_ID:GNU>:-fopenmp>)
 
 add_library(attnops::libtorch INTERFACE IMPORTED GLOBAL)
 target_compile_features(attnops::libtorch INTERFACE cxx_std_20)

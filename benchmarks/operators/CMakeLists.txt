@@ -7,13 +7,16 @@ set(other_sources
   measure/machine.cpp
   report/json_report.cpp report/table.cpp)
 
-add_executable(attnops_bench ${tensor_sources} ${other_sources} measure/peak.cpp)
+add_executable(attnops_bench ${tensor_sources} ${other_sources} measure/peak.cpp
+  ${PROJECT_SOURCE_DIR}/csrc/cpu/aten_runtime.cpp)
+target_include_directories(attnops_bench PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
 target_link_libraries(attnops_bench PRIVATE attnops_bench_common)
 
 # Parsing LibTorch's headers once, and optimising only lightly what merely calls into it, keeps the
 # build short. The FMA loops must be optimised and fused in every build type.
 set_target_properties(attnops_bench PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-set_source_files_properties(${tensor_sources} PROPERTIES UNITY_GROUP tensors)
+set_source_files_properties(${tensor_sources} ${PROJECT_SOURCE_DIR}/csrc/cpu/aten_runtime.cpp
+  PROPERTIES UNITY_GROUP tensors)
 set_source_files_properties(${other_sources} PROPERTIES UNITY_GROUP other)
 target_compile_options(attnops_bench PRIVATE -Og)
 set_source_files_properties(measure/peak.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")

@@ -82,6 +82,11 @@ struct Gradients {
   int64_t score_weight_elements = 0;
   double* relative_bias = nullptr;
   int64_t relative_bias_elements = 0;
+
+  /// Whether any is wanted that sums over many rows, and so over their rounding errors too.
+  ATTNOPS_HOST_DEVICE bool has_parameters() const {
+    return mask || score_weight != nullptr || relative_bias != nullptr;
+  }
 };
 
 }  // namespace attnops::core

@@ -1,6 +1,8 @@
 #include "cpu/aten_runtime.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
+#include <ATen/TensorIterator.h>
 #include <ATen/Version.h>
 
 namespace attnops::cpu {
@@ -13,8 +15,16 @@ int64_t available_threads() {
   return at::in_parallel_region() ? 1 : at::get_num_threads();
 }
 
+// at::parallel_for is a template, so it would run on our compiler's OpenMP runtime, and Clang's is
+// not PyTorch's. A TensorIterator's loop is compiled inside LibTorch.
 void run_on_threads(int64_t threads, const std::function<void()>& work) {
-  at::parallel_for(0, threads, 1, [&](int64_t, int64_t) { work(); });
+  if (threads <= 1) {
+    work();
+    return;
+  }
+  const at::TensorBase places = at::detail::empty_cpu({threads}, at::kByte);
+  at::TensorIteratorConfig().add_const_input(places).build().for_each(
+      [&](char**, const int64_t*, int64_t, int64_t) { work(); }, /*grain_size=*/1);
 }
 
 }  // namespace attnops::cpu

@@ -5,6 +5,12 @@
 
 #include "cpu/aten_runtime.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+
+#include "cpu/x86_features.h"
+#endif
+
 namespace attnops::cpu {
 
 namespace portable {
@@ -20,19 +26,33 @@ extern const Kernels kBFloat16DotKernels;
 
 namespace {
 
+#ifdef __x86_64__
+X86Features read_x86_features() {
+  X86Features features;
+  uint32_t unused = 0;
+  __get_cpuid(1, &unused, &unused, &features.leaf1_ecx, &unused);
+  __get_cpuid_count(7, 0, &unused, &features.leaf7_ebx, &unused, &unused);
+  __get_cpuid_count(7, 1, &features.leaf7_1_eax, &unused, &unused, &unused);
+  if ((features.leaf1_ecx & bit_OSXSAVE) != 0) {
+    asm volatile("xgetbv" : "=a"(features.saved_registers), "=d"(unused) : "c"(0));
+  }
+  return features;
+}
+#endif
+
 std::vector<Path> find_runnable_paths() {
   std::vector<Path> paths = {{"portable", &portable::kKernels}};
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+  const X86Features features = read_x86_features();
+  if (features.has_avx2()) {
     paths.push_back({"avx2", &avx2::kKernels});
   }
 #ifdef ATTNOPS_EMULATE_AVX512
   const bool has_avx512 = true;
   const bool has_bf16 = true;
 #else
-  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-                          __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
-  const bool has_bf16 = __builtin_cpu_supports("avx512bf16");
+  const bool has_avx512 = features.has_avx512();
+  const bool has_bf16 = features.has_avx512_bf16();
 #endif
   if (has_avx512) {
     paths.push_back({"avx512", &avx512::kKernels});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <type_traits>
 #include <vector>
 
 #include "core/problem.h"
@@ -97,17 +98,18 @@ struct Turn {
   const Block* next;  // what this thread does next, if that is known
 };
 
-/// Each thread builds one worker, with its scratch memory, and calls worker.run(turn).
-template <class MakeWorker>
-void execute(const Schedule& schedule, const MakeWorker& make_worker) {
+/// Each thread builds one worker, with its scratch memory, and calls `step` of it on each turn.
+template <class MakeWorker, class Worker = std::invoke_result_t<MakeWorker>>
+void execute(const Schedule& schedule, const MakeWorker& make_worker,
+             void (Worker::*step)(const Turn&) = &Worker::run) {
   std::atomic<int64_t> next_chunk = 0;
   run_on_threads(std::min(schedule.threads, schedule.chunks()), [&] {
     auto worker = make_worker();
     for (int64_t chunk = next_chunk++; chunk < schedule.chunks(); chunk = next_chunk++) {
       for (int64_t t = schedule.chunk_bounds[chunk]; t < schedule.chunk_bounds[chunk + 1]; ++t) {
         const bool is_last = t + 1 == schedule.chunk_bounds[chunk + 1];
-        worker.run(
-            Turn{schedule.tasks[t], chunk, is_last ? nullptr : &schedule.tasks[t + 1].block});
+        (worker.*
+         step)(Turn{schedule.tasks[t], chunk, is_last ? nullptr : &schedule.tasks[t + 1].block});
       }
     }
   });

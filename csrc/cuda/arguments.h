@@ -75,6 +75,8 @@ struct Arguments {
   bool scales_scores = false;
   /// Whether even the tiles that every row sees whole need their rows' details.
   bool checks_every_tile = false;
+  /// For attention_weights, which has no other baselines, and for the gradients of parameters.
+  bool corrects_every_baseline = false;
 
   /// Four columns, a RowTerms for each row.
   core::View terms;
@@ -106,8 +108,8 @@ struct TiledKernel {
 
 /// Kernels that round the logits alike, so that a backward pass rebuilds the forward's weights.
 struct KernelSet {
-  TiledKernel forward, forward_of_few_rows, query_gradient, key_gradient;
-  TiledKernel baselines, weights;  // only in the general sets
+  TiledKernel forward, forward_of_few_rows, query_gradient, key_gradient, baselines;
+  TiledKernel weights;  // only in the general sets
 };
 
 constexpr int64_t kMaxTensorCoreHeadSize = 256;

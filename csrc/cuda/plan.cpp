@@ -186,13 +186,15 @@ void backward(Device& device, const Problem& problem, const core::Results& resul
   arguments.out_gradient = operand_of(gradients.out, problem.value_depth);
 
   add_terms(device, arguments);
-  if (kernels.baselines.launch != nullptr) {
+  arguments.corrects_every_baseline = results.is_weights || gradients.has_parameters();
+  const bool is_general = kernels.weights.launch != nullptr;
+  // A part of a ring lacks the other keys of its rows.
+  if (!gradients.is_part && (arguments.corrects_every_baseline || is_general)) {
     arguments.row_tiles = ceil_div(problem.queries, kernels.baselines.rows);
     kernels.baselines.launch(device, problem.batches * problem.heads * arguments.row_tiles,
                              arguments);
   }
-  if (gradients.query || gradients.mask || gradients.relative_bias != nullptr ||
-      gradients.score_weight != nullptr) {
+  if (gradients.query || gradients.has_parameters()) {
     const bool needs_columns = gradients.query || gradients.score_weight != nullptr;
     arguments.slices = needs_columns ? slices_of(problem.depth, kernels.query_gradient) : 1;
     run_in_waves(device, kernels.query_gradient, arguments);

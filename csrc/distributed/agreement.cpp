@@ -21,6 +21,21 @@ struct Statement {
   std::array<char, 128 * ops::kFieldCount> text;
 };
 
+bool serves(const c10d::ProcessGroup& group, c10::DeviceType device) {
+  const std::vector<c10::Device> served = group.getDeviceTypes();
+  return std::ranges::find(served, device, &c10::Device::type) != served.end();
+}
+
+/// Where the statements travel. It is the same back end on every rank, wherever its query is.
+at::Device meeting_place(const c10d::ProcessGroup& group, const at::Tensor& query) {
+  if (serves(group, at::kCPU)) {
+    return at::kCPU;
+  }
+  return query.defined() && serves(group, query.device().type())
+             ? query.device()
+             : group.getBoundDeviceId().value_or(group.getDeviceTypes().at(0));
+}
+
 void check_call(c10d::ProcessGroup& group, const ops::Call& call) {
   ops::for_each_tensor(call, [&](const ops::Declaration& declared, const at::Tensor& tensor) {
     if (declared.role == ops::Role::Input) {
@@ -38,13 +53,17 @@ void check_call(c10d::ProcessGroup& group, const ops::Call& call) {
   ops::validate(call);
   ops::refuse_gradients_of_fixed(call);
   const c10::DeviceType device = call.query.device().type();
+  ATTNOPS_CHECK(kOp, serves(group, device),
+                "query must be on a kind of device that the group serves, got {}",
+                ops::text(call.query.device()));
   ATTNOPS_CHECK(kOp, device == at::kCPU || group.getBackend(device)->getBackendName() != "gloo",
                 "query must be on the CPU in a Gloo group, got {}", ops::text(call.query.device()));
 }
 
 std::string describe(const ops::Call& call, Layout layout) {
-  std::string lines =
-      fmt::format("layout={}\n", layout == Layout::kZigzag ? "zigzag" : "contiguous");
+  std::string lines = fmt::format("layout={}\nthe kind of device={}\n",
+                                  layout == Layout::kZigzag ? "zigzag" : "contiguous",
+                                  ops::text(call.query.device().type()));
   ops::for_each_field(call, [&]<class Field>(const ops::Declaration& declared, const Field& field) {
     std::string value = ops::value_text(field);
     if constexpr (std::is_same_v<Field, at::Tensor>) {
@@ -103,8 +122,8 @@ void check_alike(const Statement& first, const Statement& other, size_t rank) {
 }  // namespace
 
 std::vector<SliceLengths> agree(c10d::ProcessGroup& group, const ops::Call& call, Layout layout) {
-  const std::vector<Statement> statements = gather(
-      group, state(group, call, layout), call.query.defined() ? call.query.device() : at::kCPU);
+  const std::vector<Statement> statements =
+      gather(group, state(group, call, layout), meeting_place(group, call.query));
   std::vector<SliceLengths> slices;
   for (size_t rank = 0; rank < statements.size(); ++rank) {
     TORCH_CHECK(!statements[rank].is_error, statements[rank].text.data(), " (on rank ", rank, ")");

@@ -47,6 +47,22 @@ struct RingAttention : torch::autograd::Function<RingAttention> {
   }
 };
 
+/// A parameter's gradient adds up the rounding of a 16-bit output. The kernels take that out again
+/// only where they have all of a row's keys, so a ring that learns one runs in float32.
+void widen_for_parameters(ops::Call& call) {
+  bool learns = false;
+  ops::for_each_tensor(call, [&](const ops::Declaration& declared, const at::Tensor& tensor) {
+    learns |= declared.role == ops::Role::Learned && tensor.defined() && tensor.requires_grad();
+  });
+  if (learns && at::GradMode::is_enabled()) {
+    ops::for_each_tensor(call, [](const ops::Declaration&, at::Tensor& tensor) {
+      if (tensor.defined() && at::isReducedFloatingType(tensor.scalar_type())) {
+        tensor = tensor.to(at::kFloat);
+      }
+    });
+  }
+}
+
 at::Tensor attend_in_ring(ops::Call call, const c10::intrusive_ptr<c10d::ProcessGroup>& group,
                           Layout layout) {
   call.op = "ring_attention";
@@ -58,8 +74,10 @@ at::Tensor attend_in_ring(ops::Call call, const c10::intrusive_ptr<c10d::Process
   }
   ops::draw_seed(call);
   const std::vector<SliceLengths> slices = agree(*group, call, layout);
-  return ops::apply_to<RingAttention>(call,
-                                      Ring{group, Plan(ops::window_of(call), slices, layout)});
+  const at::ScalarType dtype = call.query.scalar_type();
+  widen_for_parameters(call);
+  return ops::apply_to<RingAttention>(call, Ring{group, Plan(ops::window_of(call), slices, layout)})
+      .to(dtype);
 }
 
 Layout layout_of(bool is_zigzag) {

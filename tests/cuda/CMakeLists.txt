@@ -15,9 +15,9 @@ target_include_directories(attnops_primitives_kernel PRIVATE ${PROJECT_SOURCE_DI
 
 add_executable(attnops_gpu_tests)
 attnops_link_kernels(attnops_gpu_tests)
-target_link_libraries(attnops_gpu_tests PRIVATE attnops_device_tests attnops_cuda_tests
+target_link_libraries(attnops_gpu_tests PRIVATE attnops_operator_tests attnops_cuda_tests
   attnops_primitives_kernel attnops_with_cuda attnops_cuda_kernels attnops_torch_devices)
-add_operator_test(gpu.operators gpu attnops_gpu_tests --device=cuda)
+add_operator_test(gpu.operators gpu attnops_gpu_tests --device=cuda --gtest_filter=-*/PlantedError.*)
 
 option(ATTNOPS_CUDA_COMPILE_CHECKS "Also compile for sm_75, and check for register spills" ON)
 if(NOT ATTNOPS_CUDA_COMPILE_CHECKS)

@@ -117,6 +117,17 @@ def test_narrower_dtypes_stay_within_the_accuracy_rule_s_floor(dtype):
         assert_close(got.double(), right, rtol=0, atol=floor * right.abs().max().item())
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_values_with_a_mean_leave_a_bias_s_gradient_accurate(dtype):
+    lengths = [1024 // RANKS] * RANKS
+    inputs = [leaf(1, 2, sum(lengths), 64, dtype=dtype).add(mean).double() for mean in (0, 0, 4)]
+    options = {"relative_bias": leaf(2, 65, dtype=torch.float32)}
+    ring, whole = ring_and_whole(inputs, options, "contiguous", lengths, lengths, dtype)
+    assert ring[0].dtype == dtype
+    floor = 4 * torch.finfo(dtype).eps * whole[-1].abs().max().item()
+    assert_close(ring[-1], whole[-1], rtol=0, atol=floor)
+
+
 def test_huge_scores_give_one_hot_weights_and_right_gradients():
     lengths = [20] * RANKS
     inputs = [
@@ -196,6 +207,10 @@ def test_only_the_rank_s_own_slice_is_kept_for_backward():
         ({"key": torch.ones(1, 2, 4, 7)}, r"ring_attention: key.*7.*\(on rank 1\)"),
         ({"query": torch.ones(4, 8)}, r"query must be \(B, H, length, D\), got \[4, 8\]"),
         ({"score": "x" * 5000}, "score must be"),
+        (
+            dict.fromkeys(["query", "key", "value"], torch.ones(1, 2, 4, 8, device="meta")),
+            r"a kind of device that the group serves, got meta \(on rank 1\)",
+        ),
     ],
 )
 def test_every_rank_hears_of_a_bad_or_different_call(change, message):

@@ -19,7 +19,7 @@ set_target_properties(attnops_emulator_tests PROPERTIES UNITY_BUILD ON)
 target_include_directories(attnops_emulator_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 attnops_link_kernels(attnops_emulator_tests)
 target_link_libraries(attnops_emulator_tests PRIVATE
-  attnops_device_tests attnops_cuda_tests attnops_emulator)
+  attnops_operator_tests attnops_cuda_tests attnops_emulator)
 
 # --cpu_path reports a CPU that cannot run the emulator as skipped.
 function(add_emulator_test name filter)
@@ -27,14 +27,20 @@ function(add_emulator_test name filter)
     --cpu_path=avx2 --gtest_filter=${filter} ${ARGN})
 endfunction()
 add_emulator_test(cases Small/Accuracy.*)
-add_emulator_test(large_cases Large/*_BFloat16-*_65536*)
+# An emulated long case takes seconds, so the sample draws on one dtype.
+if(ATTNOPS_FULL_TESTS)
+  add_emulator_test(large_cases Large/Accuracy.*)
+else()
+  add_emulator_test(large_cases Large/Accuracy.*_BFloat16-*_65536*)
+endif()
 add_emulator_test(random Random/* --first_seed=900000 --seed_count=400)
-set(other_tables Cuda/Tiling.*:*/SplitAndMerged.*:*/SecondDerivative.*)
+set(other_tables Cuda/Tiling.*:*/SplitAndMerged.*:*/SecondDerivative.*:*/Meta.*)
 add_emulator_test(other_tables ${other_tables})
 foreach(name IN ITEMS cases large_cases random other_tables)
   sample_test(emulator.${name} 5 0)
 endforeach()
-add_emulator_test(rest -*/Accuracy.*:${other_tables})
+# PlantedError tests the accuracy rule, and not a kernel.
+add_emulator_test(rest -*/Accuracy.*:*/PlantedError.*:${other_tables})
 
 # CuTe's headers include CUDA's.
 find_path(ATTNOPS_CUTLASS_INCLUDE_DIR cute/atom/mma_traits_sm80.hpp)

@@ -1,6 +1,6 @@
-// The threads asked for really share the work. They would not if the library were built without
-// OpenMP, or brought an OpenMP runtime of its own. Needs OMP_WAIT_POLICY=passive, so that a thread
-// that waits uses no CPU time.
+// The threads asked for really share the work. They would not if the library ran its loops
+// serially, or brought an OpenMP runtime of its own. Needs OMP_WAIT_POLICY=passive, so that a
+// thread that waits uses no CPU time.
 #include <gtest/gtest.h>
 
 #include <algorithm>

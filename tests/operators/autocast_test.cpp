@@ -6,22 +6,23 @@
 
 #include "attnops/attention.h"
 #include "support/accuracy.h"
+#include "support/device.h"
 
 namespace attnops::test {
 namespace {
 
-class CpuAutocast {
+class DeviceAutocast {
  public:
-  explicit CpuAutocast(at::ScalarType dtype) {
-    at::autocast::set_autocast_dtype(at::kCPU, dtype);
-    at::autocast::set_autocast_enabled(at::kCPU, true);
+  explicit DeviceAutocast(at::ScalarType dtype) {
+    at::autocast::set_autocast_dtype(tested_device.type(), dtype);
+    at::autocast::set_autocast_enabled(tested_device.type(), true);
   }
-  ~CpuAutocast() {
-    at::autocast::set_autocast_enabled(at::kCPU, false);
+  ~DeviceAutocast() {
+    at::autocast::set_autocast_enabled(tested_device.type(), false);
     at::autocast::clear_cache();
   }
-  CpuAutocast(const CpuAutocast&) = delete;
-  CpuAutocast& operator=(const CpuAutocast&) = delete;
+  DeviceAutocast(const DeviceAutocast&) = delete;
+  DeviceAutocast& operator=(const DeviceAutocast&) = delete;
 };
 
 class Autocast : public testing::TestWithParam<std::tuple<Operator, at::ScalarType>> {
@@ -41,7 +42,7 @@ class Autocast : public testing::TestWithParam<std::tuple<Operator, at::ScalarTy
   }
 
   static Outputs run_under_autocast(const Call& call) {
-    const CpuAutocast autocast(low_dtype());
+    const DeviceAutocast autocast(low_dtype());
     return run_operator(call);
   }
 
@@ -102,7 +103,7 @@ TEST(AutocastMerge, KeepsThePrecisionOfLse) {
     return Results{{"output", output}, {"lse", lse}};
   };
   const Results plain = merge();
-  const CpuAutocast autocast(at::kBFloat16);
+  const DeviceAutocast autocast(at::kBFloat16);
   EXPECT_TRUE(has_same_bits(merge(), plain));
 }
 

@@ -1,4 +1,6 @@
 // Inputs on which a careless formula or sum loses digits that the accuracy rule counts on.
+#include <ATen/Context.h>
+#include <ATen/ops/arange.h>
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -30,6 +32,69 @@ TEST(EqualValues, GiveTheParametersNoGradient) {
       }
     }
   }
+}
+
+std::vector<Case> cases_that_sum_many_rows() {
+  const Sizes bins{2, 65};
+  const Mask per_row{MaskType::floating, {1, 2, 96, 1}, Hidden::nothing};
+  const Mask per_key{MaskType::floating, {1, 1, 1, 1024}, Hidden::nothing};
+  const std::vector<Case> cases{
+      {.name = "relative_bias", .queries = 1024, .dim = 64, .relative_bias = bins},
+      {.name = "mask_per_key", .queries = 96, .dim = 64, .mask = per_key},
+      {.name = "mask_per_row", .op = Operator::with_lse, .queries = 96, .dim = 64, .mask = per_row},
+      {.name = "score_weight", .queries = 96, .dim = 8, .value_dim = 64, .score = "additive"},
+      {.name = "split_keys",
+       .query_axes = {1, 1},
+       .queries = 64,
+       .dim = 64,
+       .relative_bias = Sizes{1, 65},
+       .query_offset = 500,
+       .threads = {5}},
+      {.name = "lse_gradient_and_dropout",
+       .op = Operator::with_lse,
+       .queries = 96,
+       .dim = 64,
+       .dropout_p = 0.1,
+       .relative_bias = bins,
+       .query_offset = 500},
+  };
+  std::vector<Case> narrow;
+  for (Case c : cases) {
+    c.keys = 1024;
+    narrow.push_back(with_dtype(c, at::kBFloat16));
+    narrow.push_back(with_dtype(c, at::kHalf));
+  }
+  return narrow;
+}
+
+using ValuesWithAMean = testing::TestWithParam<Case>;
+
+// Their output is near that mean, so rounding it to 16 bits loses most of what varies.
+TEST_P(ValuesWithAMean, LeaveTheParametersGradientsAccurate) {
+  Call call = make_call(GetParam());
+  call.value = call.value.add(4);
+  call.grad_output = call.grad_output.add(0.5);
+  const ThreadCount thread_count(GetParam().threads[0]);
+  const Results results = evaluate(call);
+  EXPECT_TRUE(Expected(call).is_met_by(results));
+  EXPECT_TRUE(has_same_bits(results, evaluate(call)));
+}
+
+INSTANTIATE_TEST_SUITE_P(, ValuesWithAMean, testing::ValuesIn(cases_that_sum_many_rows()),
+                         CaseName());
+
+// With one key, the output is its value.
+TEST(SubnormalHalves, SurviveFlushDenormal) {
+  Call call = make_call({.dtype = at::kHalf, .query_axes = {1, 1}, .queries = 1, .keys = 1});
+  call.value = at::arange(-1030, 1030, at::kShort).abs().view(at::kHalf).view({1, 1, 1, -1});
+  call.value.narrow(3, 0, 1030).neg_();
+  const ThreadCount one_thread(1);
+  if (!at::Context::setFlushDenormal(true)) {
+    GTEST_SKIP() << "This CPU cannot flush denormals";
+  }
+  const at::Tensor output = run_operator(call).output;
+  at::Context::setFlushDenormal(false);
+  EXPECT_TRUE(output.equal(call.value));
 }
 
 // With one key, each row gives its bin exactly its gradient of lse.

@@ -5,7 +5,6 @@
 #include <ATen/ops/full.h>
 #include <gtest/gtest.h>
 
-#include "attnops/attention.h"
 #include "support/accuracy.h"
 
 namespace attnops::test {
@@ -27,8 +26,11 @@ at::Tensor convolve_by_attention(const at::Tensor& image, const at::Tensor& filt
     bias[head][reach + (head / 3 - 1) * width + (head % 3 - 1)].zero_();
   }
   const at::Tensor blank = pixels.new_zeros({pixels.size(0), kHeads, pixels.size(2), 1});
-  const at::Tensor neighbours =
-      attention(blank, blank, pixels, AttentionOptions().relative_bias(bias));
+  Call call;
+  call.query = call.key = blank;
+  call.value = pixels;
+  call.options.relative_bias(bias);
+  const at::Tensor neighbours = run_operator(call).output;
 
   const at::Tensor projection = filters.flatten(2).permute({2, 1, 0});  // (heads, C, O)
   const at::Tensor result = neighbours.matmul(projection).sum(1).mT().unflatten(2, {-1, width});

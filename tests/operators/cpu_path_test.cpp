@@ -5,6 +5,8 @@
 
 #include "attnops/attention.h"
 #include "cpu/paths.h"
+#include "cpu/x86_features.h"
+#include "operators/back_end.h"
 #include "support/reference.h"
 
 namespace attnops::test {
@@ -39,12 +41,27 @@ TEST_F(CpuPath, AnUnknownNameChangesNothing) {
 
 // In other dtypes, the accuracy tests hold each path to the mask that it gives in float64.
 TEST_F(CpuPath, DropsTheSameWeightsAsThePortableOne) {
-  if (path_in_use() == "portable") {
-    GTEST_SKIP() << "The portable path is the one in use";
+  if (path_in_use() == "portable" || tests_cuda_kernels()) {
+    GTEST_SKIP() << "No other CPU path is in use";
   }
   const at::Tensor kept = recover_dropout_mask({2, 3, 55, 270}, 0.3, 1);
   ASSERT_TRUE(cpu::use_path("portable"));
   EXPECT_TRUE(recover_dropout_mask(kept.sizes(), 0.3, 1).equal(kept));
+}
+
+TEST(X86Features, FollowTheBitsWhoeverMadeTheCpu) {
+  constexpr cpu::X86Features kZen1{0x7ED8320B, 0x209C01A9, 0, 0x7};  // as Hygon's are
+  EXPECT_TRUE(kZen1.has_avx2());
+  EXPECT_FALSE(kZen1.has_avx512());
+
+  cpu::X86Features without_f16c = kZen1;
+  without_f16c.leaf1_ecx &= ~(1U << 29);
+  EXPECT_FALSE(without_f16c.has_avx2());
+
+  cpu::X86Features wide{kZen1.leaf1_ecx, kZen1.leaf7_ebx | 0xC0030000, 0x20, 0xE7};
+  EXPECT_TRUE(wide.has_avx512_bf16());
+  wide.saved_registers = 0x7;
+  EXPECT_FALSE(wide.has_avx512());
 }
 
 TEST(BuildInfo, NamesTheVersionsAndBackEnds) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "attnops/attention.h"
+#include "operators/back_end.h"
 #include "support/evaluate.h"
 
 namespace attnops::test {
@@ -17,7 +18,7 @@ namespace {
 
 using Patterns = std::vector<std::string>;
 
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+constexpr double kNotANumber = std::numeric_limits<double>::quiet_NaN();
 constexpr const char* kDouble = "Double|float64";
 constexpr const char* kHalf = "Half|float16";
 constexpr const char* kFloat = "Float|float32";
@@ -92,19 +93,19 @@ using Options = AttentionOptions;
 TEST(Errors, DropoutOutsideZeroToOne) {
   EXPECT_TRUE(rejects_options(kWithValues, {"dropout_p", "1\\.5"}, Options().dropout_p(1.5)));
   EXPECT_TRUE(rejects_options(kWithValues, {"dropout_p", "-0\\.25"}, Options().dropout_p(-0.25)));
-  EXPECT_TRUE(rejects_options(kWithValues, {"dropout_p", "nan"}, Options().dropout_p(kNan)));
+  EXPECT_TRUE(rejects_options(kWithValues, {"dropout_p", "nan"}, Options().dropout_p(kNotANumber)));
 }
 
 TEST(Errors, ScaleThatIsNotFinite) {
   EXPECT_TRUE(rejects_options(kAll, {"scale", "inf"}, Options().scale(kInfinity)));
-  EXPECT_TRUE(rejects_options(kAll, {"scale", "nan"}, Options().scale(kNan)));
+  EXPECT_TRUE(rejects_options(kAll, {"scale", "nan"}, Options().scale(kNotANumber)));
 }
 
 TEST(Errors, SoftcapThatIsNotPositiveAndFinite) {
   EXPECT_TRUE(rejects_options(kAll, {"softcap", "0"}, Options().softcap(0.0)));
   EXPECT_TRUE(rejects_options(kAll, {"softcap", "-2\\.5"}, Options().softcap(-2.5)));
   EXPECT_TRUE(rejects_options(kAll, {"softcap", "inf"}, Options().softcap(kInfinity)));
-  EXPECT_TRUE(rejects_options(kAll, {"softcap", "nan"}, Options().softcap(kNan)));
+  EXPECT_TRUE(rejects_options(kAll, {"softcap", "nan"}, Options().softcap(kNotANumber)));
 }
 
 TEST(Errors, NegativeWindow) {
@@ -165,22 +166,34 @@ TEST(Errors, MaskThatWouldEnlargeTheBatch) {
   }));
 }
 
-TEST(Errors, BadLengths) {
-  const auto of_keys = [](const at::Tensor& lengths) { return Options().key_lengths(lengths); };
-  const auto of_queries = [](const at::Tensor& lengths) {
-    return Options().query_lengths(lengths);
-  };
+constexpr const char* kClamps = "CUDA clamps lengths, which it could not read without a wait";
+
+Options of_keys(const at::Tensor& lengths) {
+  return Options().key_lengths(lengths);
+}
+
+Options of_queries(const at::Tensor& lengths) {
+  return Options().query_lengths(lengths);
+}
+
+TEST(Errors, LengthsOfABadShapeOrDtype) {
+  EXPECT_TRUE(rejects_options(kPadded, {"key_lengths", "3"}, of_keys(integers({1, 1, 1}))));
+  EXPECT_TRUE(rejects_options(kPadded, {"key_lengths", kFloat}, of_keys(at::ones({2}))));
+  EXPECT_TRUE(
+      rejects_options(kPadded, {"query_lengths", "2, 1"}, of_queries(at::ones({2, 1}, at::kLong))));
+}
+
+TEST(Errors, LengthsOutOfRange) {
+  if (tests_cuda_kernels()) {
+    GTEST_SKIP() << kClamps;
+  }
   EXPECT_TRUE(rejects_options(kPadded, {"key_lengths", "8"}, of_keys(integers({7, 8}))));
   EXPECT_TRUE(rejects_options(kPadded, {"key_lengths", "-1"}, of_keys(integers({-1, 3}))));
   EXPECT_TRUE(
       rejects_options(kPadded, {"key_lengths", "4294967297"}, of_keys(integers({1, 4294967297}))));
-  EXPECT_TRUE(rejects_options(kPadded, {"key_lengths", "3"}, of_keys(integers({1, 1, 1}))));
-  EXPECT_TRUE(rejects_options(kPadded, {"key_lengths", kFloat}, of_keys(at::ones({2}))));
   EXPECT_TRUE(
       rejects_options(kPadded, {"query_lengths", "6"}, of_queries(integers({6, 5}).to(at::kInt))));
   EXPECT_TRUE(rejects_options(kPadded, {"query_lengths", "-2"}, of_queries(integers({5, -2}))));
-  EXPECT_TRUE(
-      rejects_options(kPadded, {"query_lengths", "2, 1"}, of_queries(at::ones({2, 1}, at::kLong))));
 }
 
 TEST(Errors, LengthAndPerHeadOptionsWithoutFourAxes) {
@@ -275,33 +288,38 @@ TEST(Errors, MoreThanEightBatchAxes) {
   }));
 }
 
-TEST(Errors, BadCumulativeLengths) {
-  const auto rejects_starts = [](const Patterns& patterns, const at::Tensor& of_queries,
-                                 const at::Tensor& of_keys) {
-    return rejected_by(kPacked, patterns, [&](Call& call) {
-      call.cu_seqlens_q = of_queries;
-      call.cu_seqlens_k = of_keys;
-      call.max_seqlen_q = call.max_seqlen_k = 100;
-    });
-  };
+testing::AssertionResult rejects_starts(const Patterns& patterns, const at::Tensor& query_starts,
+                                        const at::Tensor& key_starts) {
+  return rejected_by(kPacked, patterns, [&](Call& call) {
+    call.cu_seqlens_q = query_starts;
+    call.cu_seqlens_k = key_starts;
+    call.max_seqlen_q = call.max_seqlen_k = 100;
+  });
+}
+
+TEST(Errors, CumulativeLengthsOfABadShapeOrDtype) {
+  const at::Tensor valid = integers({0, 2, 5});
+  EXPECT_TRUE(rejects_starts({"cu_seqlens_k", "2"}, valid, integers({0, 7})));
+  EXPECT_TRUE(rejects_starts({"cu_seqlens_k", kFloat}, valid, valid.to(at::kFloat)));
+  EXPECT_TRUE(rejects_starts({"cu_seqlens_q", "0"}, integers({}), integers({})));
+  EXPECT_TRUE(
+      rejected_by(kPacked, {"max_seqlen_k", "-1"}, [](Call& call) { call.max_seqlen_k = -1; }));
+}
+
+TEST(Errors, CumulativeLengthsOutOfRange) {
+  if (tests_cuda_kernels()) {
+    GTEST_SKIP() << kClamps;
+  }
   const at::Tensor valid = integers({0, 2, 5});
   EXPECT_TRUE(rejects_starts({"cu_seqlens_q", "1"}, integers({1, 2, 5}), valid));
   EXPECT_TRUE(rejects_starts({"cu_seqlens_q", "3"}, integers({0, 4, 3}), valid));
   EXPECT_TRUE(rejects_starts({"cu_seqlens_q", "6"}, integers({0, 2, 6}), valid));
   EXPECT_TRUE(rejects_starts({"cu_seqlens_k", "-1"}, valid, integers({0, -1, 5})));
   EXPECT_TRUE(rejects_starts({"cu_seqlens_k", "9"}, valid, integers({0, 3, 9})));
-  EXPECT_TRUE(rejects_starts({"cu_seqlens_k", "2"}, valid, integers({0, 7})));
-  EXPECT_TRUE(rejects_starts({"cu_seqlens_k", kFloat}, valid, valid.to(at::kFloat)));
-  EXPECT_TRUE(rejects_starts({"cu_seqlens_q", "0"}, integers({}), integers({})));
-}
-
-TEST(Errors, SequenceLongerThanMaxSeqlen) {
   EXPECT_TRUE(
       rejected_by(kPacked, {"max_seqlen_q", "2", "3"}, [](Call& call) { call.max_seqlen_q = 2; }));
   EXPECT_TRUE(
       rejected_by(kPacked, {"max_seqlen_k", "3", "4"}, [](Call& call) { call.max_seqlen_k = 3; }));
-  EXPECT_TRUE(
-      rejected_by(kPacked, {"max_seqlen_k", "-1"}, [](Call& call) { call.max_seqlen_k = -1; }));
 }
 
 TEST(Errors, OptionsThatTheOperatorDoesNotHave) {

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "support/accuracy.h"
+#include "support/device.h"
 
 namespace attnops::test {
 namespace {
@@ -27,6 +28,9 @@ at::Tensor spread_along(const at::Tensor& tensor, int64_t axis) {
 using LargeOffsets = testing::TestWithParam<int64_t>;
 
 TEST_P(LargeOffsets, GiveTheSameAsContiguousCopies) {
+  if (always_copies) {
+    GTEST_SKIP() << "A copy would fill the gaps. On a GPU, Offsets.* spreads tensors out";
+  }
   for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
     for (const int64_t queries : {3, 13}) {
       const Call call = make_call({.dtype = dtype,

@@ -5,9 +5,11 @@
 #endif
 
 #include <algorithm>
+#include <atomic>
 #include <stdexcept>
 
 #include "common/timing.h"
+#include "cpu/aten_runtime.h"
 
 namespace attnops::bench {
 namespace {
@@ -95,9 +97,8 @@ double best_rate(Loop loop, int threads) {
   for (int run = 0; run < kRuns; ++run) {
     double flops = 0;
     const double seconds = seconds_of([&] {
-      double total = 0;
-#pragma omp parallel num_threads(threads) reduction(+ : total)
-      total += loop();
+      std::atomic<double> total = 0;
+      attnops::cpu::run_on_threads(threads, [&] { total += loop(); });
       flops = total;
     });
     best = std::max(best, flops / seconds);

@@ -18,7 +18,7 @@ struct FmaPeak {
   double for_dtype(Dtype dtype) const;
 };
 
-/// Measures on OpenMP's threads, which the operators run on too. `cpu_path` is the instruction set
+/// Measures on PyTorch's threads, which the operators run on too. `cpu_path` is the instruction set
 /// as build_info names it; throws std::invalid_argument on one that has no loop here.
 FmaPeak measure_fma_peak(const std::string& cpu_path, int threads);
 

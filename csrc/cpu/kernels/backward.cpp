@@ -5,6 +5,7 @@
 // the task is one block and else after the task. Parts of a split task hand in theirs to be joined.
 #include "cpu/kernels/gradients/panel_gradients.h"
 #include "cpu/kernels/gradients/parameter_sums.h"
+#include "cpu/kernels/gradients/row_residuals.h"
 #include "cpu/kernels/passes.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {
@@ -63,7 +64,21 @@ struct Wave {
   const T* weight_dots;
   ParameterSums<T> parameters;
   Rendezvous<PartialSums<T>> rendezvous;
+  const Task* first_task;
+  /// One for each task, or none if they are not measured.
+  std::vector<RowResiduals<T>> residuals;
+
+  RowResiduals<T>* residuals_of(const Task& task) {
+    return residuals.empty() ? nullptr : &residuals[&task - first_task];
+  }
 };
+
+/// Where a piece's rows start among its task's. They are consecutive there, since it has one head
+/// or all the queries.
+int64_t first_row_of(const Block& piece, const Block& whole) {
+  return (piece.heads.begin - whole.heads.begin) * whole.queries.size() + piece.queries.begin -
+         whole.queries.begin;
+}
 
 template <class T>
 class BackwardWorker {
@@ -72,9 +87,7 @@ class BackwardWorker {
       : wave_(wave),
         problem_(wave.setup.problem),
         gradients_(wave.gradients),
-        wants_parameters_(gradients_.mask || gradients_.score_weight != nullptr ||
-                          gradients_.relative_bias != nullptr),
-        wants_logits_(gradients_.query || gradients_.key || wants_parameters_),
+        wants_logits_(gradients_.query || gradients_.key || gradients_.has_parameters()),
         tiles_(wave.setup, true),
         panels_(wave.setup, wave.results, gradients_, wave.weight_dots, tiles_.lookahead()),
         query_(static_cast<bool>(gradients_.query), problem_.depth),
@@ -86,9 +99,11 @@ class BackwardWorker {
     const Task& task = turn.task;
     const Block& whole = task.block;
     sequence_ = core::sequence_of(problem_, whole.batch);
-    mask_.first.data = reinterpret_cast<std::byte*>(wave_.parameters.mask.of_chunk(turn.chunk));
-    score_weight_ = wave_.parameters.score_weight.of_chunk(turn.chunk);
-    relative_bias_ = wave_.parameters.relative_bias.of_chunk(turn.chunk);
+    use_sums_of(turn.chunk);
+    residuals_ = wave_.residuals_of(task);
+    if (residuals_ != nullptr) {
+      *residuals_ = RowResiduals<T>(whole.rows());
+    }
 
     const int64_t block_rows = wave_.setup.tiling.block_rows;
     const bool keys_end_with_tile = whole.rows() <= block_rows && task.split != Split::Queries;
@@ -102,13 +117,17 @@ class BackwardWorker {
       query_.reset({0, whole.rows()});
     }
     for_each_piece(whole, block_rows, [&](const Block& block) {
-      // A piece's rows are consecutive among the task's: it has one head, or all the queries.
-      const int64_t first_row = (block.heads.begin - whole.heads.begin) * whole.queries.size() +
-                                block.queries.begin - whole.queries.begin;
+      const int64_t first_row = first_row_of(block, whole);
       if (task.split != Split::Keys) {
         query_.reset({first_row, first_row + block.rows()});
       }
       run_block(block, first_row, keys_end_with_tile, task.split != Split::Keys);
+      if (residuals_ != nullptr && gradients_.lse &&
+          (task.split != Split::Keys || task.part == 0)) {
+        for (int64_t row = 0; row < block.rows(); ++row) {
+          (*residuals_)[first_row + row] -= panels_.lse_gradient(row);
+        }
+      }
       if (task.split != Split::Keys) {
         write_queries(block);
       }
@@ -119,18 +138,38 @@ class BackwardWorker {
     task.parts == 1 ? zero_unseen(whole) : join(task);
   }
 
+  /// A second pass, which takes a task's large residuals out of the parameters' gradients.
+  void correct(const Turn& turn) {
+    const RowResiduals<T>& residuals = *wave_.residuals_of(turn.task);
+    if (!residuals.are_large(problem_.dtype())) {
+      return;
+    }
+    use_sums_of(turn.chunk);
+    for_each_piece(turn.task.block, wave_.setup.tiling.block_rows, [&](const Block& block) {
+      tiles_.start_block(block);
+      panels_.start_block(tiles_, /*whole_rows=*/true);  // which spares it the baselines
+      const T* own = residuals.from(first_row_of(block, turn.task.block));
+      tiles_.for_each_tile([&](Range) {
+        tiles_.for_each_panel([&](const Panel<T>& panel) {
+          tiles_.add_gradients(panel, panels_.correction(panel, own), mask_, relative_bias_,
+                               {{}, {}, score_weight_});
+        });
+      });
+    });
+  }
+
  private:
+  void use_sums_of(int64_t chunk) {
+    mask_.first.data = reinterpret_cast<std::byte*>(wave_.parameters.mask.of_chunk(chunk));
+    score_weight_ = wave_.parameters.score_weight.of_chunk(chunk);
+    relative_bias_ = wave_.parameters.relative_bias.of_chunk(chunk);
+  }
+
   void run_block(const Block& block, int64_t first_row, bool keys_end_with_tile,
                  bool has_all_keys) {
     tiles_.start_block(block);
     panels_.start_block(tiles_, has_all_keys && tiles_.covered(tiles_.block().keys).size() <=
                                                     wave_.setup.tiling.tile_keys);
-    // A 16-bit output leaves every row a residual, and a gradient of lse is one by right.
-    const bool is_wide =
-        problem_.dtype() == core::DType::Float32 || problem_.dtype() == core::DType::Float64;
-    const bool measures_residuals =
-        wants_parameters_ && is_wide && has_all_keys && !gradients_.is_part && !gradients_.lse;
-    residuals_.reset(measures_residuals ? block.rows() : 0);
     tiles_.for_each_tile([&](Range tile) {
       if (keys_end_with_tile) {
         reset_keys(tile);
@@ -143,8 +182,8 @@ class BackwardWorker {
         }
         const Matrix<T> logit_gradient =
             panels_.run(tiles_, panel, value_.from(tile.begin), wants_logits_);
-        if (measures_residuals) {
-          residuals_.add(panel, logit_gradient);
+        if (residuals_ != nullptr) {
+          residuals_->add(panel, first_row, logit_gradient);
         }
         if (wants_logits_) {
           tiles_.add_gradients(
@@ -155,19 +194,6 @@ class BackwardWorker {
       if (keys_end_with_tile) {
         write_keys(block);
       }
-    });
-    if (residuals_.are_large()) {
-      correct_parameters();
-    }
-  }
-
-  /// A second pass over the block, which ordinary inputs never need.
-  void correct_parameters() {
-    tiles_.for_each_tile([&](Range) {
-      tiles_.for_each_panel([&](const Panel<T>& panel) {
-        tiles_.add_gradients(panel, panels_.correction(panel, residuals_), mask_, relative_bias_,
-                             {{}, {}, score_weight_});
-      });
     });
   }
 
@@ -287,11 +313,10 @@ class BackwardWorker {
   Wave<T>& wave_;
   const core::Problem& problem_;
   const core::Gradients& gradients_;
-  bool wants_parameters_;
   bool wants_logits_;
   LogitTiles<T> tiles_;
   PanelGradients<T> panels_;
-  RowResiduals<T> residuals_;
+  RowResiduals<T>* residuals_ = nullptr;  // the current task's
   Sums<T> query_, key_, value_;
   core::Sequence sequence_;
   const Block* next_ = nullptr;
@@ -300,6 +325,19 @@ class BackwardWorker {
   double* score_weight_ = nullptr;
   double* relative_bias_ = nullptr;
 };
+
+/// Gives each part of a task that is split by keys the residuals of the whole rows.
+template <class T>
+void join_residuals(const std::vector<Task>& tasks, std::vector<RowResiduals<T>>& residuals) {
+  for (size_t first = 0; first < residuals.size(); first += tasks[first].parts) {
+    if (tasks[first].split == Split::Keys) {
+      for (int32_t part = 1; part < tasks[first].parts; ++part) {
+        residuals[first].add(residuals[first + part]);
+      }
+      std::fill_n(&residuals[first] + 1, tasks[first].parts - 1, residuals[first]);
+    }
+  }
+}
 
 }  // namespace
 
@@ -312,6 +350,8 @@ void backward(const Setup<T>& setup, const core::Results& results,
     weight_dots.resize(problem.batches * problem.heads * problem.queries);
     weights_dot_gradient(setup, gradients.out, weight_dots.data());
   }
+  // A part of a ring lacks the other keys of its rows.
+  const bool measures_residuals = gradients.has_parameters() && !gradients.is_part;
   const BackwardSchedule plan = schedule_backward(problem, gradients);
   for (const Schedule& schedule : plan.waves) {
     Wave<T> wave{setup,
@@ -319,8 +359,17 @@ void backward(const Setup<T>& setup, const core::Results& results,
                  gradients,
                  weight_dots.data(),
                  {gradients, plan.copies_mask_gradient, schedule.chunks()},
-                 Rendezvous<PartialSums<T>>(schedule)};
-    execute(schedule, [&] { return BackwardWorker<T>(wave); });
+                 Rendezvous<PartialSums<T>>(schedule),
+                 schedule.tasks.data(),
+                 std::vector<RowResiduals<T>>(measures_residuals ? schedule.tasks.size() : 0)};
+    const auto make_worker = [&] { return BackwardWorker<T>(wave); };
+    execute(schedule, make_worker);
+    join_residuals(schedule.tasks, wave.residuals);
+    if (std::ranges::any_of(wave.residuals, [&](const RowResiduals<T>& residuals) {
+          return residuals.are_large(problem.dtype());
+        })) {
+      execute(schedule, make_worker, &BackwardWorker<T>::correct);
+    }
     wave.parameters.join();
   }
 }

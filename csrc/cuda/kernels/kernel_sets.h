@@ -2,6 +2,7 @@
 
 #include "cuda/engines/general_engine.h"
 #include "cuda/engines/tensor_core_engine.h"
+#include "cuda/kernels/baseline_kernel.h"
 #include "cuda/kernels/forward_kernel.h"
 #include "cuda/kernels/key_gradient_kernel.h"
 #include "cuda/kernels/query_gradient_kernel.h"
@@ -30,11 +31,12 @@ template <core::DType Element, int HeadSize, TensorCoreShape Forward, TensorCore
           TensorCoreShape Key>
 KernelSet tensor_core_set() {
   constexpr TensorCoreShape kFewRows{4, 1, HeadSize <= 128 ? 64 : 32, HeadSize};
+  constexpr TensorCoreShape kBaselines{HeadSize <= 128 ? 4 : 2, 1, 32, HeadSize};
   return {tiled<ForwardKernel, TensorCoreEngine<Element, HeadSize, Forward, 1, 2>>(),
           tiled<ForwardKernel, TensorCoreEngine<Element, HeadSize, kFewRows, 1, 2>>(),
           tiled<QueryGradientKernel, TensorCoreEngine<Element, HeadSize, Query, 2, 2>>(),
           tiled<KeyGradientKernel, TensorCoreEngine<Element, HeadSize, Key, 2, 4>>(),
-          {},
+          tiled<BaselineKernel, TensorCoreEngine<Element, HeadSize, kBaselines, 2, 2>>(),
           {}};
 }
 

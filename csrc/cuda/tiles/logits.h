@@ -110,10 +110,16 @@ ATTNOPS_DEVICE void to_logits(const Arguments& arguments, Shared<Row> rows, Inde
   if (arguments.has_softcap) {
     for_each<Logits::kQueries>([&](int q) {
       for_each<Logits::kKeys>([&](int k) {
-        const T tanh =
-            hyperbolic_tangent<Logits::kIsRough>(logits(q, k) * constants.inverse_softcap);
+        const T caps = logits(q, k) * constants.inverse_softcap;
+        const T tanh = hyperbolic_tangent<Logits::kIsRough>(caps);
         logits(q, k) = tanh * constants.softcap;
-        on_cap(q, k, std::fma(-tanh, tanh, T{1}));
+        if constexpr (Logits::kIsRough) {
+          on_cap(q, k, std::fma(-tanh, tanh, T{1}));
+        } else {
+          // 1 - tanh^2, with the small factor 1 - |tanh| taken from an exponential.
+          const T larger = 1 + std::fabs(tanh);
+          on_cap(q, k, std::exp(-2 * std::fabs(caps)) * larger * larger);
+        }
       });
     });
   }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "cpu/kernels/gradients/row_residuals.h"
 #include "cpu/kernels/tiles/dropout_rows.h"
 #include "cpu/kernels/tiles/saved_states.h"
 #include "cpu/kernels/tiles/softmax_rows.h"
@@ -39,7 +38,7 @@ class PanelGradients {
     tiles.for_each_run(results_.softmax, [&](int64_t first, const Slice& softmax, int64_t queries) {
       for (int64_t query = 0; query < queries; ++query) {
         const core::SoftmaxState<T> state = state_at<T>(softmax, query);
-        rows_[first + query] = {state.shift(), state.inverse_sum(), 0};
+        rows_[first + query] = {state.shift(), state.inverse_sum(), 0, 0};
       }
     });
     if (!results_.is_weights) {
@@ -59,14 +58,16 @@ class PanelGradients {
       tiles.for_each_run(gradients_.lse,
                          [&](int64_t first, const Slice& gradient, int64_t queries) {
                            for (int64_t query = 0; query < queries; ++query) {
-                             rows_[first + query].baseline -= *gradient.from(query).as<T>();
+                             RowTerms& terms = rows_[first + query];
+                             terms.lse_gradient = *gradient.from(query).as<T>();
+                             terms.baseline -= terms.lse_gradient;
                            }
                          });
     }
     // A row without keys passes nothing back, whatever arrives.
     for (int64_t row = 0; row < tiles.block().rows(); ++row) {
       if (rows_[row].inverse_sum == 0) {
-        rows_[row].baseline = 0;
+        rows_[row].baseline = rows_[row].lse_gradient = 0;
         clear(out_gradient_.from(row), 1);
       }
     }
@@ -107,8 +108,10 @@ class PanelGradients {
     return logit_gradient_;
   }
 
+  T lse_gradient(int64_t row) const { return rows_[row].lse_gradient; }
+
   /// What dLogits gains when each row's residual is added to its baseline. Overwrites the logits.
-  Matrix<T> correction(const Panel<T>& panel, const RowResiduals<T>& residuals) const {
+  Matrix<T> correction(const Panel<T>& panel, const T* residuals) const {
     for (int64_t r = 0; r < panel.rows.size(); ++r) {
       const int64_t row = panel.rows.begin + r;
       to_weights<Precision::Full>(panel.logits[r], panel.keys, rows_[row].shift,
@@ -121,7 +124,7 @@ class PanelGradients {
   static constexpr int64_t kSummedKeys = 512;
 
   struct RowTerms {
-    T shift, inverse_sum, baseline;
+    T shift, inverse_sum, baseline, lse_gradient;
   };
 
   T share_per_head() const { return 1 / static_cast<T>(problem_.heads); }

@@ -8,44 +8,58 @@
 
 namespace attnops::cpu::ATTNOPS_ISA {
 
-/// A row's logit gradients add up to 0, but for the rounding of its baseline. That residual is
-/// harmless unless the values are nearly all alike: then it outweighs the true gradients, and rows
-/// that are alike add it up in a parameter's gradient. This measures it for a block.
+/// A row's logit gradients add up to the gradient of its lse, but for the rounding of its baseline.
+/// That residual is harmless unless the values share a large mean. Then it outweighs the true
+/// gradients wherever a parameter's gradient sums many of them. This measures it for a task's rows.
 template <class T>
 class RowResiduals {
  public:
-  void reset(int64_t rows) {
-    residuals_.assign(rows, 0);
-    magnitude_ = 0;
-  }
+  RowResiduals() = default;
+  explicit RowResiduals(int64_t rows) : rows_(rows) {}
 
-  void add(const Panel<T>& panel, Matrix<T> logit_gradient) {
-    Vec<T> magnitude{};
+  /// The panel's rows count from `first_row`.
+  void add(const Panel<T>& panel, int64_t first_row, Matrix<T> logit_gradient) {
+    Vec<T> squares{};
     for (int64_t r = 0; r < panel.rows.size(); ++r) {
       Vec<T> sum{};
       for (int64_t key = panel.keys.begin; key < panel.keys.end; key += kLanes<T>) {
-        sum += load(logit_gradient[r] + key);
+        const Vec<T> gradient = load(logit_gradient[r] + key);
+        sum += gradient;
+        squares += gradient * gradient;
       }
-      residuals_[panel.rows.begin + r] += reduce(sum, Add{});
-      magnitude += maximum(sum, -sum);
+      rows_[first_row + panel.rows.begin + r] += reduce(sum, Add{});
     }
-    magnitude_ += reduce(magnitude, Add{});
+    squares_ += reduce(squares, Add{});
   }
 
-  /// Whether cancellation has cost the gradients about three digits or more.
-  bool are_large() const {
-    T total = 0;
-    for (const T residual : residuals_) {
-      total += residual < 0 ? -residual : residual;
+  /// Of the same rows, over other keys.
+  void add(const RowResiduals& part) {
+    for (size_t row = 0; row < rows_.size(); ++row) {
+      rows_[row] += part.rows_[row];
     }
-    return total > 1024 * std::numeric_limits<T>::epsilon() * magnitude_;
+    squares_ += part.squares_;
   }
 
-  T operator[](int64_t row) const { return residuals_[row]; }
+  /// Compares them with what a sum of a row's gradients comes to when their signs are random.
+  /// Values with a mean of 0 stay several times below each bound, which is within the accuracy
+  /// rule.
+  bool are_large(core::DType dtype) const {
+    const double bound = dtype == core::DType::BFloat16  ? 0x1p-7
+                         : dtype == core::DType::Float16 ? 0x1p-10
+                                                         : 32 * std::numeric_limits<T>::epsilon();
+    double total = 0;
+    for (const double residual : rows_) {
+      total += residual * residual;
+    }
+    return total > bound * bound * squares_;
+  }
+
+  T& operator[](int64_t row) { return rows_[row]; }
+  const T* from(int64_t row) const { return rows_.data() + row; }
 
  private:
-  std::vector<T> residuals_;
-  T magnitude_ = 0;
+  std::vector<T> rows_;
+  double squares_ = 0;  // of all the logit gradients
 };
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

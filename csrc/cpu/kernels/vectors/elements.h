@@ -72,11 +72,15 @@ ATTNOPS_INLINE Vec<float> decode(HalfWords halves, Float16) {
 #ifdef ATTNOPS_X86
   return ATTNOPS_X86(cvtph_ps)(std::bit_cast<X86HalfWords>(halves));
 #else
-  // Moved into a float's fields, the number is too small by the difference of the biases.
+  // No step has a subnormal float, which set_flush_denormal would turn into 0.
   const Words bits = widen(halves);
-  const auto magnitude = std::bit_cast<Vec<float>>((bits & 0x7FFF) << 13) * 0x1p112F;
-  const Words special = magnitude >= 0x1p16F ? splat<uint32_t>(0x7F800000) : Words{};
-  return std::bit_cast<Vec<float>>(std::bit_cast<Words>(magnitude) | special | (bits >> 15 << 31));
+  const Words magnitude = (bits & 0x7FFF) << 13;
+  const Words normal = magnitude + (112U << 23);  // the difference of the exponents' biases
+  const auto subnormal =
+      std::bit_cast<Words>(std::bit_cast<Vec<float>>(normal + (1U << 23)) - 0x1p-14F);
+  const Words special = magnitude >= 31U << 23 ? splat<uint32_t>(0x7F800000) : Words{};
+  return std::bit_cast<Vec<float>>((magnitude < 1U << 23 ? subnormal : normal) | special |
+                                   (bits >> 15 << 31));
 #endif
 }
 

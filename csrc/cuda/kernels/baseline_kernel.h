@@ -1,0 +1,95 @@
+#pragma once
+
+#include "cuda/kernels/query_gradient_kernel.h"
+
+namespace attnops::cuda {
+
+/// Rebuilds a query tile's weights from its rows' terms. The keys must have arrived in slot 0.
+template <class Engine>
+ATTNOPS_DEVICE Pairs<Engine, false> weights_of(const QueryTile<Engine>& tile, Corner first) {
+  using Memory = typename QueryTile<Engine>::Memory;
+  const Arguments& arguments = tile.arguments;
+  Pairs<Engine, false> weights;
+  Engine::scores(weights, tile.queries(), 0, tile.keys_from(first),
+                 arguments.problem.score_weight.row<typename Engine::T>(Memory::item().first_head));
+  to_logits(arguments, Memory{}.rows(), first, true, weights);
+  to_weights(arguments, Memory{}, weights);
+  return weights;
+}
+
+/// Corrects each row's baseline, which carries the output's rounding, by what the row's logit
+/// gradients would add up to. They then cancel even where one key has all the weight, or the values
+/// share a large mean. That costs two more products, so without `corrects_every_baseline` only
+/// tiles that reach few keys take it. A block takes (row tile, head, batch).
+template <class Engine>
+struct BaselineKernel {
+  using T = typename Engine::T;
+  using Tile = QueryTile<Engine>;
+  using Memory = typename Tile::Memory;
+  using Lanes = typename Engine::PairLanes;
+  static constexpr int kKeySlot = 0;
+  static constexpr int kValueSlot = 1;
+
+  static int shared_bytes(const Arguments&) { return Memory::kEnd; }
+
+  ATTNOPS_DEVICE static void run(const Arguments& arguments, int64_t block) {
+    const int64_t first_row = take_digit(block, arguments.row_tiles) * Engine::kRows;
+    const int64_t head = take_digit(block, arguments.problem.heads);
+    Item item = make_item(arguments, block, head);
+    item.first_row = first_row;
+    const Tile tile(arguments, item, 1);
+    constexpr Index kFewKeys = 128;
+    if (tile.keys.empty() ||
+        (!arguments.corrects_every_baseline && tile.keys.covered().count() > kFewKeys)) {
+      return;
+    }
+    tile.fetch_terms();
+    Engine::hold(0, tile.queries());
+    Engine::hold(1, tile.out_gradients());
+    Engine::fetch(kValueSlot, tile.values_from(tile.keys.first()));
+    T sums[Lanes::kRows] = {};
+    ATTNOPS_ROLLED
+    for (Corner first = tile.keys.first(); tile.keys.has(first); first = tile.keys.after(first)) {
+      add_tile(tile, first, sums);
+    }
+    for_each<Lanes::kRows>([&](int i) {
+      const Item own = Memory::item();
+      const auto row_of = [&](const core::View& view) {
+        return view.slice(arguments.problem.batch_shape, own.batch, own.first_head)
+            .from(own.sequence.first_query_row + own.first_row + Lanes::row(i));
+      };
+      const T sum = sum_across<Lanes::kLanesPerRow>(sums[i]);
+      if (Lanes::column(0) == 0 && Lanes::row(i) < own.real_rows) {
+        const core::View& lse = arguments.gradients.lse;
+        const T residual = lse ? sum - load_global<T>(row_of(lse).data) : sum;
+        store_global(row_of(arguments.terms).data + offsetof(RowTerms<T>, baseline),
+                     Memory{}.terms()[Lanes::row(i)].baseline + residual);
+      }
+    });
+  }
+
+ private:
+  ATTNOPS_DEVICE static void add_tile(const Tile& tile, Corner first, T (&sums)[Lanes::kRows]) {
+    const Arguments& arguments = tile.arguments;
+    arrive();
+    Engine::fetch(kKeySlot, tile.keys_from(first));
+    tile.draw_dropout(first);
+    Pairs<Engine, false> gradients = weight_gradients_of(tile, first, kValueSlot);
+    arrive();
+    if (const Corner next = tile.keys.after(first); tile.keys.has(next)) {
+      Engine::fetch(kValueSlot, tile.values_from(next));
+    }
+    if (arguments.has_dropout) {
+      apply_dropout(Memory{}, gradients, arguments.constants<T>().dropout_gain);
+    }
+    const Pairs<Engine, false> weights = weights_of(tile, first);
+    for_each<Lanes::kRows>([&](int i) {
+      const T baseline = Memory{}.terms()[Lanes::row(i)].baseline;
+      for_each<Lanes::kColumns>([&](int j) {
+        sums[i] += weigh<Engine>(weights.at[i][j], gradients.at[i][j] - baseline);
+      });
+    });
+  }
+};
+
+}  // namespace attnops::cuda

@@ -5,6 +5,7 @@
 #include "ops/formulas.h"
 #include "ops/private_ops.h"
 #include "ops/saved_call.h"
+#include "ops/symbolic.h"
 
 namespace attnops::ops {
 namespace {
@@ -25,7 +26,7 @@ at::Tensor fold_groups(const at::Tensor& gradient, const at::Tensor& input, int6
   }
   const c10::SymInt heads = input.sym_size(head_axis);
   const c10::SymInt groups = gradient.sym_size(head_axis);
-  if (heads == 1 || heads == groups) {
+  if (is_known_equal(heads, 1) || is_known_equal(heads, groups)) {
     return gradient;
   }
   return gradient.unflatten_symint(head_axis, {heads, groups / heads}).sum(head_axis);
@@ -59,14 +60,15 @@ variable_list differentiable_gradients(const BackwardCall& backward) {
 }
 
 struct Attention : torch::autograd::Function<Attention> {
+  /// Returns what is differentiable. The rest leaves through `outputs`, since compiled autograd
+  /// does not take a function that marks a result as not differentiable.
   template <class... Inputs>
-  static variable_list forward(AutogradContext* context, const Call& call, const Inputs&...) {
-    const ForwardOutputs outputs = call_below_autograd(call);
-    save_call(context, call, outputs);
+  static variable_list forward(AutogradContext* context, const Call& call, ForwardOutputs* outputs,
+                               const Inputs&...) {
+    *outputs = call_below_autograd(call);
+    save_call(context, call, *outputs);
     context->set_materialize_grads(false);
-    context->mark_non_differentiable(call.has_lse() ? variable_list{outputs.softmax}
-                                                    : variable_list{outputs.lse, outputs.softmax});
-    return {outputs.out, outputs.lse, outputs.softmax};
+    return call.has_lse() ? variable_list{outputs->out, outputs->lse} : variable_list{outputs->out};
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& given) {
@@ -80,7 +82,7 @@ struct Attention : torch::autograd::Function<Attention> {
       const InputGradients fused = fused_gradients(backward);
       gradients.assign(fused.begin(), fused.end());
     }
-    gradients.insert(gradients.begin(), at::Tensor());  // for `call`
+    gradients.insert(gradients.begin(), 2, at::Tensor());  // for `call` and `outputs`
     return gradients;
   }
 };
@@ -101,8 +103,9 @@ void attention_autograd(const c10::OperatorHandle&, torch::jit::Stack* stack) {
     push_outputs(*stack, call_below_autograd(call));
     return;
   }
-  const variable_list outputs = apply_to<Attention>(call);
-  push_outputs(*stack, {outputs[0], outputs[1], outputs[2]});
+  ForwardOutputs outputs;
+  const variable_list tracked = apply_to<Attention>(call, &outputs);
+  push_outputs(*stack, {tracked[0], call.has_lse() ? tracked[1] : outputs.lse, outputs.softmax});
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "ops/binding.h"
 #include "ops/check.h"
 #include "ops/cuda_call.h"
+#include "ops/placeholders.h"
 #include "ops/private_ops.h"
 
 namespace attnops::ops {
@@ -103,6 +104,7 @@ void backward(const c10::OperatorHandle&, torch::jit::Stack* stack) {
     zero_untouched(gradients[1], call, extent.has_rows, extent.key_tokens);
     zero_untouched(gradients[2], call, extent.has_rows, extent.key_tokens);
     if (extent.has_rows) {
+      check_has_elements(call.op, "out_gradient", arguments.out_gradient);
       const ForwardOutputs saved{arguments.out, {}, arguments.softmax.contiguous()};
       const core::Results results = bound.results(saved);
       core::Gradients views =

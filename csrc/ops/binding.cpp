@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/placeholders.h"
+
 namespace attnops::ops {
 namespace {
 
@@ -72,6 +74,11 @@ BoundCall::BoundCall(const Call& call, const Shapes& shapes)
       is_weights_(call.is_weights()),
       average_heads_(call.average_heads),
       sum_type_(accumulation_type(call.query.scalar_type())) {
+  for_each_tensor(call, [&](const Declaration& declared, const at::Tensor& tensor) {
+    if (tensor.defined()) {
+      check_has_elements(call.op, declared.name, tensor);
+    }
+  });
   problem.batch_shape = view_.batch_shape();
   problem.batches = shapes.packed ? call.cu_seqlens_q.size(0) - 1 : view_.batches();
   problem.heads = shapes.heads.expect_int();

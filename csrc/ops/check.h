@@ -6,6 +6,8 @@
 
 #include <string>
 
+#include "ops/symbolic.h"
+
 /// Throws c10::Error with "attnops::OP: " and an fmt message, which is only built on failure.
 #define ATTNOPS_CHECK(op, condition, ...) \
   TORCH_CHECK(condition, "attnops::", op, ": ", fmt::format(__VA_ARGS__))
@@ -48,10 +50,12 @@ inline bool has_cpu_data(std::string_view op, std::string_view name, const at::T
 
 inline void check_like(std::string_view op, std::string_view name, const at::Tensor& tensor,
                        c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device device) {
-  ATTNOPS_CHECK(
-      op, tensor.sym_sizes() == sizes && tensor.scalar_type() == dtype && tensor.device() == device,
-      "{} must be {} {} on {}, got {} {} on {}", name, text(dtype), text(sizes), text(device),
-      text(tensor.scalar_type()), shape_text(tensor), text(tensor.device()));
+  ATTNOPS_CHECK(op,
+                holds_equal_sizes(tensor.sym_sizes(), sizes) && tensor.scalar_type() == dtype &&
+                    tensor.device() == device,
+                "{} must be {} {} on {}, got {} {} on {}", name, text(dtype), text(sizes),
+                text(device), text(tensor.scalar_type()), shape_text(tensor),
+                text(tensor.device()));
 }
 
 }  // namespace attnops::ops

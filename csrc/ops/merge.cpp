@@ -10,6 +10,7 @@
 #include "ops/check.h"
 #include "ops/cuda_call.h"
 #include "ops/formulas.h"
+#include "ops/placeholders.h"
 #include "ops/private_ops.h"
 
 namespace attnops::ops {
@@ -34,6 +35,8 @@ class BoundMerge {
                 .parts = parts_.data()} {}
 
   core::Attended bind(const Tensor& out, const Tensor& lse) const {
+    check_has_elements(kOp, "each output", out);
+    check_has_elements(kOp, "each lse", lse);
     return {view_(out), view_(lse.unsqueeze(-1))};
   }
 

@@ -6,14 +6,26 @@
 
 #include <numeric>
 
+#include "ops/symbolic.h"
+
 namespace attnops::ops {
+namespace {
+
+/// Where the strides depend on data, N * D counts as more than D, as it is unless N is 1.
+bool is_smaller(const c10::SymInt& stride, const c10::SymInt& other) {
+  return TORCH_GUARD_OR_FALSE(stride.sym_lt(other)) ||
+         (!TORCH_GUARD_OR_FALSE(stride.sym_ge(other)) && is_known_equal(other % stride, 0));
+}
+
+}  // namespace
 
 at::Tensor empty_laid_out_like(const at::Tensor& model, c10::SymIntArrayRef sizes) {
   const int64_t rank = std::ssize(sizes);
   // Axes that the model lacks or broadcasts say nothing about its layout, and keep their places.
   c10::DimVector places;
   for (int64_t axis = rank - model.dim(); axis < rank - 1; ++axis) {
-    if (model.sym_size(axis - rank) != 1 && model.sym_stride(axis - rank) != 0) {
+    if (!is_known_equal(model.sym_size(axis - rank), 1) &&
+        !is_known_equal(model.sym_stride(axis - rank), 0)) {
       places.push_back(axis);
     }
   }
@@ -24,7 +36,7 @@ at::Tensor empty_laid_out_like(const at::Tensor& model, c10::SymIntArrayRef size
   };
   // An insertion sort: for the usual layouts it asks only what symbolic sizes can answer unguarded.
   for (size_t n = 1; n < places.size(); ++n) {
-    for (size_t m = n; m > 0 && stride_at(places[m - 1]) < stride_at(places[m]); --m) {
+    for (size_t m = n; m > 0 && is_smaller(stride_at(places[m - 1]), stride_at(places[m])); --m) {
       std::swap(outermost_first[places[m - 1]], outermost_first[places[m]]);
     }
   }
@@ -32,7 +44,7 @@ at::Tensor empty_laid_out_like(const at::Tensor& model, c10::SymIntArrayRef size
   c10::SymInt stride = 1;
   for (int64_t place = rank - 1; place >= 0; --place) {
     strides[outermost_first[place]] = stride;
-    stride *= sizes[outermost_first[place]];
+    stride *= sizes[outermost_first[place]].max(1);
   }
   return at::empty_strided_symint(sizes, strides, model.options());
 }

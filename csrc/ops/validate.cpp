@@ -5,6 +5,7 @@
 
 #include "cuda/device.h"
 #include "ops/check.h"
+#include "ops/placeholders.h"
 
 namespace attnops::ops {
 namespace {
@@ -25,7 +26,8 @@ void check_limit(std::string_view op, std::string_view what, const SymInt& value
 }
 
 void check_batch_axes(std::string_view op, std::string_view name, c10::SymIntArrayRef batch) {
-  const auto axes = std::ranges::count_if(batch, [](const SymInt& size) { return size != 1; });
+  const auto axes = std::ranges::count_if(
+      batch, [](const SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_ne(1)); });
   ATTNOPS_CHECK(op, axes <= core::kMaxBatchAxes,
                 "{} must have at most {} batch axes longer than 1, got {} in the batch shape {}",
                 name, core::kMaxBatchAxes, axes, text(batch));
@@ -33,6 +35,7 @@ void check_batch_axes(std::string_view op, std::string_view name, c10::SymIntArr
 
 void check_placement(std::string_view op, std::string_view name, const Tensor& tensor,
                      std::string_view first_name, const Tensor& first) {
+  refuse_placeholder(op, name, tensor);
   ATTNOPS_CHECK(op, tensor.layout() == at::kStrided && !tensor.is_nested(),
                 "{} must be a dense tensor, got a {} one", name,
                 tensor.is_nested() ? "nested" : text(tensor.layout()));
@@ -101,7 +104,7 @@ void check_types(const Call& call) {
                     "{} must be float32 or of query's dtype, {}, got {}", name, text(own),
                     text(dtype));
     } else if (declared.role == Role::Seed) {
-      ATTNOPS_CHECK(op, dtype == at::kLong && tensor.sym_numel() == 1,
+      ATTNOPS_CHECK(op, dtype == at::kLong && holds_equal(tensor.sym_numel(), 1),
                     "seed must be one int64, got {} {}", text(dtype), shape_text(tensor));
     } else {
       ATTNOPS_CHECK(op, dtype == at::kLong || dtype == at::kInt,
@@ -130,10 +133,10 @@ void broadcast_batch(const Call& call, const Inputs& inputs, Shapes& shapes) {
     SymInt size = 1;
     for (size_t n = 0; n < 3; ++n) {
       const SymInt own = size_from_end(*inputs.tensors[n], axis);
-      if (size == 1) {
+      if (is_known_equal(size, 1)) {
         size = own;
       }
-      ATTNOPS_CHECK(call.op, own == 1 || own == size,
+      ATTNOPS_CHECK(call.op, broadcasts_to(own, size),
                     "{} must have batch axes that broadcast with the other inputs', got {} beside "
                     "query {} and key {}",
                     Inputs::kNames[n], shape_text(*inputs.tensors[n]), shape_text(call.query),
@@ -162,27 +165,30 @@ void broadcast_heads(const Call& call, const Inputs& inputs, Shapes& shapes) {
       return fmt::format("got {} in {} {} for query {}", text(count), Inputs::kNames[n],
                          shape_text(*inputs.tensors[n]), shape_text(call.query));
     };
-    ATTNOPS_CHECK(call.op, count != 0 || counts[0] == 0, "{} must have at least 1 head, {}",
-                  Inputs::kNames[n], describe());
+    ATTNOPS_CHECK(call.op, !is_known_equal(count, 0) || holds_equal(counts[0], 0),
+                  "{} must have at least 1 head, {}", Inputs::kNames[n], describe());
     if (call.enable_gqa) {
-      ATTNOPS_CHECK(call.op, count == shapes.heads || shapes.heads % count == 0,
+      ATTNOPS_CHECK(call.op,
+                    is_known_equal(count, shapes.heads) || holds_equal(shapes.heads % count, 0),
                     "with enable_gqa, the head count of {} must divide query's, {}, {}",
                     Inputs::kNames[n], text(shapes.heads), describe());
       continue;
     }
-    if (shapes.heads == 1) {
+    if (is_known_equal(shapes.heads, 1)) {
       shapes.heads = count;
     }
-    ATTNOPS_CHECK(call.op, count == 1 || count == shapes.heads,
+    ATTNOPS_CHECK(call.op, broadcasts_to(count, shapes.heads),
                   "{} must have 1 or {} heads unless enable_gqa is set, {}", Inputs::kNames[n],
                   text(shapes.heads), describe());
   }
   shapes.key_heads = counts[1];
   shapes.value_heads = counts[2];
-  if (shapes.heads == 0) {
+  if (is_known_equal(shapes.heads, 0)) {
     shapes.groups = 0;
-  } else if (counts[1] == counts[2]) {
+  } else if (is_known_equal(counts[1], counts[2]) || is_known_equal(counts[2], 1)) {
     shapes.groups = counts[1];
+  } else if (is_known_equal(counts[1], 1) || !call.enable_gqa) {
+    shapes.groups = counts[2];
   } else {
     shapes.groups =
         std::lcm(counts[1].guard_int(__FILE__, __LINE__), counts[2].guard_int(__FILE__, __LINE__));
@@ -209,10 +215,10 @@ Shapes infer_shapes(const Call& call) {
   shapes.keys = call.key.sym_size(row_axis);
   shapes.depth = call.query.sym_size(-1);
   shapes.value_depth = call.is_weights() ? SymInt(0) : value.sym_size(-1);
-  ATTNOPS_CHECK(op, call.key.sym_size(-1) == shapes.depth,
+  ATTNOPS_CHECK(op, holds_equal(call.key.sym_size(-1), shapes.depth),
                 "key must have query's last size, {}, got {}", text(shapes.depth),
                 shape_text(call.key));
-  ATTNOPS_CHECK(op, value.sym_size(row_axis) == shapes.keys,
+  ATTNOPS_CHECK(op, holds_equal(value.sym_size(row_axis), shapes.keys),
                 "value must have key's length, {}, got {} in {}", text(shapes.keys),
                 text(value.sym_size(row_axis)), shape_text(value));
   check_limit(op, "the head count of query", shapes.heads, core::kMaxAxisSize);
@@ -228,8 +234,7 @@ void check_mask(const Call& call, const Shapes& shapes) {
   const c10::SymDimVector full = shapes.sizes(shapes.heads, shapes.queries, shapes.keys);
   bool fits = call.attn_mask.dim() <= std::ssize(full);
   for (int64_t axis = 1; fits && axis <= call.attn_mask.dim(); ++axis) {
-    const SymInt size = call.attn_mask.sym_size(-axis);
-    fits = size == 1 || size == full[full.size() - axis];
+    fits = broadcasts_to(call.attn_mask.sym_size(-axis), full[full.size() - axis]);
   }
   ATTNOPS_CHECK(call.op, fits, "attn_mask must broadcast to {}, got {}",
                 text(c10::SymIntArrayRef(full)), shape_text(call.attn_mask));
@@ -252,24 +257,24 @@ void check_head_parameters(const Call& call, const Shapes& shapes) {
     if (weight.dim() == 2) {
       check_batch_and_head_axes(call, shapes, "a score_weight per head");
     }
-    ATTNOPS_CHECK(
-        op,
-        (weight.dim() == 1 || (weight.dim() == 2 && weight.sym_size(0) == shapes.heads)) &&
-            weight.sym_size(-1) == shapes.depth,
-        "score_weight must have shape [{0}] or [{1}, {0}], got {2}", text(shapes.depth),
-        text(shapes.heads), shape_text(weight));
+    ATTNOPS_CHECK(op,
+                  (weight.dim() == 1 ||
+                   (weight.dim() == 2 && holds_equal(weight.sym_size(0), shapes.heads))) &&
+                      holds_equal(weight.sym_size(-1), shapes.depth),
+                  "score_weight must have shape [{0}] or [{1}, {0}], got {2}", text(shapes.depth),
+                  text(shapes.heads), shape_text(weight));
   }
   if (const Tensor& bias = call.relative_bias; bias.defined()) {
     check_batch_and_head_axes(call, shapes, "relative_bias");
     ATTNOPS_CHECK(op,
-                  bias.dim() == 2 && (bias.sym_size(0) == 1 || bias.sym_size(0) == shapes.heads) &&
-                      bias.sym_size(1) % 2 == 1,
+                  bias.dim() == 2 && broadcasts_to(bias.sym_size(0), shapes.heads) &&
+                      holds_equal(bias.sym_size(1) % 2, 1),
                   "relative_bias must have shape [{} or 1, 2R+1], got {}", text(shapes.heads),
                   shape_text(bias));
   }
   if (const Tensor& slopes = call.alibi_slopes; slopes.defined()) {
     check_batch_and_head_axes(call, shapes, "alibi_slopes");
-    ATTNOPS_CHECK(op, slopes.dim() == 1 && slopes.sym_size(0) == shapes.heads,
+    ATTNOPS_CHECK(op, slopes.dim() == 1 && holds_equal(slopes.sym_size(0), shapes.heads),
                   "alibi_slopes must have shape [{}], got {}", text(shapes.heads),
                   shape_text(slopes));
   }
@@ -280,17 +285,19 @@ void check_length_shapes(const Call& call, const Shapes& shapes) {
     if (lengths.defined()) {
       ATTNOPS_CHECK(call.op, !shapes.packed, "{} is not an option of this operator", name);
       check_batch_and_head_axes(call, shapes, name);
-      ATTNOPS_CHECK(call.op, lengths.dim() == 1 && lengths.sym_size(0) == shapes.batch[0],
-                    "{} must have shape [{}], got {}", name, text(shapes.batch[0]),
-                    shape_text(lengths));
+      ATTNOPS_CHECK(
+          call.op, lengths.dim() == 1 && holds_equal(lengths.sym_size(0), shapes.batch[0]),
+          "{} must have shape [{}], got {}", name, text(shapes.batch[0]), shape_text(lengths));
     }
   };
   check_lengths("query_lengths", call.query_lengths);
   check_lengths("key_lengths", call.key_lengths);
   if (shapes.packed) {
-    ATTNOPS_CHECK(call.op, call.cu_seqlens_q.dim() == 1 && call.cu_seqlens_q.sym_size(0) >= 1,
+    ATTNOPS_CHECK(call.op,
+                  call.cu_seqlens_q.dim() == 1 && holds(call.cu_seqlens_q.sym_size(0).sym_ge(1)),
                   "cu_seqlens_q must have shape [B+1], got {}", shape_text(call.cu_seqlens_q));
-    ATTNOPS_CHECK(call.op, call.cu_seqlens_k.sym_sizes() == call.cu_seqlens_q.sym_sizes(),
+    ATTNOPS_CHECK(call.op,
+                  holds_equal_sizes(call.cu_seqlens_k.sym_sizes(), call.cu_seqlens_q.sym_sizes()),
                   "cu_seqlens_k must have the shape of cu_seqlens_q, {}, got {}",
                   shape_text(call.cu_seqlens_q), shape_text(call.cu_seqlens_k));
   }
@@ -356,6 +363,8 @@ void refuse_options_of_others(const Call& call, Takers taker) {
     bool is_unset = false;
     if constexpr (std::is_same_v<Member, TensorMember>) {
       is_unset = !(call.*member).defined();
+    } else if constexpr (std::is_same_v<Member, SymInt Call::*>) {
+      is_unset = holds_equal(call.*member, defaults.*member);
     } else {
       is_unset = call.*member == defaults.*member;
     }
@@ -421,8 +430,8 @@ void validate_merge(at::TensorList outputs, at::TensorList lses) {
       ATTNOPS_CHECK(kOp, tensor.scalar_type() == dtype, "{} must have dtype {}, got {}", name,
                     text(dtype), text(tensor.scalar_type()));
       const auto sizes = first.sym_sizes().slice(0, first.dim() - (is_lse ? 1 : 0));
-      ATTNOPS_CHECK(kOp, tensor.sym_sizes() == sizes, "{} must have shape {}, got {}", name,
-                    text(sizes), shape_text(tensor));
+      ATTNOPS_CHECK(kOp, holds_equal_sizes(tensor.sym_sizes(), sizes),
+                    "{} must have shape {}, got {}", name, text(sizes), shape_text(tensor));
     };
     check_part(fmt::format("outputs[{}]", n), outputs[n], false);
     check_part(fmt::format("lses[{}]", n), lses[n], true);

@@ -3,12 +3,28 @@
 TorchScript cannot compile keyword-only arguments, so none is marked as such.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.jit import is_scripting  # type: ignore[attr-defined, unused-ignore]
 
 from attnops._library import load_library
 
 load_library()
+
+
+def _with_values(mask: Tensor | None, query: Tensor) -> Tensor | None:
+    return mask if is_scripting() else _unless_causal_bias(mask, query.device)
+
+
+def _unless_causal_bias(mask: Any, device: torch.device) -> Any:  # noqa: ANN401
+    """What `causal_upper_left` and `causal_lower_right` return holds no values, but only a rule."""
+    if not hasattr(mask, "seq_len_kv"):
+        return mask
+    queries, keys = mask.seq_len_q, mask.seq_len_kv
+    offset = keys - queries if mask.variant.name == "LOWER_RIGHT" else 0
+    return torch.ones(queries, keys, dtype=torch.bool, device=device).tril(offset)
 
 
 def attention(
@@ -40,7 +56,7 @@ def attention(
         query,
         key,
         value,
-        attn_mask,
+        _with_values(attn_mask, query),
         dropout_p,
         is_causal,
         scale=scale,
@@ -86,7 +102,7 @@ def attention_with_lse(
         query,
         key,
         value,
-        attn_mask,
+        _with_values(attn_mask, query),
         dropout_p,
         is_causal,
         scale=scale,
@@ -130,7 +146,7 @@ def attention_weights(
     result: Tensor = torch.ops.attnops.attention_weights(
         query,
         key,
-        attn_mask,
+        _with_values(attn_mask, query),
         is_causal,
         scale=scale,
         enable_gqa=enable_gqa,

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.jit import is_scripting  # type: ignore[attr-defined, unused-ignore]
 from torch.nn import functional
 
 from attnops._operators import attention, attention_weights
@@ -31,6 +32,11 @@ def _join_masks(first: Tensor | None, second: Tensor) -> Tensor:
 
 
 def _check_shape(tensor: Tensor, name: str, shape: list[int]) -> None:
+    if not is_scripting():
+        # Sizes that depend on data cannot be compared while they are traced, but only asserted.
+        for size, wanted in zip(tensor.shape, shape, strict=False):
+            if isinstance(size, torch.SymInt) or isinstance(wanted, torch.SymInt):
+                torch._check(size == wanted)
     if list(tensor.shape) != shape:
         raise ValueError(f"{name} must have shape {shape}, got {list(tensor.shape)}")
 

@@ -1,4 +1,4 @@
-set(topics autograd compile cuda native opcheck runtime schemas torchscript weights)
+set(topics autograd compile cuda native opcheck runtime schemas subclasses torchscript weights)
 if(ATTNOPS_BUILD_EXAMPLES)
   list(APPEND topics examples seq2seq)
 endif()

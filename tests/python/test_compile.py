@@ -15,6 +15,7 @@ from samples import (
 )
 from torch import Tensor
 from torch.testing import assert_close
+from torch.utils._pytree import tree_flatten
 
 
 @pytest.fixture(autouse=True)
@@ -107,3 +108,32 @@ def test_exported_program_takes_new_sizes(decomposed: bool) -> None:
     assert_close(
         outputs_and_gradients(loaded, *inputs), outputs_and_gradients(EveryOperator(), *inputs)
     )
+
+
+@pytest.mark.parametrize("name", SAMPLE_NAMES)
+def test_compiled_autograd_follows_an_eager_forward(name: str) -> None:
+    function, inputs = make_samples(torch.float32)[name].as_function()
+    expected = outputs_and_gradients(function, *inputs)[-len(inputs) :]
+    torch.manual_seed(1)
+    loss = sum(output.double().square().sum() for output in tree_flatten(function(*inputs))[0])
+    with torch._dynamo.config.patch(compiled_autograd=True, error_on_recompile=False):
+        torch.compile(lambda: loss.backward(), backend="aot_eager")()
+    assert torch._dynamo.utils.counters["compiled_autograd"].pop("captures") == 1
+    assert_close([x.grad for x in inputs], expected)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_memory_budget_keeps_the_dropout_mask(backend: str) -> None:
+    """With one-hot values, the output is the dropped weights themselves."""
+
+    def attend(x: Tensor, value: Tensor) -> Any:
+        return torch.ops.attnops.attention(x, x, value, None, 0.5)
+
+    x, value = torch.randn(1, 2, 32, 8), torch.eye(32).repeat(1, 2, 1, 1).requires_grad_()
+    with (
+        torch._functorch.config.patch(activation_memory_budget=0.99),
+        torch._inductor.config.patch(fallback_random=False),
+    ):
+        weights = torch.compile(attend, fullgraph=True, backend=backend)(x, value)
+        weights.sum().backward()
+    assert_close(value.grad[..., 0], weights.sum(2))

@@ -116,6 +116,7 @@ def test_an_exported_archive_runs_in_cpp(model, tmp_path):
     tokens = [2 + list(WORDS).index(word) for word in ["b", "<&>", "a"]]
     in_cpp = succeed("run_torchscript", tmp_path / "script.pt", "--tokens", *tokens)
     assert in_cpp == translate("b <&> a") + " <end>\n"
+    assert "`seq2seq export`" in fail("run_torchscript", model)
 
 
 @needs_python_torchscript

@@ -1,5 +1,6 @@
 #include "attention_script.h"
 #include "attnops/torchscript.h"
+#include "nn/assembly.h"
 #include "script_builder.h"
 #include "search_script.h"
 
@@ -108,6 +109,7 @@ void add_cell(Builder& model, const char* name) {
 namespace attnops {
 
 torch::jit::Module to_torchscript(const nn::RecurrentEncoderDecoder& model) {
+  nn::detail::Assembly::check_tree(*model);
   script::Builder twin(*model, "RecurrentEncoderDecoder");
   twin.add_embeddings({"source_embedding", "target_embedding"});
   script::add_cell(twin, "forward_encoder");
@@ -121,7 +123,8 @@ torch::jit::Module to_torchscript(const nn::RecurrentEncoderDecoder& model) {
       .none_if_absent({"attention"})
       .set("dropout", model->options.dropout());
   script::define_padding(twin);
-  script::define_search(twin.define(script::kRecurrentSource), model->options.target_vocab_size());
+  script::define_search(twin.define(script::kRecurrentSource),
+                        model->target_embedding->weight.size(0));
   return twin.finish();
 }
 

@@ -2,6 +2,7 @@
 
 #include <torch/csrc/jit/frontend/resolver.h>
 #include <torch/csrc/jit/frontend/sugared_value.h>
+#include <torch/nn/modules/embedding.h>
 
 #include <utility>
 
@@ -70,11 +71,19 @@ def forward(self, x: Tensor) -> Tensor:
 Builder& Builder::add_embeddings(std::initializer_list<const char*> names) {
   for (const char* name : names) {
     if (has_child(name)) {
-      add(child(name, "Embedding").define(R"(
+      Builder twin = child(name, "Embedding");
+      const auto& options = twin.original().as<torch::nn::Embedding>()->options;
+      TORCH_CHECK(!options.max_norm(), "attnops::to_torchscript: ", name,
+                  " must have no max_norm, got ", *options.max_norm());
+      twin.set("padding_idx", options.padding_idx().value_or(-1))
+          .set("scale_grad_by_freq", options.scale_grad_by_freq())
+          .set("sparse", options.sparse());
+      add(twin.define(R"(
 def forward(self, tokens: Tensor, is_real: Optional[Tensor]) -> Tensor:
     if is_real is not None:
         tokens = tokens * is_real
-    return torch.embedding(self.weight, tokens)
+    return torch.embedding(self.weight, tokens, self.padding_idx, self.scale_grad_by_freq,
+                           self.sparse)
 )"));
     }
   }

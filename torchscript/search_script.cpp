@@ -90,7 +90,8 @@ def generate(self, source: Tensor, start_token: int, end_token: Optional[int], m
                                          source_lengths, source_mask, with_alignment)
         if step_weights is not None:
             weights.append(step_weights.detach().reshape([sources, beam_size, source.size(1)]))
-        by_beam = logits.detach().reshape([sources, beam_size, self.target_vocab_size])
+        outputs = logits.size(-1)
+        by_beam = logits.detach().reshape([sources, beam_size, outputs])
         totals = by_beam.log_softmax(2, torch.promote_types(logits.dtype, self.float32))
         if end_token is not None:
             totals.masked_fill_(has_ended.unsqueeze(2), self.impossible)
@@ -101,9 +102,9 @@ def generate(self, source: Tensor, start_token: int, end_token: Optional[int], m
         if length_penalty > 0.0:
             ranked = totals / lengths.to(totals.dtype).pow(length_penalty).unsqueeze(2)
         scores, best = ranked.flatten(1).topk(beam_size, 1)
-        tokens = best.remainder(self.target_vocab_size)
+        tokens = best.remainder(outputs)
         chosen.append(tokens)
-        parents.append(best.floor_divide(self.target_vocab_size))
+        parents.append(best.floor_divide(outputs))
         log_probs = totals.flatten(1).gather(1, best)
         lengths = lengths.gather(1, parents[-1])
         if end_token is not None:

@@ -5,6 +5,7 @@
 
 #include "attention_script.h"
 #include "attnops/torchscript.h"
+#include "nn/assembly.h"
 #include "nn/positions.h"
 #include "nn/printing.h"
 #include "script_builder.h"
@@ -180,11 +181,13 @@ def reorder(self, state: List[Tensor], rows: Tensor, length: int) -> None:
             filled.copy_(filled.index_select(0, rows))
 )";
 
+/// `options` are those of its layer, which say where it applies.
 void add_norm(Builder& parent, const std::string& name, const nn::LayerOptions& options) {
-  parent.add(parent.child(name, "Norm")
-                 .none_if_absent({"bias"})
-                 .set("is_rms", options.norm() == nn::Normalization::kRmsNorm)
-                 .set("eps", options.norm_eps())
+  Builder twin = parent.child(name, "Norm");
+  const nn::NormImpl& norm = *twin.original().as<nn::Norm>();
+  parent.add(twin.none_if_absent({"bias"})
+                 .set("is_rms", norm.kind() == nn::Normalization::kRmsNorm)
+                 .set("eps", norm.eps())
                  .set("norm_first", options.norm_first())
                  .set("dropout", options.dropout())
                  .define(kNormSource));
@@ -201,8 +204,10 @@ void add_positions(Builder& model, const std::string& name) {
   model.add(twin.none_if_absent({"weight", "frequencies"}).define(kPositionsSource));
 }
 
-void add_layer(Builder& layers, int64_t index, const nn::LayerOptions& options, bool is_decoder) {
+void add_layer(Builder& layers, int64_t index, bool is_decoder) {
   Builder layer = layers.child(std::to_string(index), is_decoder ? "DecoderLayer" : "EncoderLayer");
+  const nn::LayerOptions& options = is_decoder ? layer.original().as<nn::DecoderLayer>()->options
+                                               : layer.original().as<nn::EncoderLayer>()->options;
   add_attention(layer, "self_attn");
   if (is_decoder) {
     add_attention(layer, "multihead_attn");
@@ -226,8 +231,10 @@ Builder start_stack(const Builder& model, const nn::StackOptions& options, bool 
       is_decoder ? model.child("decoder", "Decoder") : model.child("encoder", "Encoder");
   Builder layers = stack.child("layers", "Layers");
   for (int64_t index = 0; index < options.num_layers(); ++index) {
-    add_layer(layers, index, options.layer(), is_decoder);
+    add_layer(layers, index, is_decoder);
   }
+  TORCH_CHECK(options.final_norm(), "attnops::to_torchscript: the ", is_decoder ? "de" : "en",
+              "coder must have a final norm, got final_norm=false");
   add_norm(stack.add(layers), "norm", options.layer());
   return stack;
 }
@@ -243,6 +250,12 @@ std::string for_each_layer(const nn::StackOptions& options, std::string_view sta
                          fmt::arg("is_last", index + 1 == options.num_layers() ? "True" : "False"));
   }
   return lines;
+}
+
+/// With the layers that a user has added to its list.
+template <typename Stack>
+nn::StackOptions options_of(const Stack& stack) {
+  return nn::StackOptions(stack->options).num_layers(std::ssize(*stack->layers));
 }
 
 void add_encoder(Builder& model, const nn::StackOptions& options) {
@@ -284,20 +297,22 @@ def step(self, x: Tensor, state: List[Tensor], position: int, lengths: Optional[
 namespace attnops {
 
 torch::jit::Module to_torchscript(const nn::EncoderDecoder& model) {
+  nn::detail::Assembly::check_tree(*model);
   const nn::EncoderDecoderOptions& options = model->options;
   const double root_of_width = std::sqrt(static_cast<double>(options.layer().embed_dim()));
   script::Builder twin(*model, "EncoderDecoder");
   twin.add_embeddings({"source_embedding", "target_embedding"});
   script::add_positions(twin, "source_positions");
   script::add_positions(twin, "target_positions");
-  script::add_encoder(twin, model->encoder->options);
-  script::add_decoder(twin, model->decoder->options);
+  script::add_encoder(twin, script::options_of(model->encoder));
+  script::add_decoder(twin, script::options_of(model->decoder));
   twin.add_linears({"output"})
       .set("embedding_scale", options.scale_embeddings() ? root_of_width : 1.0)
       .set("tied_divisor", options.scale_embeddings() ? 1.0 : root_of_width)
       .set("dropout", options.layer().dropout());
   script::define_padding(twin);
-  script::define_search(twin.define(script::kTransformerSource), options.target_vocab_size());
+  script::define_search(twin.define(script::kTransformerSource),
+                        model->target_embedding->weight.size(0));
   return twin.finish();
 }
 

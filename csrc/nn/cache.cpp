@@ -8,6 +8,7 @@ namespace {
 /// `rows` picks a row of `stored` for each row, from among those of the same source.
 void check_rows(const detail::Checks& checks, const at::Tensor& rows, const at::Tensor& stored,
                 int64_t sources) {
+  checks.untraced("reorder");
   checks.require(stored.defined(), "the cache must come from make_cache, got an empty one");
   checks.indices({"rows", rows}, "(rows)", {"the cache", stored});
   checks.same_batch_size({"the cache", stored}, {"rows", rows});

@@ -1,6 +1,7 @@
 // MultiheadAttention's methods for step-by-step decoding.
 #include "attnops/attention.h"
 #include "attnops/nn/multihead_attention.h"
+#include "nn/assembly.h"
 #include "nn/checks.h"
 #include "nn/head_layout.h"
 #include "nn/linear.h"
@@ -31,19 +32,22 @@ void check_stored_heads(std::string_view name, const at::Tensor& keys, const at:
 }  // namespace
 
 KeyValueCache MultiheadAttentionImpl::make_cache(int64_t rows, int64_t capacity) const {
+  detail::Assembly::check(*this);
+  kCachedChecks.untraced("make_cache");
   kCachedChecks.require(rows >= 0, "rows must not be negative, got ", rows);
   kCachedChecks.cache_size(/*beams=*/1, capacity);
   const detail::HeadLayout layout(options);
-  const at::Tensor& weight = out_proj_->weight;
+  const at::Tensor& weight = out_proj->weight;
   const at::Tensor keys = at::empty({rows, layout.kv_heads, capacity, layout.head_dim},
                                     weight.options().dtype(detail::projected_dtype(weight)));
   return {keys, at::empty_like(keys)};
 }
 
 at::Tensor MultiheadAttentionImpl::extend(const at::Tensor& input, KeyValueCache& cache) {
+  kCachedChecks.untraced("extend");
   const at::NoGradGuard no_grad;
   check_inputs({input, input, input}, /*are_packed=*/false);
-  check_stored_heads("cache", cache.keys, cache.values, options, out_proj_->weight);
+  check_stored_heads("cache", cache.keys, cache.values, options, out_proj->weight);
   kCachedChecks.same_batch_size({"the cache", cache.keys}, {"input", input});
   const int64_t start = cache.length;
   const int64_t added = input.size(1);
@@ -58,13 +62,14 @@ at::Tensor MultiheadAttentionImpl::extend(const at::Tensor& input, KeyValueCache
   const at::Tensor attended =
       attention(q, cache.keys.narrow(2, 0, cache.length), cache.values.narrow(2, 0, cache.length),
                 operator_options(q).dropout_p(dropout_p()).is_causal(true).query_offset(start));
-  return detail::linear(attended.transpose(1, 2).flatten(2), out_proj_);
+  return detail::linear(attended.transpose(1, 2).flatten(2), out_proj);
 }
 
 ProjectedMemory MultiheadAttentionImpl::project_memory(const at::Tensor& key,
                                                        const at::Tensor& value,
                                                        const at::Tensor& key_lengths,
                                                        const at::Tensor& key_mask) {
+  detail::Assembly::check(*this);
   // `attend` lays a source's beams side by side as queries, so their positions must not matter.
   kCachedChecks.require(!options.window_left() && !options.window_right() &&
                             options.positions().kind() == RelativePositions::kNone,
@@ -83,8 +88,10 @@ ProjectedMemory MultiheadAttentionImpl::project_memory(const at::Tensor& key,
 
 Attended MultiheadAttentionImpl::attend(const at::Tensor& query, const ProjectedMemory& memory,
                                         bool with_weights) {
+  detail::Assembly::check(*this);
+  kCachedChecks.untraced("attend");
   check_input(0, query, /*is_packed=*/false);
-  check_stored_heads("memory", memory.keys, memory.values, options, out_proj_->weight);
+  check_stored_heads("memory", memory.keys, memory.values, options, out_proj->weight);
   const int64_t sources = memory.keys.size(0);
   const int64_t rows = query.size(0);
   const int64_t length = query.size(1);
@@ -106,7 +113,7 @@ Attended MultiheadAttentionImpl::attend(const at::Tensor& query, const Projected
   }
   const at::Tensor attended = attention(q, memory.keys, memory.values, call.dropout_p(dropout_p()));
   result.output =
-      detail::linear(attended.transpose(1, 2).flatten(2), out_proj_).reshape(query.sizes());
+      detail::linear(attended.transpose(1, 2).flatten(2), out_proj).reshape(query.sizes());
   return result;
 }
 

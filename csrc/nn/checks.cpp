@@ -2,6 +2,8 @@
 
 #include <ATen/autocast_mode.h>
 
+#include "nn/tracing.h"
+
 namespace attnops::nn::detail {
 namespace {
 
@@ -24,6 +26,12 @@ Padding target_padding(const SequenceMasks& masks) {
 at::ScalarType projected_dtype(const at::Tensor& weight) {
   return is_autocast(weight) ? at::autocast::get_autocast_dtype(weight.device().type())
                              : weight.scalar_type();
+}
+
+void Checks::untraced(std::string_view method) const {
+  require(!is_tracing(), method,
+          " cannot be traced, since a trace would hold it at one length. Export the model with "
+          "attnops::to_torchscript");
 }
 
 void Checks::features(Argument input, const at::Tensor& weight, std::string_view width) const {
@@ -111,7 +119,7 @@ void Checks::integer(Argument input) const {
 }
 
 void Checks::values_up_to(Argument input, int64_t limit, std::string_view meaning) const {
-  if (!input.tensor.is_cpu() || input.tensor.numel() == 0) {
+  if (!input.tensor.is_cpu() || input.tensor.numel() == 0 || is_tracing()) {
     return;
   }
   const auto [lowest, highest] = input.tensor.aminmax();

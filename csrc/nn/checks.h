@@ -47,9 +47,12 @@ class Checks {
   void within(std::string_view name, std::optional<int64_t> value, int64_t low, int64_t high) const;
   void probability(std::string_view name, double value) const;
   void attention_options(const MultiheadAttentionOptions& options) const;
+  void norm_options(const LayerOptions& options) const;
   void layer_options(const LayerOptions& options) const;
   void search_options(const SearchOptions& options, int64_t vocab_size, bool drops_out) const;
   void cache_size(int64_t beams, int64_t capacity) const;
+  /// For a method with a loop or a state, which a trace would record at one length.
+  void untraced(std::string_view method) const;
 
   void rank(Argument input, int64_t expected, std::string_view shape) const;
   /// `input` is (B, length, width) and can be multiplied with `weight`, whose last size is width.

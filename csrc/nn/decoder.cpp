@@ -3,24 +3,25 @@
 #include <utility>
 
 #include "attnops/nn/decoder_layer.h"
+#include "nn/assembly.h"
 #include "nn/checks.h"
-#include "nn/norm.h"
 
 namespace attnops::nn {
 
-DecoderImpl::DecoderImpl(StackOptions module_options) : options(std::move(module_options)) {
+DecoderImpl::DecoderImpl(StackOptions module_options)
+    : options(std::move(module_options)), built_with_(options) {
   DecoderImpl::reset();
 }
 
 void DecoderImpl::reset() {
   detail::Checks("Decoder").positive("num_layers", options.num_layers());
 
-  layers_ = register_module("layers", torch::nn::ModuleList());
+  layers = register_module("layers", torch::nn::ModuleList());
   for (int64_t index = 0; index < options.num_layers(); ++index) {
-    layers_->push_back(DecoderLayer(options.layer()));
+    layers->push_back(DecoderLayer(options.layer()));
   }
   if (options.final_norm()) {
-    norm_ = register_module("norm", std::make_shared<detail::Norm>(options.layer()));
+    norm = register_module("norm", Norm(options.layer()));
   }
 }
 
@@ -30,25 +31,28 @@ void DecoderImpl::pretty_print(std::ostream& stream) const {
 
 at::Tensor DecoderImpl::forward(const at::Tensor& target, const at::Tensor& memory,
                                 const SequenceMasks& masks) {
+  detail::Assembly::check(*this);
   at::Tensor x = target;
-  for (const auto& layer : *layers_) {
+  for (const auto& layer : *layers) {
     x = layer->as<DecoderLayer>()->forward(x, memory, masks);
   }
-  return norm_ ? norm_->forward(x) : x;
+  return norm ? norm->forward(x) : x;
 }
 
 DecoderCache DecoderImpl::make_cache(const at::Tensor& memory, int64_t capacity,
                                      const SequenceMasks& masks, int64_t beams) {
+  detail::Assembly::check(*this);
   DecoderCache cache;
-  for (const auto& layer : *layers_) {
+  for (const auto& layer : *layers) {
     cache.layers.push_back(layer->as<DecoderLayer>()->make_cache(memory, capacity, masks, beams));
   }
   return cache;
 }
 
 Attended DecoderImpl::step(const at::Tensor& target, DecoderCache& cache, bool with_weights) {
+  detail::Assembly::check(*this);
   const at::NoGradGuard no_grad;
-  const size_t count = layers_->size();
+  const size_t count = layers->size();
   detail::Checks("Decoder").require(cache.layers.size() == count, "cache must have ", count,
                                     " layers, got ", cache.layers.size());
   for (const DecoderLayerCache& layer : cache.layers) {
@@ -58,11 +62,11 @@ Attended DecoderImpl::step(const at::Tensor& target, DecoderCache& cache, bool w
   }
   Attended result{target, {}};
   for (size_t index = 0; index < count; ++index) {
-    result = layers_->at<DecoderLayerImpl>(index).step(result.output, cache.layers[index],
-                                                       with_weights && index + 1 == count);
+    result = layers->at<DecoderLayerImpl>(index).step(result.output, cache.layers[index],
+                                                      with_weights && index + 1 == count);
   }
-  if (norm_) {
-    result.output = norm_->forward(result.output);
+  if (norm) {
+    result.output = norm->forward(result.output);
   }
   return result;
 }

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "nn/assembly.h"
 #include "nn/checks.h"
 #include "nn/layer_blocks.h"
 #include "nn/printing.h"
@@ -14,7 +15,7 @@ constexpr detail::Checks kDecoderLayerChecks("DecoderLayer");
 }  // namespace
 
 DecoderLayerImpl::DecoderLayerImpl(LayerOptions module_options)
-    : options(std::move(module_options)) {
+    : options(std::move(module_options)), built_with_(options) {
   DecoderLayerImpl::reset();
 }
 
@@ -23,14 +24,14 @@ void DecoderLayerImpl::reset() {
 
   MultiheadAttentionOptions causal = detail::self_attention_options(options);
   causal.positions().bidirectional(false);
-  self_attn_ = register_module("self_attn", MultiheadAttention(causal));
-  multihead_attn_ = register_module("multihead_attn",
-                                    MultiheadAttention(detail::cross_attention_options(options)));
-  linear1_ = register_module("linear1", detail::make_linear1(options));
-  linear2_ = register_module("linear2", detail::make_linear2(options));
-  norm1_ = register_module("norm1", std::make_shared<detail::Norm>(options));
-  norm2_ = register_module("norm2", std::make_shared<detail::Norm>(options));
-  norm3_ = register_module("norm3", std::make_shared<detail::Norm>(options));
+  self_attn = register_module("self_attn", MultiheadAttention(causal));
+  multihead_attn = register_module("multihead_attn",
+                                   MultiheadAttention(detail::cross_attention_options(options)));
+  linear1 = register_module("linear1", detail::make_linear1(options));
+  linear2 = register_module("linear2", detail::make_linear2(options));
+  norm1 = register_module("norm1", Norm(options));
+  norm2 = register_module("norm2", Norm(options));
+  norm3 = register_module("norm3", Norm(options));
 }
 
 void DecoderLayerImpl::pretty_print(std::ostream& stream) const {
@@ -44,17 +45,18 @@ at::Tensor DecoderLayerImpl::run_blocks(const at::Tensor& target,
                                         const SelfAttention& attend_to_self,
                                         const CrossAttention& attend_to_memory) {
   const auto feed_forward = [&](const at::Tensor& x) {
-    return detail::feed_forward(x, linear1_, linear2_, options, is_training());
+    return detail::feed_forward(x, linear1, linear2, options, is_training());
   };
-  at::Tensor x = detail::residual(target, attend_to_self, *norm1_, options, is_training());
-  x = detail::residual(x, attend_to_memory, *norm2_, options, is_training());
-  return detail::residual(x, feed_forward, *norm3_, options, is_training());
+  at::Tensor x = detail::residual(target, attend_to_self, norm1, options, is_training());
+  x = detail::residual(x, attend_to_memory, norm2, options, is_training());
+  return detail::residual(x, feed_forward, norm3, options, is_training());
 }
 
 at::Tensor DecoderLayerImpl::forward(const at::Tensor& target, const at::Tensor& memory,
                                      const SequenceMasks& masks) {
-  kDecoderLayerChecks.features({"target", target}, linear1_->weight);
-  kDecoderLayerChecks.features({"memory", memory}, linear1_->weight);
+  detail::Assembly::check(*this);
+  kDecoderLayerChecks.features({"target", target}, linear1->weight);
+  kDecoderLayerChecks.features({"memory", memory}, linear1->weight);
   kDecoderLayerChecks.same_batch_size({"target", target}, {"memory", memory});
   kDecoderLayerChecks.padding(detail::target_padding(masks), {"target", target});
   kDecoderLayerChecks.padding(detail::source_padding(masks), {"memory", memory});
@@ -68,33 +70,35 @@ at::Tensor DecoderLayerImpl::forward(const at::Tensor& target, const at::Tensor&
   const AttentionMasks own = seeing(masks.target_lengths(), masks.target_mask()).is_causal(true);
   const AttentionMasks cross = seeing(masks.source_lengths(), masks.source_mask());
   return run_blocks(
-      target, [&](const at::Tensor& x) { return self_attn_(x, x, x, own); },
-      [&](const at::Tensor& x) { return multihead_attn_(x, memory, memory, cross); });
+      target, [&](const at::Tensor& x) { return self_attn(x, x, x, own); },
+      [&](const at::Tensor& x) { return multihead_attn(x, memory, memory, cross); });
 }
 
 DecoderLayerCache DecoderLayerImpl::make_cache(const at::Tensor& memory, int64_t capacity,
                                                const SequenceMasks& masks, int64_t beams) {
+  detail::Assembly::check(*this);
   const at::NoGradGuard no_grad;
-  kDecoderLayerChecks.features({"memory", memory}, linear1_->weight);
+  kDecoderLayerChecks.features({"memory", memory}, linear1->weight);
   kDecoderLayerChecks.padding(detail::source_padding(masks), {"memory", memory});
   kDecoderLayerChecks.cache_size(beams, capacity);
   return {
-      self_attn_->make_cache(memory.size(0) * beams, capacity),
-      multihead_attn_->project_memory(memory, memory, masks.source_lengths(), masks.source_mask())};
+      self_attn->make_cache(memory.size(0) * beams, capacity),
+      multihead_attn->project_memory(memory, memory, masks.source_lengths(), masks.source_mask())};
 }
 
 Attended DecoderLayerImpl::step(const at::Tensor& target, DecoderLayerCache& cache,
                                 bool with_weights) {
+  detail::Assembly::check(*this);
   const at::NoGradGuard no_grad;
-  kDecoderLayerChecks.features({"target", target}, linear1_->weight);
+  kDecoderLayerChecks.features({"target", target}, linear1->weight);
   Attended result;
   const auto attend_to_memory = [&](const at::Tensor& x) {
-    const Attended attended = multihead_attn_->attend(x, cache.memory, with_weights);
+    const Attended attended = multihead_attn->attend(x, cache.memory, with_weights);
     result.weights = attended.weights;
     return attended.output;
   };
   result.output = run_blocks(
-      target, [&](const at::Tensor& x) { return self_attn_->extend(x, cache.past); },
+      target, [&](const at::Tensor& x) { return self_attn->extend(x, cache.past); },
       attend_to_memory);
   return result;
 }

@@ -3,24 +3,25 @@
 #include <utility>
 
 #include "attnops/nn/encoder_layer.h"
+#include "nn/assembly.h"
 #include "nn/checks.h"
-#include "nn/norm.h"
 
 namespace attnops::nn {
 
-EncoderImpl::EncoderImpl(StackOptions module_options) : options(std::move(module_options)) {
+EncoderImpl::EncoderImpl(StackOptions module_options)
+    : options(std::move(module_options)), built_with_(options) {
   EncoderImpl::reset();
 }
 
 void EncoderImpl::reset() {
   detail::Checks("Encoder").positive("num_layers", options.num_layers());
 
-  layers_ = register_module("layers", torch::nn::ModuleList());
+  layers = register_module("layers", torch::nn::ModuleList());
   for (int64_t index = 0; index < options.num_layers(); ++index) {
-    layers_->push_back(EncoderLayer(options.layer()));
+    layers->push_back(EncoderLayer(options.layer()));
   }
   if (options.final_norm()) {
-    norm_ = register_module("norm", std::make_shared<detail::Norm>(options.layer()));
+    norm = register_module("norm", Norm(options.layer()));
   }
 }
 
@@ -29,11 +30,12 @@ void EncoderImpl::pretty_print(std::ostream& stream) const {
 }
 
 at::Tensor EncoderImpl::forward(const at::Tensor& source, const SequenceMasks& masks) {
+  detail::Assembly::check(*this);
   at::Tensor x = source;
-  for (const auto& layer : *layers_) {
+  for (const auto& layer : *layers) {
     x = layer->as<EncoderLayer>()->forward(x, masks);
   }
-  return norm_ ? norm_->forward(x) : x;
+  return norm ? norm->forward(x) : x;
 }
 
 }  // namespace attnops::nn

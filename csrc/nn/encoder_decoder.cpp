@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "nn/assembly.h"
 #include "nn/beam_search.h"
 #include "nn/checks.h"
 #include "nn/dropout.h"
@@ -41,7 +42,7 @@ PositionEmbedding make_positions(const EncoderDecoderOptions& options) {
 }  // namespace
 
 EncoderDecoderImpl::EncoderDecoderImpl(EncoderDecoderOptions module_options)
-    : options(std::move(module_options)) {
+    : options(std::move(module_options)), built_with_(options) {
   EncoderDecoderImpl::reset();
 }
 
@@ -60,15 +61,15 @@ void EncoderDecoderImpl::reset() {
                        targets, "), got ", sources);
 
   if (!options.share_embeddings()) {
-    source_embedding_ = register_module("source_embedding", make_embedding(sources, options));
+    source_embedding = register_module("source_embedding", make_embedding(sources, options));
   }
-  target_embedding_ = register_module("target_embedding", make_embedding(targets, options));
-  source_positions_ = register_module("source_positions", make_positions(options));
-  target_positions_ = register_module("target_positions", make_positions(options));
+  target_embedding = register_module("target_embedding", make_embedding(targets, options));
+  source_positions = register_module("source_positions", make_positions(options));
+  target_positions = register_module("target_positions", make_positions(options));
   encoder = register_module("encoder", Encoder(StackOptions(layer, options.num_encoder_layers())));
   decoder = register_module("decoder", Decoder(StackOptions(layer, options.num_decoder_layers())));
   if (!options.tie_output()) {
-    output_ = register_module(
+    output = register_module(
         "output",
         torch::nn::Linear(torch::nn::LinearOptions(layer.embed_dim(), targets).bias(layer.bias())));
   }
@@ -84,41 +85,47 @@ void EncoderDecoderImpl::pretty_print(std::ostream& stream) const {
 
 at::Tensor EncoderDecoderImpl::forward(const at::Tensor& source, const at::Tensor& target,
                                        const SequenceMasks& masks) {
-  kModelChecks.tokens({"source", source}, source_table());
-  kModelChecks.tokens({"target", target}, target_embedding_->weight);
+  detail::Assembly::check(*this);
+  kModelChecks.tokens({"source", source}, source_table()->weight);
+  kModelChecks.tokens({"target", target}, target_embedding->weight);
   kModelChecks.same_batch_size({"source", source}, {"target", target});
   return decode(target, encode(source, masks), masks);
 }
 
 at::Tensor EncoderDecoderImpl::encode(const at::Tensor& source, const SequenceMasks& masks) {
+  detail::Assembly::check(*this);
   const detail::Padding padding = detail::source_padding(masks);
   const detail::CompactTokens tokens(
-      detail::checked_tokens(kModelChecks, {"source", source}, padding, source_table()), padding);
-  return tokens.restore(encoder(embed(source_table(), source_positions_, tokens.rows, 0),
+      detail::checked_tokens(kModelChecks, {"source", source}, padding, source_table()->weight),
+      padding);
+  return tokens.restore(encoder(embed(source_table(), source_positions, tokens.rows, 0),
                                 SequenceMasks().source_lengths(tokens.lengths)));
 }
 
 at::Tensor EncoderDecoderImpl::decode(const at::Tensor& target, const at::Tensor& memory,
                                       const SequenceMasks& masks) {
-  const at::Tensor& table = target_embedding_->weight;
+  detail::Assembly::check(*this);
+  const at::Tensor& table = target_embedding->weight;
   const detail::Padding padding = detail::target_padding(masks);
   const detail::CompactTokens tokens(
       detail::checked_tokens(kModelChecks, {"target", target}, padding, table), padding);
   const auto compact =
       SequenceMasks(masks).target_lengths(tokens.lengths).target_mask(at::Tensor());
-  return logits(
-      tokens.restore(decoder(embed(table, target_positions_, tokens.rows, 0), memory, compact)));
+  return logits(tokens.restore(
+      decoder(embed(target_embedding, target_positions, tokens.rows, 0), memory, compact)));
 }
 
 Generated EncoderDecoderImpl::generate(const at::Tensor& source, const SearchOptions& search,
                                        const SequenceMasks& masks) {
+  detail::Assembly::check(*this);
   const at::NoGradGuard no_grad;
-  kModelChecks.search_options(search, options.target_vocab_size(),
+  kModelChecks.search_options(search, target_embedding->weight.size(0),
                               is_training() && options.layer().dropout() > 0);
-  if (target_positions_->options.kind() == AbsolutePositions::kLearned) {
-    kModelChecks.require(search.max_length() <= options.max_length(),
-                         "max_length must be within the learned positions (", options.max_length(),
-                         "), got ", search.max_length());
+  if (target_positions->options.kind() == AbsolutePositions::kLearned) {
+    const int64_t learned = target_positions->options.max_length();
+    kModelChecks.require(search.max_length() <= learned,
+                         "max_length must be within the learned positions (", learned, "), got ",
+                         search.max_length());
   }
   DecoderCache cache = make_cache(source, search.max_length(), masks, search.beam_size());
   return detail::beam_search(
@@ -136,20 +143,21 @@ DecoderCache EncoderDecoderImpl::make_cache(const at::Tensor& source, int64_t ca
 
 Attended EncoderDecoderImpl::step(const at::Tensor& target, DecoderCache& cache,
                                   bool with_weights) {
+  detail::Assembly::check(*this);
   const at::NoGradGuard no_grad;
   kModelChecks.require(!cache.layers.empty(), "cache must come from make_cache, got an empty one");
-  const at::Tensor& table = target_embedding_->weight;
+  const at::Tensor& table = target_embedding->weight;
   const auto tokens =
       detail::checked_tokens(kModelChecks, {"target", target}, detail::target_padding({}), table);
   const at::Tensor embedded =
-      embed(table, target_positions_, tokens.rows, cache.layers.front().past.length);
+      embed(target_embedding, target_positions, tokens.rows, cache.layers.front().past.length);
   const auto [features, weights] = decoder->step(embedded, cache, with_weights);
   return {logits(features), weights};
 }
 
-at::Tensor EncoderDecoderImpl::embed(const at::Tensor& table, PositionEmbedding& positions,
+at::Tensor EncoderDecoderImpl::embed(torch::nn::Embedding& table, PositionEmbedding& positions,
                                      const at::Tensor& tokens, int64_t offset) const {
-  at::Tensor vectors = at::embedding(table, tokens);
+  at::Tensor vectors = table(tokens);
   if (options.scale_embeddings()) {
     vectors = vectors * root_of_width(options);
   }
@@ -158,14 +166,14 @@ at::Tensor EncoderDecoderImpl::embed(const at::Tensor& table, PositionEmbedding&
 
 at::Tensor EncoderDecoderImpl::logits(const at::Tensor& features) {
   if (!options.tie_output()) {
-    return detail::linear(features, output_);
+    return detail::linear(features, output);
   }
   return detail::linear(options.scale_embeddings() ? features : features / root_of_width(options),
-                        target_embedding_->weight);
+                        target_embedding->weight);
 }
 
-const at::Tensor& EncoderDecoderImpl::source_table() const {
-  return (options.share_embeddings() ? target_embedding_ : source_embedding_)->weight;
+torch::nn::Embedding& EncoderDecoderImpl::source_table() {
+  return options.share_embeddings() ? target_embedding : source_embedding;
 }
 
 }  // namespace attnops::nn

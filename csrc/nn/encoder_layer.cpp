@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "nn/assembly.h"
 #include "nn/checks.h"
 #include "nn/layer_blocks.h"
 #include "nn/printing.h"
@@ -14,19 +15,19 @@ constexpr detail::Checks kEncoderLayerChecks("EncoderLayer");
 }  // namespace
 
 EncoderLayerImpl::EncoderLayerImpl(LayerOptions module_options)
-    : options(std::move(module_options)) {
+    : options(std::move(module_options)), built_with_(options) {
   EncoderLayerImpl::reset();
 }
 
 void EncoderLayerImpl::reset() {
   kEncoderLayerChecks.layer_options(options);
 
-  self_attn_ =
+  self_attn =
       register_module("self_attn", MultiheadAttention(detail::self_attention_options(options)));
-  linear1_ = register_module("linear1", detail::make_linear1(options));
-  linear2_ = register_module("linear2", detail::make_linear2(options));
-  norm1_ = register_module("norm1", std::make_shared<detail::Norm>(options));
-  norm2_ = register_module("norm2", std::make_shared<detail::Norm>(options));
+  linear1 = register_module("linear1", detail::make_linear1(options));
+  linear2 = register_module("linear2", detail::make_linear2(options));
+  norm1 = register_module("norm1", Norm(options));
+  norm2 = register_module("norm2", Norm(options));
 }
 
 void EncoderLayerImpl::pretty_print(std::ostream& stream) const {
@@ -36,20 +37,21 @@ void EncoderLayerImpl::pretty_print(std::ostream& stream) const {
 }
 
 at::Tensor EncoderLayerImpl::forward(const at::Tensor& source, const SequenceMasks& masks) {
+  detail::Assembly::check(*this);
   const at::Tensor& lengths = masks.source_lengths();
-  kEncoderLayerChecks.features({"source", source}, linear1_->weight);
+  kEncoderLayerChecks.features({"source", source}, linear1->weight);
   kEncoderLayerChecks.padding(detail::source_padding(masks), {"source", source});
 
   const auto attend_to_self = [&](const at::Tensor& x) {
-    return self_attn_(
+    return self_attn(
         x, x, x,
         AttentionMasks().query_lengths(lengths).key_lengths(lengths).key_mask(masks.source_mask()));
   };
   const auto feed_forward = [&](const at::Tensor& x) {
-    return detail::feed_forward(x, linear1_, linear2_, options, is_training());
+    return detail::feed_forward(x, linear1, linear2, options, is_training());
   };
-  const at::Tensor x = detail::residual(source, attend_to_self, *norm1_, options, is_training());
-  return detail::residual(x, feed_forward, *norm2_, options, is_training());
+  const at::Tensor x = detail::residual(source, attend_to_self, norm1, options, is_training());
+  return detail::residual(x, feed_forward, norm2, options, is_training());
 }
 
 }  // namespace attnops::nn

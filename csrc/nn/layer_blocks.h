@@ -4,8 +4,8 @@
 
 #include "attnops/nn/layer_options.h"
 #include "attnops/nn/multihead_attention.h"
+#include "attnops/nn/norm.h"
 #include "nn/dropout.h"
-#include "nn/norm.h"
 
 // The pieces that encoder and decoder layers share. They are functions, not modules, because a
 // module would add a level to the parameters' names.
@@ -22,12 +22,12 @@ at::Tensor feed_forward(const at::Tensor& x, torch::nn::Linear& linear1, torch::
 
 /// x + dropout(block(x)), with `norm` on the block's input (pre-norm) or on the sum (post-norm).
 template <typename Block>
-at::Tensor residual(const at::Tensor& x, const Block& block, const Norm& norm,
+at::Tensor residual(const at::Tensor& x, const Block& block, Norm& norm,
                     const LayerOptions& options, bool is_training) {
   if (options.norm_first()) {
-    return x + drop_out(block(norm.forward(x)), options.dropout(), is_training);
+    return x + drop_out(block(norm(x)), options.dropout(), is_training);
   }
-  return norm.forward(x + drop_out(block(x), options.dropout(), is_training));
+  return norm(x + drop_out(block(x), options.dropout(), is_training));
 }
 
 }  // namespace attnops::nn::detail

@@ -3,12 +3,25 @@
 #include <ATen/Context.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/constant_pad_nd.h>
+
+#include <bit>
+
+#include "nn/tracing.h"
 
 namespace attnops::nn::detail {
 namespace {
 
 /// Below this, oneDNN's greater cost for each call outweighs its speed.
 constexpr int64_t kLeastWeights = int64_t{256} * 256;
+
+/// oneDNN keeps about a megabyte of code for each shape that it has seen. So it gets only the few
+/// rows of a decoding step, padded to one of 11 counts.
+constexpr int64_t kMostRows = 64;
+
+int64_t padded_rows(int64_t rows) {
+  return rows <= 8 ? static_cast<int64_t>(std::bit_ceil<uint64_t>(rows)) : (rows + 7) / 8 * 8;
+}
 
 bool is_plain_float(const at::Tensor& tensor) {
   return tensor.is_cpu() && tensor.scalar_type() == at::kFloat;
@@ -23,21 +36,29 @@ at::Tensor linear(const at::Tensor& input, const at::Tensor& weight, const at::T
   static const auto onednn =
       c10::Dispatcher::singleton().findSchema({"mkldnn::_linear_pointwise", ""});
   const bool suits = onednn && at::hasMKL() && at::globalContext().userEnabledMkldnn() &&
-                     !at::GradMode::is_enabled() && !at::autocast::is_autocast_enabled(at::kCPU) &&
-                     is_plain_float(input) && is_plain_float(weight) && weight.is_contiguous() &&
+                     !at::GradMode::is_enabled() && !is_tracing() &&
+                     !at::autocast::is_autocast_enabled(at::kCPU) && is_plain_float(input) &&
+                     is_plain_float(weight) && weight.is_contiguous() &&
                      weight.numel() >= kLeastWeights && input.numel() > 0 &&
+                     input.numel() <= kMostRows * input.size(-1) &&
                      (!bias.defined() || (is_plain_float(bias) && bias.is_contiguous()));
   if (!suits) {
     return at::linear(input, weight, bias);
   }
-  c10::Stack stack{input,
+  const at::Tensor matrix = input.reshape({-1, input.size(-1)});
+  const int64_t rows = matrix.size(0);
+  const int64_t padding = padded_rows(rows) - rows;
+  c10::Stack stack{padding > 0 ? at::constant_pad_nd(matrix, {0, 0, 0, padding}) : matrix,
                    weight,
                    bias.defined() ? c10::IValue(bias) : c10::IValue(),
                    "none",
                    c10::List<std::optional<at::Scalar>>(),
                    ""};
   onednn->callBoxed(stack);
-  return std::move(stack.back()).toTensor();
+  at::DimVector sizes(input.sizes());
+  sizes.back() = weight.size(0);
+  const at::Tensor& result = stack.back().toTensor();
+  return (padding > 0 ? result.narrow(0, 0, rows) : result).view(sizes);
 }
 
 }  // namespace attnops::nn::detail

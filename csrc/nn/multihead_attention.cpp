@@ -9,11 +9,13 @@
 #include <vector>
 
 #include "attnops/attention.h"
+#include "nn/assembly.h"
 #include "nn/checks.h"
 #include "nn/head_layout.h"
 #include "nn/linear.h"
 #include "nn/positions.h"
 #include "nn/printing.h"
+#include "nn/tracing.h"
 
 namespace attnops::nn {
 namespace {
@@ -55,7 +57,7 @@ struct MultiheadAttentionImpl::Prepared {
 };
 
 MultiheadAttentionImpl::MultiheadAttentionImpl(MultiheadAttentionOptions module_options)
-    : options(std::move(module_options)) {
+    : options(std::move(module_options)), built_with_(options) {
   MultiheadAttentionImpl::reset();
 }
 
@@ -70,31 +72,31 @@ void MultiheadAttentionImpl::reset() {
   };
 
   if (layout.has_one_input_width()) {
-    in_proj_weight_ = add_matrix("in_proj_weight", rows, options.embed_dim());
+    in_proj_weight = add_matrix("in_proj_weight", rows, options.embed_dim());
   } else {
-    separate_weights_ = {add_matrix("q_proj_weight", layout.outputs[0], layout.inputs[0]),
-                         add_matrix("k_proj_weight", layout.outputs[1], layout.inputs[1]),
-                         add_matrix("v_proj_weight", layout.outputs[2], layout.inputs[2])};
+    q_proj_weight = add_matrix("q_proj_weight", layout.outputs[0], layout.inputs[0]);
+    k_proj_weight = add_matrix("k_proj_weight", layout.outputs[1], layout.inputs[1]);
+    v_proj_weight = add_matrix("v_proj_weight", layout.outputs[2], layout.inputs[2]);
   }
-  out_proj_ = register_module(
+  out_proj = register_module(
       "out_proj",
       torch::nn::Linear(
           torch::nn::LinearOptions(layout.outputs[0], options.embed_dim()).bias(options.bias())));
   if (options.bias()) {
-    in_proj_bias_ = register_parameter("in_proj_bias", torch::zeros({rows}));
-    torch::nn::init::zeros_(out_proj_->bias);
+    in_proj_bias = register_parameter("in_proj_bias", torch::zeros({rows}));
+    torch::nn::init::zeros_(out_proj->bias);
   }
   if (options.score() == "additive") {
-    score_weight_ = register_parameter(
+    score_weight = register_parameter(
         "score_weight", torch::randn({heads, layout.head_dim}) / std::sqrt(layout.head_dim));
   }
 
   const RelativePositionOptions& positions = options.positions();
   if (positions.kind() == RelativePositions::kClipped) {
-    relative_bias_ = register_parameter("relative_bias",
-                                        torch::zeros({heads, 2 * positions.max_distance() + 1}));
+    relative_bias = register_parameter("relative_bias",
+                                       torch::zeros({heads, 2 * positions.max_distance() + 1}));
   } else if (positions.kind() == RelativePositions::kBuckets) {
-    relative_bias_ =
+    relative_bias =
         register_parameter("relative_bias", torch::zeros({heads, positions.num_buckets()}));
     buckets_ = detail::distance_buckets(positions);
   } else if (positions.kind() == RelativePositions::kAlibi) {
@@ -113,7 +115,7 @@ at::Tensor MultiheadAttentionImpl::forward(const at::Tensor& query, const at::Te
   auto [heads, call] = prepare({query, key, value}, masks);
   // The result is laid out like the query, so merging the heads copies nothing.
   const at::Tensor attended = attention(heads[0], heads[1], heads[2], call.dropout_p(dropout_p()));
-  return detail::linear(attended.transpose(1, 2).flatten(2), out_proj_);
+  return detail::linear(attended.transpose(1, 2).flatten(2), out_proj);
 }
 
 Attended MultiheadAttentionImpl::forward_with_weights(const at::Tensor& query,
@@ -124,7 +126,7 @@ Attended MultiheadAttentionImpl::forward_with_weights(const at::Tensor& query,
   auto [heads, call] = prepare({query, key, value}, masks);
   const at::Tensor weights = attention_weights(heads[0], heads[1], call, average_heads);
   const at::Tensor attended = attention(heads[0], heads[1], heads[2], call.dropout_p(dropout_p()));
-  return {detail::linear(attended.transpose(1, 2).flatten(2), out_proj_), weights};
+  return {detail::linear(attended.transpose(1, 2).flatten(2), out_proj), weights};
 }
 
 at::Tensor MultiheadAttentionImpl::forward_packed(const at::Tensor& query, const at::Tensor& key,
@@ -144,15 +146,19 @@ at::Tensor MultiheadAttentionImpl::forward_packed(const at::Tensor& query, const
     const double base = options.positions().rotary_base();
     const auto rotate = [&](const at::Tensor& heads, const Packing& packing) {
       return detail::rotate_by_position(
-          heads, detail::packed_positions(packing.cumulative_lengths, heads.size(0)), base);
+          heads, detail::packed_positions(packing.cumulative_lengths, heads), base);
     };
     q = rotate(q, queries);
     k = rotate(k, keys);
   }
+  // A trace may later meet longer sequences.
+  const auto bound = [](const Packing& packing) {
+    return detail::is_tracing() ? std::numeric_limits<int32_t>::max() : packing.max_length;
+  };
   const at::Tensor attended = attention_packed(
-      q, k, v, queries.cumulative_lengths, keys.cumulative_lengths, queries.max_length,
-      keys.max_length, operator_options(q).dropout_p(dropout_p()).is_causal(is_causal));
-  return detail::linear(attended.flatten(1), out_proj_);
+      q, k, v, queries.cumulative_lengths, keys.cumulative_lengths, bound(queries), bound(keys),
+      operator_options(q).dropout_p(dropout_p()).is_causal(is_causal));
+  return detail::linear(attended.flatten(1), out_proj);
 }
 
 MultiheadAttentionImpl::Prepared MultiheadAttentionImpl::prepare(
@@ -173,10 +179,14 @@ MultiheadAttentionImpl::Prepared MultiheadAttentionImpl::prepare(
                      .key_lengths(masks.key_lengths())};
 }
 
+const at::Tensor& MultiheadAttentionImpl::separate_weight(size_t part) const {
+  return *std::array{&q_proj_weight, &k_proj_weight, &v_proj_weight}.at(part);
+}
+
 void MultiheadAttentionImpl::check_input(size_t part, const at::Tensor& input,
                                          bool is_packed) const {
-  const bool is_joint = in_proj_weight_.defined();
-  const at::Tensor& weight = is_joint ? in_proj_weight_ : separate_weights_.at(part);
+  const bool is_joint = in_proj_weight.defined();
+  const at::Tensor& weight = is_joint ? in_proj_weight : separate_weight(part);
   const char* width = std::array{"embed_dim", "kdim", "vdim"}.at(is_joint ? 0 : part);
   if (is_packed) {
     kAttentionChecks.packed_features({kPartNames.at(part), input}, weight, width);
@@ -186,6 +196,7 @@ void MultiheadAttentionImpl::check_input(size_t part, const at::Tensor& input,
 }
 
 void MultiheadAttentionImpl::check_inputs(const Parts& inputs, bool are_packed) const {
+  detail::Assembly::check(*this);
   for (size_t part = 0; part < inputs.size(); ++part) {
     check_input(part, inputs[part], are_packed);
   }
@@ -198,7 +209,7 @@ void MultiheadAttentionImpl::check_inputs(const Parts& inputs, bool are_packed) 
 
 MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project(const Parts& inputs) const {
   const detail::HeadLayout layout(options);
-  const bool is_joint = in_proj_weight_.defined();
+  const bool is_joint = in_proj_weight.defined();
   // A run of parts that have one input is one product.
   std::vector<size_t> run_starts;
   std::vector<int64_t> run_rows;
@@ -215,8 +226,8 @@ MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project(const Parts& input
     return !rows.defined() || run_rows.size() == 1 ? std::vector(run_rows.size(), rows)
                                                    : rows.split_with_sizes(run_rows);
   };
-  const std::vector<at::Tensor> weights = by_run(in_proj_weight_);
-  const std::vector<at::Tensor> biases = by_run(in_proj_bias_);
+  const std::vector<at::Tensor> weights = by_run(in_proj_weight);
+  const std::vector<at::Tensor> biases = by_run(in_proj_bias);
 
   Parts heads;
   for (size_t run = 0; run < run_rows.size(); ++run) {
@@ -225,7 +236,7 @@ MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project(const Parts& input
       continue;
     }
     const at::Tensor projected = detail::linear(
-        inputs[first], is_joint ? weights[run] : separate_weights_[first], biases[run]);
+        inputs[first], is_joint ? weights[run] : separate_weight(first), biases[run]);
     const auto widths = at::IntArrayRef(layout.outputs).slice(first, run_starts[run + 1] - first);
     const auto parts =
         widths.size() == 1 ? std::vector{projected} : projected.split_with_sizes(widths, -1);
@@ -246,8 +257,7 @@ MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project_at(const Parts& in
       continue;
     }
     if (part < 2 && options.positions().kind() == RelativePositions::kRotary) {
-      const at::Tensor positions =
-          at::arange(offset, offset + head.size(1), head.options().dtype(at::kLong));
+      const at::Tensor positions = detail::indices_along(head, 1) + offset;
       head = detail::rotate_by_position(head, positions, options.positions().rotary_base());
     }
     head = head.transpose(1, 2);
@@ -259,15 +269,15 @@ AttentionOptions MultiheadAttentionImpl::operator_options(const at::Tensor& quer
   auto call = AttentionOptions()
                   .enable_gqa(true)
                   .score(options.score())
-                  .score_weight(score_weight_)
+                  .score_weight(score_weight)
                   .scale(options.scale())
                   .window_left(options.window_left())
                   .window_right(options.window_right())
-                  .relative_bias(relative_bias_);
+                  .relative_bias(relative_bias);
   constexpr bool kNonBlocking = true;
   if (buckets_.defined()) {
     call.relative_bias(
-        relative_bias_.index_select(1, buckets_.to(query.device(), at::kLong, kNonBlocking)));
+        relative_bias.index_select(1, buckets_.to(query.device(), at::kLong, kNonBlocking)));
   }
   if (alibi_slopes_.defined()) {
     const at::ScalarType dtype = at::promoteTypes(query.scalar_type(), at::kFloat);

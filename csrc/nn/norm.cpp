@@ -1,31 +1,32 @@
-#include "nn/norm.h"
+#include "attnops/nn/norm.h"
 
-namespace attnops::nn::detail {
+#include "nn/checks.h"
 
-Norm::Norm(const LayerOptions& options)
-    : width_(options.embed_dim()),
-      eps_(options.norm_eps()),
-      is_rms_(options.norm() == Normalization::kRmsNorm),
-      has_bias_(options.bias() && !is_rms_) {
-  Norm::reset();
+namespace attnops::nn {
+
+NormImpl::NormImpl(const LayerOptions& layer) : layer_(layer) {
+  NormImpl::reset();
 }
 
-void Norm::reset() {
-  weight_ = register_parameter("weight", torch::ones({width_}));
-  if (has_bias_) {
-    bias_ = register_parameter("bias", torch::zeros({width_}));
+void NormImpl::reset() {
+  detail::Checks("Norm").norm_options(layer_);
+  weight = register_parameter("weight", torch::ones({layer_.embed_dim()}));
+  if (layer_.bias() && kind() == Normalization::kLayerNorm) {
+    bias = register_parameter("bias", torch::zeros({layer_.embed_dim()}));
   }
 }
 
-void Norm::pretty_print(std::ostream& stream) const {
-  stream << (is_rms_ ? "RMSNorm(" : "LayerNorm(") << width_ << ", eps=" << eps_ << ")";
+void NormImpl::pretty_print(std::ostream& stream) const {
+  stream << (kind() == Normalization::kRmsNorm ? "RMSNorm(" : "LayerNorm(") << layer_.embed_dim()
+         << ", eps=" << eps() << ")";
 }
 
-at::Tensor Norm::forward(const at::Tensor& input) const {
+at::Tensor NormImpl::forward(const at::Tensor& input) {
   // Under autocast the input may be narrower than the weight.
-  const at::Tensor x = input.to(weight_.scalar_type());
-  return is_rms_ ? at::rms_norm(x, {width_}, weight_, eps_)
-                 : at::layer_norm(x, {width_}, weight_, bias_, eps_);
+  const at::Tensor x = input.to(weight.scalar_type());
+  return kind() == Normalization::kRmsNorm
+             ? at::rms_norm(x, {layer_.embed_dim()}, weight, eps())
+             : at::layer_norm(x, {layer_.embed_dim()}, weight, bias, eps());
 }
 
-}  // namespace attnops::nn::detail
+}  // namespace attnops::nn

@@ -72,12 +72,18 @@ void Checks::position_options(const RelativePositionOptions& options, int64_t he
 void Checks::layer_options(const LayerOptions& options) const {
   attention_options(self_attention_options(options));
   positive("dim_feedforward", options.dim_feedforward());
+  norm_options(options);
+}
+
+void Checks::norm_options(const LayerOptions& options) const {
+  positive("embed_dim", options.embed_dim());
   require(options.norm_eps() > 0 && std::isfinite(options.norm_eps()),
           "norm_eps must be finite and positive, got ", options.norm_eps());
 }
 
 void Checks::search_options(const SearchOptions& options, int64_t vocab_size,
                             bool drops_out) const {
+  untraced("generate");
   require(!drops_out, "generate needs dropout to be off, got training mode: call eval() first");
   within("start_token", options.start_token(), 0, vocab_size - 1);
   within("end_token", options.end_token(), 0, vocab_size - 1);

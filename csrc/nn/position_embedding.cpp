@@ -1,8 +1,10 @@
 #include "attnops/nn/position_embedding.h"
 
+#include "nn/assembly.h"
 #include "nn/checks.h"
 #include "nn/positions.h"
 #include "nn/printing.h"
+#include "nn/tracing.h"
 
 namespace attnops::nn {
 namespace {
@@ -12,7 +14,7 @@ constexpr detail::Checks kPositionChecks("PositionEmbedding");
 }  // namespace
 
 PositionEmbeddingImpl::PositionEmbeddingImpl(const PositionEmbeddingOptions& module_options)
-    : options(module_options) {
+    : options(module_options), built_with_(options) {
   PositionEmbeddingImpl::reset();
 }
 
@@ -20,7 +22,7 @@ void PositionEmbeddingImpl::reset() {
   kPositionChecks.positive("embed_dim", options.embed_dim());
   kPositionChecks.positive("max_length", options.max_length());
   if (options.kind() == AbsolutePositions::kLearned) {
-    weight_ =
+    weight =
         register_parameter("weight", torch::randn({options.max_length(), options.embed_dim()}));
   }
 }
@@ -28,13 +30,14 @@ void PositionEmbeddingImpl::reset() {
 void PositionEmbeddingImpl::pretty_print(std::ostream& stream) const {
   stream << "attnops::nn::PositionEmbedding(" << detail::name_of(options.kind())
          << ", embed_dim=" << options.embed_dim();
-  if (weight_.defined()) {
+  if (weight.defined()) {
     stream << ", max_length=" << options.max_length();
   }
   stream << ")";
 }
 
 at::Tensor PositionEmbeddingImpl::forward(const at::Tensor& input, int64_t offset) {
+  detail::Assembly::check(*this);
   const int64_t width = options.embed_dim();
   kPositionChecks.rank({"input", input}, 3, "(batch, length, features)");
   kPositionChecks.require(input.is_floating_point(), "input must be floating point, got ",
@@ -48,13 +51,13 @@ at::Tensor PositionEmbeddingImpl::forward(const at::Tensor& input, int64_t offse
     return input;
   }
   if (options.kind() == AbsolutePositions::kLearned) {
-    kPositionChecks.features({"input", input}, weight_);
-    kPositionChecks.require(offset <= weight_.size(0) - length,
-                            "learned positions must end within max_length (", weight_.size(0),
+    kPositionChecks.features({"input", input}, weight);
+    kPositionChecks.require(offset <= weight.size(0) - length,
+                            "learned positions must end within max_length (", weight.size(0),
                             "), got ", length, " positions from ", offset);
-    return input + weight_.narrow(0, offset, length);
+    return input + weight.index_select(0, detail::indices_along(input, 1) + offset);
   }
-  const at::Tensor positions = at::arange(length, input.options().dtype(at::kDouble)) + offset;
+  const at::Tensor positions = detail::indices_along(input, 1).to(at::kDouble) + offset;
   const at::Tensor angles = detail::position_angles(positions, width, detail::kSinusoidBase);
   const at::Tensor waves = at::stack({angles.sin(), angles.cos()}, 2).flatten(1);
   return input + waves.narrow(1, 0, width).to(input.scalar_type());

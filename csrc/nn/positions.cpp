@@ -8,6 +8,8 @@
 #include <cmath>
 #include <vector>
 
+#include "nn/tracing.h"
+
 namespace attnops::nn::detail {
 
 at::Tensor position_angles(const at::Tensor& positions, int64_t width, double base) {
@@ -23,9 +25,9 @@ at::Tensor rotate_by_position(const at::Tensor& heads, const at::Tensor& positio
   return at::cat({halves[0] * cos - halves[1] * sin, halves[0] * sin + halves[1] * cos}, -1);
 }
 
-at::Tensor packed_positions(const at::Tensor& cumulative_lengths, int64_t tokens) {
-  const at::Tensor starts = cumulative_lengths.contiguous();
-  const at::Tensor indices = at::arange(tokens, starts.options());
+at::Tensor packed_positions(const at::Tensor& cumulative_lengths, const at::Tensor& tokens) {
+  const at::Tensor starts = cumulative_lengths.to(at::kLong).contiguous();
+  const at::Tensor indices = indices_along(tokens, 0);
   const at::Tensor sequences =
       at::searchsorted(starts, indices, /*out_int32=*/false, /*right=*/true) - 1;
   return indices - starts.index_select(0, sequences.clamp_min(0));

@@ -17,8 +17,8 @@ at::Tensor position_angles(const at::Tensor& positions, int64_t width, double ba
 /// heads (..., H, D), with elements d and d + D/2 turned by their angle. positions is (...).
 at::Tensor rotate_by_position(const at::Tensor& heads, const at::Tensor& positions, double base);
 
-/// (tokens): each token's position in its own sequence.
-at::Tensor packed_positions(const at::Tensor& cumulative_lengths, int64_t tokens);
+/// For each row of `tokens`, its position in its own sequence.
+at::Tensor packed_positions(const at::Tensor& cumulative_lengths, const at::Tensor& tokens);
 
 /// (2 * max_distance + 1), int64: T5's bucket for each key-minus-query distance from -max_distance.
 at::Tensor distance_buckets(const RelativePositionOptions& options);

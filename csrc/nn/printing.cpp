@@ -40,6 +40,10 @@ std::string name_of(RelativePositions kind) {
   return std::array{"none", "rotary", "clipped", "buckets", "alibi"}.at(static_cast<size_t>(kind));
 }
 
+std::string name_of(Normalization kind) {
+  return kind == Normalization::kRmsNorm ? "rms_norm" : "layer_norm";
+}
+
 std::string name_of(Activation activation) {
   return std::array{"relu", "gelu", "gelu_tanh", "silu"}.at(static_cast<size_t>(activation));
 }

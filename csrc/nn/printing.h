@@ -12,6 +12,7 @@ namespace attnops::nn::detail {
 std::string name_of(AbsolutePositions kind);
 std::string name_of(RelativePositions kind);
 std::string name_of(Activation activation);
+std::string name_of(Normalization kind);
 
 /// "name=value, ...": the main options, and the others where they are not the defaults.
 void print_options(std::ostream& stream, const MultiheadAttentionOptions& options);

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "nn/assembly.h"
 #include "nn/beam_search.h"
 #include "nn/checks.h"
 #include "nn/dropout.h"
@@ -31,7 +32,7 @@ at::Tensor stack_steps(const std::vector<at::Tensor>& steps, const at::Tensor& l
 
 RecurrentEncoderDecoderImpl::RecurrentEncoderDecoderImpl(
     RecurrentEncoderDecoderOptions module_options)
-    : options(std::move(module_options)) {
+    : options(std::move(module_options)), built_with_(options) {
   RecurrentEncoderDecoderImpl::reset();
 }
 
@@ -49,21 +50,21 @@ void RecurrentEncoderDecoderImpl::reset() {
   kRecurrentChecks.probability("dropout", options.dropout());
 
   using torch::nn::Embedding, torch::nn::GRUCell, torch::nn::Linear;
-  source_embedding_ =
+  source_embedding =
       register_module("source_embedding", Embedding(options.source_vocab_size(), width));
-  target_embedding_ =
+  target_embedding =
       register_module("target_embedding", Embedding(options.target_vocab_size(), width));
-  forward_encoder_ = register_module("forward_encoder", GRUCell(width, hidden / 2));
-  backward_encoder_ = register_module("backward_encoder", GRUCell(width, hidden / 2));
-  bridge_ = register_module("bridge", Linear(hidden, hidden));
+  forward_encoder = register_module("forward_encoder", GRUCell(width, hidden / 2));
+  backward_encoder = register_module("backward_encoder", GRUCell(width, hidden / 2));
+  bridge = register_module("bridge", Linear(hidden, hidden));
   if (const std::optional<std::string>& score = options.score()) {
-    const auto attention = MultiheadAttentionOptions(hidden, options.num_heads()).score(*score);
-    kRecurrentChecks.attention_options(attention);
-    attention_ = register_module("attention", MultiheadAttention(attention));
+    const auto chosen = MultiheadAttentionOptions(hidden, options.num_heads()).score(*score);
+    kRecurrentChecks.attention_options(chosen);
+    attention = register_module("attention", MultiheadAttention(chosen));
   }
-  decoder_ = register_module("decoder", GRUCell(width + hidden, hidden));
-  readout_ = register_module("readout", Linear(2 * hidden + width, width));
-  output_ = register_module("output", Linear(width, options.target_vocab_size()));
+  decoder = register_module("decoder", GRUCell(width + hidden, hidden));
+  readout = register_module("readout", Linear(2 * hidden + width, width));
+  output = register_module("output", Linear(width, options.target_vocab_size()));
 }
 
 void RecurrentEncoderDecoderImpl::pretty_print(std::ostream& stream) const {
@@ -76,9 +77,11 @@ void RecurrentEncoderDecoderImpl::pretty_print(std::ostream& stream) const {
 
 at::Tensor RecurrentEncoderDecoderImpl::forward(const at::Tensor& source, const at::Tensor& target,
                                                 const SequenceMasks& masks) {
+  detail::Assembly::check(*this);
+  kRecurrentChecks.untraced("forward");
   const auto tokens =
       detail::checked_tokens(kRecurrentChecks, {"target", target}, detail::target_padding(masks),
-                             target_embedding_->weight);
+                             target_embedding->weight);
   RecurrentCache cache = encode(source, masks);
   kRecurrentChecks.same_batch_size({"source", source}, {"target", target});
   return decode(tokens.rows, tokens.is_real, cache, /*with_weights=*/false).output;
@@ -87,7 +90,8 @@ at::Tensor RecurrentEncoderDecoderImpl::forward(const at::Tensor& source, const 
 Generated RecurrentEncoderDecoderImpl::generate(const at::Tensor& source,
                                                 const SearchOptions& search,
                                                 const SequenceMasks& masks) {
-  kRecurrentChecks.search_options(search, options.target_vocab_size(),
+  detail::Assembly::check(*this);
+  kRecurrentChecks.search_options(search, target_embedding->weight.size(0),
                                   is_training() && options.dropout() > 0);
   RecurrentCache cache = make_cache(source, masks, search.beam_size());
   return detail::beam_search(
@@ -98,6 +102,8 @@ Generated RecurrentEncoderDecoderImpl::generate(const at::Tensor& source,
 
 RecurrentCache RecurrentEncoderDecoderImpl::make_cache(const at::Tensor& source,
                                                        const SequenceMasks& masks, int64_t beams) {
+  detail::Assembly::check(*this);
+  kRecurrentChecks.untraced("make_cache");
   const at::NoGradGuard no_grad;
   kRecurrentChecks.cache_size(beams, /*capacity=*/0);
   RecurrentCache cache = encode(source, masks);
@@ -108,11 +114,13 @@ RecurrentCache RecurrentEncoderDecoderImpl::make_cache(const at::Tensor& source,
 
 Attended RecurrentEncoderDecoderImpl::step(const at::Tensor& target, RecurrentCache& cache,
                                            bool with_weights) {
+  detail::Assembly::check(*this);
+  kRecurrentChecks.untraced("step");
   const at::NoGradGuard no_grad;
   const auto tokens = detail::checked_tokens(kRecurrentChecks, {"target", target},
-                                             detail::target_padding({}), target_embedding_->weight);
+                                             detail::target_padding({}), target_embedding->weight);
   for (const at::Tensor* stored : {&cache.state, &cache.summary}) {
-    kRecurrentChecks.packed_features({"cache", *stored}, bridge_->weight, "hidden_size");
+    kRecurrentChecks.packed_features({"cache", *stored}, bridge->weight, "hidden_size");
     kRecurrentChecks.same_batch_size({"the cache", *stored}, {"target", target});
   }
   kRecurrentChecks.require(!with_weights || options.score(),
@@ -124,29 +132,29 @@ RecurrentCache RecurrentEncoderDecoderImpl::encode(const at::Tensor& source,
                                                    const SequenceMasks& masks) {
   const auto [rows, is_real] =
       detail::checked_tokens(kRecurrentChecks, {"source", source}, detail::source_padding(masks),
-                             source_embedding_->weight);
+                             source_embedding->weight);
   const std::vector<at::Tensor> inputs =
-      detail::drop_out(source_embedding_(rows), options.dropout(), is_training()).unbind(1);
+      detail::drop_out(source_embedding(rows), options.dropout(), is_training()).unbind(1);
 
-  at::Tensor ahead = bridge_->weight.new_zeros({source.size(0), options.hidden_size() / 2});
+  at::Tensor ahead = bridge->weight.new_zeros({source.size(0), options.hidden_size() / 2});
   at::Tensor behind = ahead;
   std::vector<at::Tensor> forward_states(inputs.size());
   std::vector<at::Tensor> backward_states(inputs.size());
   for (int64_t first = 0, last = source.size(1) - 1; last >= 0; ++first, --last) {
-    ahead = advance_state(forward_encoder_, inputs[first], ahead, is_real, first);
-    behind = advance_state(backward_encoder_, inputs[last], behind, is_real, last);
+    ahead = advance_state(forward_encoder, inputs[first], ahead, is_real, first);
+    behind = advance_state(backward_encoder, inputs[last], behind, is_real, last);
     forward_states[first] = ahead;
     backward_states[last] = behind;
   }
 
   RecurrentCache cache;
   cache.summary = at::cat({ahead, behind}, 1);
-  cache.state = bridge_(cache.summary).tanh().to(cache.summary.scalar_type());
-  if (attention_) {
+  cache.state = bridge(cache.summary).tanh().to(cache.summary.scalar_type());
+  if (attention) {
     const at::Tensor memory =
         at::cat({stack_steps(forward_states, ahead), stack_steps(backward_states, behind)}, 2);
     cache.memory =
-        attention_->project_memory(memory, memory, masks.source_lengths(), masks.source_mask());
+        attention->project_memory(memory, memory, masks.source_lengths(), masks.source_mask());
   }
   return cache;
 }
@@ -154,21 +162,21 @@ RecurrentCache RecurrentEncoderDecoderImpl::encode(const at::Tensor& source,
 Attended RecurrentEncoderDecoderImpl::decode(const at::Tensor& target, const at::Tensor& is_real,
                                              RecurrentCache& cache, bool with_weights) {
   const at::Tensor embedded =
-      detail::drop_out(target_embedding_(target), options.dropout(), is_training());
+      detail::drop_out(target_embedding(target), options.dropout(), is_training());
   std::vector<at::Tensor> states;
   std::vector<at::Tensor> contexts;
   std::vector<at::Tensor> weights;
   for (const at::Tensor& input : embedded.unbind(1)) {
     at::Tensor context = cache.summary;
-    if (attention_) {
+    if (attention) {
       const Attended attended =
-          attention_->attend(cache.state.unsqueeze(1), cache.memory, with_weights);
+          attention->attend(cache.state.unsqueeze(1), cache.memory, with_weights);
       context = attended.output.squeeze(1);
       if (with_weights) {
         weights.push_back(attended.weights.squeeze(1));
       }
     }
-    cache.state = advance_state(decoder_, at::cat({input, context}, 1), cache.state, is_real,
+    cache.state = advance_state(decoder, at::cat({input, context}, 1), cache.state, is_real,
                                 std::ssize(states));
     states.push_back(cache.state);
     contexts.push_back(context);
@@ -178,8 +186,8 @@ Attended RecurrentEncoderDecoderImpl::decode(const at::Tensor& target, const at:
       at::cat({stack_steps(states, cache.state), stack_steps(contexts, cache.state), embedded}, 2);
   Attended result;
   result.output = detail::linear(
-      detail::drop_out(detail::linear(features, readout_).tanh(), options.dropout(), is_training()),
-      output_);
+      detail::drop_out(detail::linear(features, readout).tanh(), options.dropout(), is_training()),
+      output);
   if (with_weights) {
     result.weights =
         stack_steps(weights, embedded.new_empty({target.size(0), cache.memory.keys.size(2)}));

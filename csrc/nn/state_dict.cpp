@@ -10,18 +10,38 @@
 #include "nn/checks.h"
 
 namespace attnops::nn {
+namespace {
+
+/// Says what a file is, if it is one of those that are often mistaken for a state dict.
+std::string other_kind_of(const std::vector<char>& file) {
+  const std::string_view bytes(file.data(), file.size());
+  constexpr size_t kHeaderStart = 8;  // after the header's size
+  if (bytes.size() > kHeaderStart && bytes[kHeaderStart] == '{' && bytes[kHeaderStart - 1] == 0) {
+    return "a safetensors file. Convert it in Python, after safetensors.torch.load_file";
+  }
+  if (bytes.starts_with("PK") && bytes.rfind("/constants.pkl") != bytes.npos) {
+    return "an archive from C++'s torch::save or from TorchScript. Read it with torch::load or "
+           "torch::jit::load";
+  }
+  return "";
+}
+
+}  // namespace
 
 StateDict read_state_dict(const std::string& path) {
   constexpr detail::Checks kChecks("read_state_dict");
   std::ifstream file(path, std::ios::binary);
   kChecks.require(file.is_open(), "cannot open ", path);
   StateDict weights;
+  std::vector<char> bytes;
   try {
-    const std::vector<char> bytes(std::istreambuf_iterator<char>(file), {});
+    bytes.assign(std::istreambuf_iterator<char>(file), {});
     for (const auto& entry : torch::pickle_load(bytes).toGenericDict()) {
       weights.emplace(entry.key().toStringRef(), entry.value().toTensor());
     }
   } catch (const std::exception& error) {
+    const std::string kind = other_kind_of(bytes);
+    kChecks.require(kind.empty(), path, " must hold a dict from Python's torch.save, got ", kind);
     // LibTorch's reader cannot build the OrderedDict that state_dict() itself returns.
     const std::string_view cause = error.what();
     kChecks.require(false, path, " must hold a plain dict of tensors, as written by ",

@@ -1,5 +1,7 @@
 #include "nn/tokens.h"
 
+#include "nn/tracing.h"
+
 namespace attnops::nn::detail {
 
 CheckedTokens checked_tokens(const Checks& checks, Argument tokens, const Padding& padding,
@@ -8,8 +10,7 @@ CheckedTokens checked_tokens(const Checks& checks, Argument tokens, const Paddin
   checks.padding(padding, tokens);
   at::Tensor is_real = padding.mask.tensor;
   if (const at::Tensor& lengths = padding.lengths.tensor; lengths.defined()) {
-    const at::Tensor within =
-        at::arange(tokens.tensor.size(1), lengths.options()) < lengths.unsqueeze(1);
+    const at::Tensor within = indices_along(tokens.tensor, 1) < lengths.unsqueeze(1);
     is_real = is_real.defined() ? is_real.logical_and(within) : within;
   }
   const at::Tensor rows = is_real.defined() ? tokens.tensor * is_real : tokens.tensor;

@@ -6,10 +6,11 @@ attnops_add_client(attnops_nn_tests
   models_test.cpp
   module_protocol_test.cpp
   multihead_attention_test.cpp
+  ordinary_modules_test.cpp
   reference_attention.cpp
   reference_models.cpp)
 if(ATTNOPS_TORCHSCRIPT)
-  target_sources(attnops_nn_tests PRIVATE torchscript_test.cpp)
+  target_sources(attnops_nn_tests PRIVATE torchscript_test.cpp tracing_test.cpp)
 else()
   add_skipped_test(modules.torchscript "needs ATTNOPS_TORCHSCRIPT")
 endif()

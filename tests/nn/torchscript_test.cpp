@@ -4,7 +4,7 @@
 
 #include <sstream>
 
-#include "variants.h"
+#include "each_module.h"
 
 namespace attnops::nn::test {
 namespace {
@@ -27,6 +27,26 @@ void expect_same_search(const c10::IValue& script_result, const Generated& expec
   if (expected.alignment.defined()) {
     EXPECT_TRUE(close(parts[3].toTensor(), expected.alignment));
   }
+}
+
+TEST_F(TorchScriptTest, AnArchiveHasThePartsThatWereReplacedOrAdded) {
+  EncoderDecoder model(small_model());
+  const LayerOptions other = layer_variants()[3].second;
+  torch::nn::ModuleList& layers = model->encoder->layers;
+  layers->begin()[0] = layers->replace_module("0", EncoderLayer(other));
+  model->decoder->layers->push_back(DecoderLayer(other));
+  model->decoder->norm = model->decoder->replace_module("norm", Norm(other));
+  model->output = model->replace_module("output", torch::nn::Linear(kWidth, 5));
+  randomised(model)->eval();
+  const at::Tensor source = random_source();
+  const at::Tensor target = random_target();
+  torch::jit::Module script = exported_and_reloaded(model);
+  EXPECT_TRUE(close(script.forward({source, target}).toTensor(), model(source, target)));
+  expect_same_search(script.run_method("generate", source, 0, 1, 4, 7),
+                     model->generate(source, SearchOptions(0, 1, 4).beam_size(7)));
+
+  layers->replace_module("0", EncoderLayer(other));
+  EXPECT_THROW(to_torchscript(model), c10::Error);
 }
 
 TEST_F(TorchScriptTest, AReloadedArchiveEqualsItsModelAtAnySize) {

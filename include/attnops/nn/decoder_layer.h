@@ -1,10 +1,11 @@
 #pragma once
 
 #include <torch/nn/cloneable.h>
+#include <torch/nn/modules/common.h>
+#include <torch/nn/modules/container/any_module_holder.h>
 #include <torch/nn/modules/linear.h>
 
 #include <cstdint>
-#include <memory>
 #include <ostream>
 
 #include "attnops/export.h"
@@ -12,6 +13,7 @@
 #include "attnops/nn/layer_options.h"
 #include "attnops/nn/masks.h"
 #include "attnops/nn/multihead_attention.h"
+#include "attnops/nn/norm.h"
 
 namespace attnops::nn {
 
@@ -35,19 +37,25 @@ class ATTNOPS_API DecoderLayerImpl : public torch::nn::Cloneable<DecoderLayerImp
   Attended step(const at::Tensor& target, DecoderLayerCache& cache, bool with_weights = false);
 
   LayerOptions options;
+  MultiheadAttention self_attn{nullptr};
+  MultiheadAttention multihead_attn{nullptr};
+  torch::nn::Linear linear1{nullptr};
+  torch::nn::Linear linear2{nullptr};
+  Norm norm1{nullptr};
+  Norm norm2{nullptr};
+  Norm norm3{nullptr};
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({2, torch::nn::AnyValue(SequenceMasks())})
 
  private:
+  friend class detail::Assembly;
+
   template <typename SelfAttention, typename CrossAttention>
   at::Tensor run_blocks(const at::Tensor& target, const SelfAttention& attend_to_self,
                         const CrossAttention& attend_to_memory);
 
-  MultiheadAttention self_attn_{nullptr};
-  MultiheadAttention multihead_attn_{nullptr};
-  torch::nn::Linear linear1_{nullptr};
-  torch::nn::Linear linear2_{nullptr};
-  std::shared_ptr<detail::Norm> norm1_;
-  std::shared_ptr<detail::Norm> norm2_;
-  std::shared_ptr<detail::Norm> norm3_;
+  LayerOptions built_with_;
 };
 
 TORCH_MODULE(DecoderLayer);

@@ -1,14 +1,16 @@
 #pragma once
 
 #include <torch/nn/cloneable.h>
+#include <torch/nn/modules/common.h>
+#include <torch/nn/modules/container/any_module_holder.h>
 #include <torch/nn/modules/container/modulelist.h>
 
-#include <memory>
 #include <ostream>
 
 #include "attnops/export.h"
 #include "attnops/nn/layer_options.h"
 #include "attnops/nn/masks.h"
+#include "attnops/nn/norm.h"
 
 namespace attnops::nn {
 
@@ -25,10 +27,16 @@ class ATTNOPS_API EncoderImpl : public torch::nn::Cloneable<EncoderImpl> {
   at::Tensor forward(const at::Tensor& source, const SequenceMasks& masks = {});
 
   StackOptions options;
+  torch::nn::ModuleList layers{nullptr};
+  Norm norm{nullptr};  // if final_norm
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(SequenceMasks())})
 
  private:
-  torch::nn::ModuleList layers_{nullptr};
-  std::shared_ptr<detail::Norm> norm_;
+  friend class detail::Assembly;
+
+  StackOptions built_with_;
 };
 
 TORCH_MODULE(Encoder);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <torch/nn/cloneable.h>
+#include <torch/nn/modules/common.h>
+#include <torch/nn/modules/container/any_module_holder.h>
 #include <torch/nn/modules/embedding.h>
 #include <torch/nn/modules/linear.h>
 
@@ -44,6 +46,9 @@ struct EncoderDecoderOptions {
   TORCH_ARG(bool, tie_output) = false;
   /// Multiplies the embeddings by sqrt(E). Without it, tied logits are divided by that, as in T5.
   TORCH_ARG(bool, scale_embeddings) = true;
+
+ public:
+  bool operator==(const EncoderDecoderOptions&) const = default;
 };
 
 /// A Transformer from tokens to logits: embeddings with positions, an Encoder, a Decoder
@@ -79,20 +84,26 @@ class ATTNOPS_API EncoderDecoderImpl : public torch::nn::Cloneable<EncoderDecode
   Attended step(const at::Tensor& target, DecoderCache& cache, bool with_weights = false);
 
   EncoderDecoderOptions options;
+  torch::nn::Embedding source_embedding{nullptr};  // unless shared
+  torch::nn::Embedding target_embedding{nullptr};
+  PositionEmbedding source_positions{nullptr};
+  PositionEmbedding target_positions{nullptr};
   Encoder encoder{nullptr};
   Decoder decoder{nullptr};
+  torch::nn::Linear output{nullptr};  // unless tied
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({2, torch::nn::AnyValue(SequenceMasks())})
 
  private:
-  at::Tensor embed(const at::Tensor& table, PositionEmbedding& positions, const at::Tensor& tokens,
-                   int64_t offset) const;
-  at::Tensor logits(const at::Tensor& features);
-  const at::Tensor& source_table() const;
+  friend class detail::Assembly;
 
-  torch::nn::Embedding source_embedding_{nullptr};  // unless shared
-  torch::nn::Embedding target_embedding_{nullptr};
-  PositionEmbedding source_positions_{nullptr};
-  PositionEmbedding target_positions_{nullptr};
-  torch::nn::Linear output_{nullptr};  // unless tied
+  at::Tensor embed(torch::nn::Embedding& table, PositionEmbedding& positions,
+                   const at::Tensor& tokens, int64_t offset) const;
+  at::Tensor logits(const at::Tensor& features);
+  torch::nn::Embedding& source_table();
+
+  EncoderDecoderOptions built_with_;
 };
 
 TORCH_MODULE(EncoderDecoder);

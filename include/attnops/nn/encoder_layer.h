@@ -1,15 +1,17 @@
 #pragma once
 
 #include <torch/nn/cloneable.h>
+#include <torch/nn/modules/common.h>
+#include <torch/nn/modules/container/any_module_holder.h>
 #include <torch/nn/modules/linear.h>
 
-#include <memory>
 #include <ostream>
 
 #include "attnops/export.h"
 #include "attnops/nn/layer_options.h"
 #include "attnops/nn/masks.h"
 #include "attnops/nn/multihead_attention.h"
+#include "attnops/nn/norm.h"
 
 namespace attnops::nn {
 
@@ -26,13 +28,19 @@ class ATTNOPS_API EncoderLayerImpl : public torch::nn::Cloneable<EncoderLayerImp
   at::Tensor forward(const at::Tensor& source, const SequenceMasks& masks = {});
 
   LayerOptions options;
+  MultiheadAttention self_attn{nullptr};
+  torch::nn::Linear linear1{nullptr};
+  torch::nn::Linear linear2{nullptr};
+  Norm norm1{nullptr};
+  Norm norm2{nullptr};
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(SequenceMasks())})
 
  private:
-  MultiheadAttention self_attn_{nullptr};
-  torch::nn::Linear linear1_{nullptr};
-  torch::nn::Linear linear2_{nullptr};
-  std::shared_ptr<detail::Norm> norm1_;
-  std::shared_ptr<detail::Norm> norm2_;
+  friend class detail::Assembly;
+
+  LayerOptions built_with_;
 };
 
 TORCH_MODULE(EncoderLayer);

@@ -49,6 +49,9 @@ struct LayerOptions {
   TORCH_ARG(std::optional<int64_t>, window_left);
   TORCH_ARG(std::optional<int64_t>, window_right);
   TORCH_ARG(RelativePositionOptions, positions);
+
+ public:
+  bool operator==(const LayerOptions&) const = default;
 };
 
 /// For Encoder and Decoder.
@@ -61,10 +64,9 @@ struct StackOptions {
   TORCH_ARG(int64_t, num_layers);
   /// Whether a norm follows the last layer.
   TORCH_ARG(bool, final_norm) = true;
-};
 
-namespace detail {
-class Norm;
-}  // namespace detail
+ public:
+  bool operator==(const StackOptions&) const = default;
+};
 
 }  // namespace attnops::nn

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <torch/nn/cloneable.h>
+#include <torch/nn/modules/common.h>
+#include <torch/nn/modules/container/any_module_holder.h>
 #include <torch/nn/modules/linear.h>
 
 #include <array>
@@ -44,6 +46,9 @@ struct MultiheadAttentionOptions {
   TORCH_ARG(std::optional<int64_t>, window_left);
   TORCH_ARG(std::optional<int64_t>, window_right);
   TORCH_ARG(RelativePositionOptions, positions);
+
+ public:
+  bool operator==(const MultiheadAttentionOptions&) const = default;
 };
 
 /// Self- or cross-attention with learned projections. The parameters have the names and shapes of
@@ -89,12 +94,24 @@ class ATTNOPS_API MultiheadAttentionImpl : public torch::nn::Cloneable<Multihead
                   bool with_weights = false);
 
   MultiheadAttentionOptions options;
+  at::Tensor in_proj_weight;  // the query's rows, then the key's, then the value's
+  at::Tensor q_proj_weight, k_proj_weight, v_proj_weight;  // in its place, if kdim or vdim is not E
+  at::Tensor in_proj_bias;
+  at::Tensor score_weight;   // (H, D), for the additive score
+  at::Tensor relative_bias;  // (H, 2 * max_distance + 1) or (H, num_buckets)
+  torch::nn::Linear out_proj{nullptr};
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({3, torch::nn::AnyValue(AttentionMasks())})
 
  private:
+  friend class detail::Assembly;
+
   /// The query, the key and the value, in that order.
   using Parts = std::array<at::Tensor, 3>;
   struct Prepared;
 
+  const at::Tensor& separate_weight(size_t part) const;
   void check_input(size_t part, const at::Tensor& input, bool is_packed) const;
   void check_inputs(const Parts& inputs, bool are_packed) const;
   Prepared prepare(const Parts& inputs, const AttentionMasks& masks) const;
@@ -106,15 +123,10 @@ class ATTNOPS_API MultiheadAttentionImpl : public torch::nn::Cloneable<Multihead
   AttentionOptions operator_options(const at::Tensor& query) const;
   double dropout_p() const { return is_training() ? options.dropout() : 0.0; }
 
-  at::Tensor in_proj_weight_;  // the query's rows, then the key's, then the value's
-  Parts separate_weights_;     // in its place, if kdim or vdim is not E
-  at::Tensor in_proj_bias_;
-  at::Tensor score_weight_;
-  at::Tensor relative_bias_;  // (H, 2 * max_distance + 1) or (H, num_buckets)
   // Not buffers, which `to` would round.
   at::Tensor buckets_;
   at::Tensor alibi_slopes_;
-  torch::nn::Linear out_proj_{nullptr};
+  MultiheadAttentionOptions built_with_;
 };
 
 TORCH_MODULE(MultiheadAttention);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <torch/nn/cloneable.h>
+#include <torch/nn/modules/common.h>
+#include <torch/nn/modules/container/any_module_holder.h>
 #include <torch/nn/pimpl.h>
 
 #include <cstdint>
@@ -19,6 +21,9 @@ struct PositionEmbeddingOptions {
   TORCH_ARG(int64_t, embed_dim);
   /// How many positions are learned. The other kinds have no limit.
   TORCH_ARG(int64_t, max_length) = 512;
+
+ public:
+  bool operator==(const PositionEmbeddingOptions&) const = default;
 };
 
 /// Adds a vector for each position: a row of the learned `weight`, or one whose elements 2i and
@@ -36,9 +41,15 @@ class ATTNOPS_API PositionEmbeddingImpl : public torch::nn::Cloneable<PositionEm
   at::Tensor forward(const at::Tensor& input, int64_t offset = 0);
 
   PositionEmbeddingOptions options;
+  at::Tensor weight;  // (max_length, E), if learned
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(int64_t{0})})
 
  private:
-  at::Tensor weight_;  // (max_length, E), if learned
+  friend class detail::Assembly;
+
+  PositionEmbeddingOptions built_with_;
 };
 
 TORCH_MODULE(PositionEmbedding);

@@ -5,6 +5,9 @@
 #include <cstdint>
 
 namespace attnops::nn {
+namespace detail {
+class Assembly;  // which every module befriends
+}  // namespace detail
 
 /// Vectors that are added to the inputs: see PositionEmbedding.
 enum class AbsolutePositions : uint8_t { kNone, kSinusoidal, kLearned };
@@ -35,6 +38,9 @@ struct RelativePositionOptions {
   TORCH_ARG(int64_t, num_buckets) = 32;
   /// kBuckets: whether half of the buckets go to later keys. A DecoderLayer turns it off.
   TORCH_ARG(bool, bidirectional) = true;
+
+ public:
+  bool operator==(const RelativePositionOptions&) const = default;
 };
 
 }  // namespace attnops::nn

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <torch/nn/cloneable.h>
+#include <torch/nn/modules/common.h>
+#include <torch/nn/modules/container/any_module_holder.h>
 #include <torch/nn/modules/embedding.h>
 #include <torch/nn/modules/linear.h>
 #include <torch/nn/modules/rnn.h>
@@ -37,6 +39,9 @@ struct RecurrentEncoderDecoderOptions {
   TORCH_ARG(int64_t, num_heads) = 1;
   /// In training, applies to the embeddings and to the layer before the logits.
   TORCH_ARG(double, dropout) = 0.0;
+
+ public:
+  bool operator==(const RecurrentEncoderDecoderOptions&) const = default;
 };
 
 /// A bidirectional GRU encoder, and a GRU decoder that takes a fresh context at each step:
@@ -66,21 +71,27 @@ class ATTNOPS_API RecurrentEncoderDecoderImpl
   Attended step(const at::Tensor& target, RecurrentCache& cache, bool with_weights = false);
 
   RecurrentEncoderDecoderOptions options;
+  torch::nn::Embedding source_embedding{nullptr};
+  torch::nn::Embedding target_embedding{nullptr};
+  torch::nn::GRUCell forward_encoder{nullptr};
+  torch::nn::GRUCell backward_encoder{nullptr};
+  torch::nn::Linear bridge{nullptr};
+  MultiheadAttention attention{nullptr};  // if there is a score
+  torch::nn::GRUCell decoder{nullptr};
+  torch::nn::Linear readout{nullptr};
+  torch::nn::Linear output{nullptr};
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({2, torch::nn::AnyValue(SequenceMasks())})
 
  private:
+  friend class detail::Assembly;
+
   RecurrentCache encode(const at::Tensor& source, const SequenceMasks& masks);
   Attended decode(const at::Tensor& target, const at::Tensor& is_real, RecurrentCache& cache,
                   bool with_weights);
 
-  torch::nn::Embedding source_embedding_{nullptr};
-  torch::nn::Embedding target_embedding_{nullptr};
-  torch::nn::GRUCell forward_encoder_{nullptr};
-  torch::nn::GRUCell backward_encoder_{nullptr};
-  torch::nn::Linear bridge_{nullptr};
-  MultiheadAttention attention_{nullptr};
-  torch::nn::GRUCell decoder_{nullptr};
-  torch::nn::Linear readout_{nullptr};
-  torch::nn::Linear output_{nullptr};
+  RecurrentEncoderDecoderOptions built_with_;
 };
 
 TORCH_MODULE(RecurrentEncoderDecoder);

@@ -30,6 +30,10 @@ int main(int argc, char** argv) try {
 
   const at::Device device(device_name);
   torch::jit::Module model = torch::jit::load(path, device);
+  TORCH_CHECK(!model.hasattr("format_version") || model.find_method("forward"), path,
+              " is a training checkpoint. Make a TorchScript model of it with `seq2seq export`");
+  TORCH_CHECK(model.find_method("forward") || model.find_method("generate"), path,
+              " must have a forward method, got only weights, as torch::save writes them");
   model.eval();
   at::manual_seed(seed);
   const at::NoGradGuard no_grad;

@@ -11,8 +11,11 @@
 namespace examples::classifier {
 namespace {
 
-/// "5", "5.0" or "5e0".
-float whole_number(const std::string& field, const char* meaning, float highest) {
+/// 5, 5.0 or 5e0, in quotes or not.
+float whole_number(std::string_view field, const char* meaning, float highest) {
+  if (field.size() >= 2 && field.front() == '"' && field.back() == '"') {
+    field = field.substr(1, field.size() - 2);
+  }
   float value = 0;
   const char* last = field.data() + field.size();
   const auto [end, error] = std::from_chars(field.data(), last, value);

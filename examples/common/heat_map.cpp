@@ -17,6 +17,12 @@ std::string escape_xml(const std::string& text) {
     const bool is_markup = byte == '&' || byte == '<' || byte == '>';
     escaped += is_markup ? fmt::format("&#{};", int{byte}) : std::string(1, byte);
   }
+  // XML has no way to write these two.
+  for (const char* noncharacter : {"\xEF\xBF\xBE", "\xEF\xBF\xBF"}) {
+    for (size_t at = 0; (at = escaped.find(noncharacter, at)) != std::string::npos;) {
+      escaped.replace(at, 3, "\uFFFD");
+    }
+  }
   return escaped;
 }
 

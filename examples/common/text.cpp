@@ -16,7 +16,20 @@ namespace examples {
 namespace {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-constexpr std::string_view kBlanks = " \t";
+/// The tab, and Unicode's space separators.
+constexpr std::array<std::string_view, 18> kBlanks{
+    " ",      "\t",     "\u00A0", "\u1680", "\u2000", "\u2001", "\u2002", "\u2003", "\u2004",
+    "\u2005", "\u2006", "\u2007", "\u2008", "\u2009", "\u200A", "\u202F", "\u205F", "\u3000"};
+
+/// The bytes of the blank that the text starts with, or 0.
+size_t blank_size(std::string_view text) {
+  if (text[0] > ' ' && text[0] <= '~') {
+    return 0;
+  }
+  const auto* const blank =
+      std::ranges::find_if(kBlanks, [&](std::string_view each) { return text.starts_with(each); });
+  return blank == kBlanks.end() ? 0 : blank->size();
+}
 
 /// How many bytes the first `characters` take. It stops early at anything that is not UTF-8.
 size_t utf8_bytes(std::string_view text, size_t characters) {
@@ -30,7 +43,11 @@ size_t utf8_bytes(std::string_view text, size_t characters) {
 /// Skips blanks, takes token_size(rest) bytes, and repeats.
 Words split_tokens(std::string_view text, size_t (*token_size)(std::string_view)) {
   Words tokens;
-  for (size_t start = 0; (start = text.find_first_not_of(kBlanks, start)) != text.npos;) {
+  for (size_t start = 0; start < text.size();) {
+    if (const size_t blank = blank_size(text.substr(start)); blank > 0) {
+      start += blank;
+      continue;
+    }
     if (tokens.size() == kMaxTokens) {
       throw std::invalid_argument(
           fmt::format("a sequence may have at most {} tokens, got more", kMaxTokens));
@@ -42,7 +59,7 @@ Words split_tokens(std::string_view text, size_t (*token_size)(std::string_view)
 
 }  // namespace
 
-std::string read_file(const std::string& path) {
+std::string read_file(const std::string& path, size_t max_unzipped_bytes) {
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
   if (!file) {
     throw std::system_error(errno, std::generic_category(), path);
@@ -50,6 +67,11 @@ std::string read_file(const std::string& path) {
   std::string bytes;
   std::array<char, 1 << 16> block{};
   for (int count = 0; (count = gzread(file.get(), block.data(), block.size())) > 0;) {
+    if (bytes.size() + count > max_unzipped_bytes && gzdirect(file.get()) == 0) {
+      throw std::runtime_error(
+          fmt::format("{}: a gzipped file must unzip to at most {} bytes, got more. Unzip it first",
+                      path, max_unzipped_bytes));
+    }
     bytes.append(block.data(), count);
   }
   int status = Z_OK;
@@ -67,6 +89,11 @@ std::string_view clean_line(std::string_view line) {
   if (line.ends_with('\r')) {
     line.remove_suffix(1);
   }
+  if (line.size() > kMaxLineBytes) {
+    throw std::invalid_argument(
+        fmt::format("a line must have at most {} bytes, got {}; are its line ends LF or CRLF?",
+                    kMaxLineBytes, line.size()));
+  }
   const size_t valid = utf8_bytes(line, line.size());
   for (size_t index = 0; index < line.size(); ++index) {
     const auto byte = static_cast<unsigned char>(line[index]);
@@ -81,7 +108,9 @@ std::string_view clean_line(std::string_view line) {
 void for_each_line(std::string_view text, const std::string& file_name,
                    const std::function<void(std::string_view)>& read) {
   size_t line_number = 0;
-  for (const std::string_view line : split_at(text, '\n')) {
+  for (size_t start = 0; start <= text.size();) {
+    const std::string_view line = text.substr(start, text.find('\n', start) - start);
+    start += line.size() + 1;
     try {
       ++line_number;
       read(clean_line(line));
@@ -100,7 +129,13 @@ std::vector<std::string_view> split_at(std::string_view text, char separator) {
 }
 
 Words split_words(std::string_view text) {
-  return split_tokens(text, [](std::string_view rest) { return rest.find_first_of(kBlanks); });
+  return split_tokens(text, [](std::string_view rest) {
+    size_t size = 1;
+    while (size < rest.size() && blank_size(rest.substr(size)) == 0) {
+      ++size;
+    }
+    return size;
+  });
 }
 
 Words split_characters(std::string_view text) {

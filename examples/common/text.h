@@ -13,11 +13,15 @@ using Words = std::vector<std::string>;
 /// Attention's time grows with the square of a sequence's length, so longer ones are refused.
 constexpr size_t kMaxTokens = 4096;
 
+/// A small gzip can hold any amount, so one that unzips to more is refused.
+constexpr size_t kMaxUnzippedBytes = size_t{1} << 30;
+constexpr size_t kMaxLineBytes = size_t{1} << 20;
+
 /// The file's bytes, unzipped if it is gzipped.
-std::string read_file(const std::string& path);
+std::string read_file(const std::string& path, size_t max_unzipped_bytes = kMaxUnzippedBytes);
 
 /// The line without a byte-order mark or a final CR. Throws std::invalid_argument unless it is
-/// UTF-8 with no control character but tabs.
+/// UTF-8 with no control character but tabs, of at most kMaxLineBytes.
 std::string_view clean_line(std::string_view line);
 
 /// Calls `read` on each clean line. A std::invalid_argument from it becomes a std::runtime_error
@@ -27,9 +31,10 @@ void for_each_line(std::string_view text, const std::string& file_name,
 
 /// Every field, empty ones too.
 std::vector<std::string_view> split_at(std::string_view text, char separator);
-/// What lies between runs of spaces and tabs. More than kMaxTokens throws std::invalid_argument.
+/// What lies between runs of blanks: tabs, and spaces of any kind, such as no-break ones. More
+/// than kMaxTokens throws std::invalid_argument.
 Words split_words(std::string_view text);
-/// The characters of clean text, but for spaces and tabs. The same limit holds.
+/// The characters of clean text, but for blanks. The same limit holds.
 Words split_characters(std::string_view text);
 /// Changes ASCII letters alone.
 std::string lower_case(std::string_view text);

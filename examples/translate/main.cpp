@@ -31,7 +31,7 @@ class Translator {
       : flags_(flags),
         device_(device),
         model_(load_t5(flags.model)),
-        tokenizer_(flags.model + "/spiece.model") {
+        tokenizer_(flags.model, model_.network->options.target_vocab_size()) {
     model_.network->to(device);
   }
 
@@ -89,6 +89,9 @@ class Translator {
             .with_alignment(flags_.decoding.draws()),
         attnops::nn::SequenceMasks().source_lengths(source.lengths));
 
+    if (best.scores.isnan().any().item<bool>()) {
+      throw std::runtime_error(flags_.model + "/model.safetensors gives logits that are NaN");
+    }
     for (size_t row = 0; row < batch.size(); ++row) {
       Alignment& result = results[batch[row]];
       const auto length = best.lengths[row].item<int64_t>();

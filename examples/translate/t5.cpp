@@ -3,6 +3,7 @@
 #include <ATen/ops/cat.h>
 #include <fmt/format.h>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
@@ -45,43 +46,64 @@ nn::EncoderDecoderOptions options_of(const nlohmann::json& config) {
       .scale_embeddings(false);
 }
 
-nn::StateDict renamed(const nn::StateDict& theirs, const nn::EncoderDecoderOptions& options) {
-  const auto weight = [&](const std::string& module) {
+nn::StateDict read_weights(const std::string& path, const nn::EncoderDecoderOptions& options) {
+  const nn::StateDict theirs = read_safetensors(path);
+  // Each is checked here, before a model of the configuration's size is allocated.
+  const auto weight = [&](const std::string& module, at::IntArrayRef shape) {
     const auto found = theirs.find(module + ".weight");
-    TORCH_CHECK(found != theirs.end(), "model.safetensors has no ", module, ".weight");
-    return found->second;
+    TORCH_CHECK(found != theirs.end(), path, " has no ", module, ".weight");
+    const at::Tensor& tensor = found->second;
+    TORCH_CHECK(tensor.sizes() == shape, path, ": by config.json, ", module,
+                ".weight must have shape ", shape, ", got ", tensor.sizes());
+    TORCH_CHECK(std::isfinite(tensor.sum(at::kDouble).item<double>()), path, ": ", module,
+                ".weight must be finite, got NaN or inf");
+    return tensor;
   };
-  nn::StateDict ours{{"target_embedding.weight", weight("shared")}};
+  const nn::LayerOptions& sizes = options.layer();
+  const int64_t width = sizes.embed_dim();
+  const int64_t heads_width = sizes.num_heads() * sizes.head_dim().value_or(0);
+  nn::StateDict ours{
+      {"target_embedding.weight", weight("shared", {options.target_vocab_size(), width})}};
   for (const std::string stack : {"encoder", "decoder"}) {
     const bool is_decoder = stack == "decoder";
-    ours[stack + ".norm.weight"] = weight(stack + ".final_layer_norm");
+    ours[stack + ".norm.weight"] = weight(stack + ".final_layer_norm", {width});
     const int64_t layers = is_decoder ? options.num_decoder_layers() : options.num_encoder_layers();
     for (int64_t layer = 0; layer < layers; ++layer) {
       const auto set = [&](const std::string& name, const at::Tensor& value) {
         ours[fmt::format("{}.layers.{}.{}", stack, layer, name)] = value;
       };
       // T5 numbers a layer's blocks: self-attention, any cross-attention, then feed-forward.
-      const auto get = [&](int block, const std::string& name) {
-        return weight(fmt::format("{}.block.{}.layer.{}.{}", stack, layer, block, name));
+      const auto get = [&](int block, const std::string& name, at::IntArrayRef shape) {
+        return weight(fmt::format("{}.block.{}.layer.{}.{}", stack, layer, block, name), shape);
       };
       const auto set_attention = [&](const std::string& to, int block, const std::string& from) {
-        set(to + ".in_proj_weight",
-            at::cat({get(block, from + ".q"), get(block, from + ".k"), get(block, from + ".v")}));
-        set(to + ".out_proj.weight", get(block, from + ".o"));
+        const auto input = [&](const char* part) {
+          return get(block, from + part, {heads_width, width});
+        };
+        set(to + ".in_proj_weight", at::cat({input(".q"), input(".k"), input(".v")}));
+        set(to + ".out_proj.weight", get(block, from + ".o", {width, heads_width}));
       };
       set_attention("self_attn", 0, "SelfAttention");
       set("self_attn.relative_bias",
-          weight(stack + ".block.0.layer.0.SelfAttention.relative_attention_bias").t());
+          weight(stack + ".block.0.layer.0.SelfAttention.relative_attention_bias",
+                 {sizes.positions().num_buckets(), sizes.num_heads()})
+              .t());
       if (is_decoder) {
         set_attention("multihead_attn", 1, "EncDecAttention");
       }
       const int last = is_decoder ? 2 : 1;
-      set("linear1.weight", get(last, "DenseReluDense.wi"));
-      set("linear2.weight", get(last, "DenseReluDense.wo"));
+      set("linear1.weight", get(last, "DenseReluDense.wi", {sizes.dim_feedforward(), width}));
+      set("linear2.weight", get(last, "DenseReluDense.wo", {width, sizes.dim_feedforward()}));
       for (int block = 0; block <= last; ++block) {
-        set(fmt::format("norm{}.weight", block + 1), get(block, "layer_norm"));
+        set(fmt::format("norm{}.weight", block + 1), get(block, "layer_norm", {width}));
       }
     }
+  }
+  for (const auto& [stack, layers] : {std::pair("encoder", options.num_encoder_layers()),
+                                      std::pair("decoder", options.num_decoder_layers())}) {
+    const std::string next = fmt::format("{}.block.{}.layer.0.layer_norm.weight", stack, layers);
+    TORCH_CHECK(!theirs.contains(next), path, ": by config.json, the ", stack, " must have ",
+                layers, " layers, got more");
   }
   return ours;
 }
@@ -91,7 +113,7 @@ nn::StateDict renamed(const nn::StateDict& theirs, const nn::EncoderDecoderOptio
 T5 load_t5(const std::string& folder) try {
   const auto config = nlohmann::json::parse(read_file(folder + "/config.json"));
   const nn::EncoderDecoderOptions options = options_of(config);
-  const nn::StateDict weights = renamed(read_safetensors(folder + "/model.safetensors"), options);
+  const nn::StateDict weights = read_weights(folder + "/model.safetensors", options);
   T5 model{nn::EncoderDecoder(options), config.at("decoder_start_token_id").get<int64_t>(),
            config.at("eos_token_id").get<int64_t>()};
   nn::load_state_dict(*model.network, weights);

@@ -10,20 +10,23 @@
 
 namespace examples::translate {
 
-/// Between text, SentencePiece's pieces, and their tokens.
+/// Between text, SentencePiece's pieces, and their tokens. As in transformers, "</s>", "<pad>",
+/// "<unk>" and the sentinels "<extra_id_0>" to "<extra_id_99>" are one piece each.
 class Tokenizer {
  public:
-  explicit Tokenizer(const std::string& path);
+  /// Reads the folder's spiece.model, for a model with that many tokens.
+  Tokenizer(const std::string& folder, int64_t vocab_size);
 
   /// More than kMaxTokens pieces throws std::invalid_argument.
   Words split(const std::string& text) const;
   std::string join(const Words& pieces) const;
   Tokens encode(const Words& pieces) const;
-  /// T5 has spare tokens past SentencePiece's, which become the unknown piece.
+  /// T5 has spare tokens past the sentinels, which become the unknown piece.
   std::string piece_of(int64_t token) const;
 
  private:
   sentencepiece::SentencePieceProcessor processor_;
+  Words sentinels_;  // in the order of their tokens, which follow SentencePiece's
 };
 
 }  // namespace examples::translate

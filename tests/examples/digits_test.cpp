@@ -32,6 +32,11 @@ TEST(Digits, ReadsAnyCommonSeparator) {
   }
 }
 
+TEST(Digits, ReadsQuotedCells) {
+  EXPECT_EQ(read_digits('"' + image("\",\"", "16", "7") + '"', "digits.csv"),
+            read_digits(image(",", "16", "7"), "digits.csv"));
+}
+
 TEST(Digits, NamesAMalformedLine) {
   EXPECT_EQ(digits_fault("1,2,3"), "digits.csv:1: expected 64 pixels and a label, got 3 field(s)");
   for (const std::string pixel : {"17", "-1", "0.5", "nan", "1x"}) {

@@ -12,6 +12,12 @@ TEST(HeatMap, ShadesARowForEachOutput) {
             "▒▒▓▓ K\n");
 }
 
+TEST(HeatMap, ReplacesWhatXmlCannotHold) {
+  const std::string svg = draw_as_svg({{{"a\xEF\xBF\xBE<"}, {"\xEF\xBF\xBF"}, {{1.0F}}}});
+  EXPECT_NE(svg.find(">a\uFFFD&#60;</text>"), std::string::npos) << svg;
+  EXPECT_NE(svg.find(">\uFFFD</text>"), std::string::npos) << svg;
+}
+
 TEST(HeatMap, PutsEachLongLabelOverItsColumn) {
   EXPECT_EQ(draw_as_text({{"the", "cat"}, {"猫"}, {{0.2F, 0.8F}}}),
             "the\n"

@@ -6,6 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+import safetensors.torch
 import sentencepiece
 import torch
 import transformers
@@ -29,7 +30,7 @@ def original(tmp_path_factory):
     )
     torch.manual_seed(0)
     config = transformers.T5Config(
-        vocab_size=PIECES,
+        vocab_size=PIECES + 104,  # the sentinels, and some spare tokens
         d_model=24,
         d_kv=8,
         d_ff=40,
@@ -52,13 +53,15 @@ def folder(original, tmp_path):
 
 def test_greedy_tokens_are_those_of_transformers(folder):
     model = transformers.T5ForConditionalGeneration.from_pretrained(folder)
-    tokenizer = sentencepiece.SentencePieceProcessor(str(folder / "spiece.model"))
+    tokenizer = transformers.T5Tokenizer.from_pretrained(folder)
     lines = SENTENCES.splitlines()[:12]
+    lines += ["The <extra_id_0> walks in<extra_id_99>park </s> <pad>", "a <extra_id_1><extra_id_2>"]
     expected = []
     for line in lines:
-        source = torch.tensor([[*tokenizer.encode("say: " + line), END]])
+        source = tokenizer("say: " + line, return_tensors="pt").input_ids
         tokens = model.generate(source, max_new_tokens=10)[0, 1:].tolist()
-        expected.append(" ".join(tokenizer.id_to_piece(tokens)))
+        expected.append(" ".join(x or "<unk>" for x in tokenizer.convert_ids_to_tokens(tokens)))
+    assert "<extra_id_" in "".join(expected)
     assert len(set(expected)) > 6
     flags = "--prefix", "say: ", "--beam", 1, "--max-length", 10, "--pieces"
     output = succeed("translate", "--model", folder, *flags, stdin="\n".join(lines))
@@ -94,10 +97,42 @@ def test_a_missing_or_cut_file_is_named(folder, name, kept):
         ({"feed_forward_proj": "gated-gelu"}, "must be t5 with relu, got t5 with gated-gelu"),
         ({"tie_word_embeddings": False}, "tie_word_embeddings"),
         ({"num_layers": 4}, "has no encoder.block.3"),
-        ({"d_ff": 41}, "linear1.weight must have shape"),
+        ({"num_layers": 2}, "the encoder must have 2 layers, got more"),
+        ({"d_ff": 41}, "DenseReluDense.wi.weight must have shape [41, 24], got [40, 24]"),
+        # A model of this width could not be allocated.
+        ({"d_model": 2**40}, "shared.weight must have shape [224, 1099511627776]"),
     ],
 )
 def test_another_model_is_refused(folder, change, message):
     config = folder / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
     assert message in fail("translate", "--model", folder)
+
+
+def test_a_tokenizer_that_is_cut_between_two_pieces_is_named(folder):
+    file = folder / "spiece.model"
+    model, end = file.read_bytes(), 0
+    for _ in range(60):
+        end += 2 + model[end + 1]  # a tag, a size and a piece
+    file.write_bytes(model[:end])
+    assert f"{file}: it is cut short" in fail("translate", "--model", folder)
+
+
+def test_a_folder_as_transformers_saves_it_is_told_what_to_copy(folder):
+    (folder / "spiece.model").unlink()
+    assert "hf download google-t5/t5-small spiece.model" in fail("translate", "--model", folder)
+
+
+@pytest.mark.parametrize(
+    ("value", "message"), [(torch.nan, "shared.weight must be finite"), (1e38, "are NaN")]
+)
+def test_weights_that_give_nan_are_named(folder, value, message):
+    file = folder / "model.safetensors"
+    weights = safetensors.torch.load(file.read_bytes())
+    weights["shared.weight"][3] = value
+    weights["decoder.final_layer_norm.weight"] *= 100
+    safetensors.torch.save_file(weights, file)
+    result = run("translate", "--model", folder, stdin="Hello.")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert str(file) in result.stderr
+    assert message in result.stderr

@@ -29,6 +29,9 @@ __all__ = [
 
 def register_transformers() -> None:
     """Makes Hugging Face models accept `attn_implementation="attnops"`."""
+    from attnops._transformers_version import check_version
+
+    check_version()
     from attnops._transformers import register
 
     register()

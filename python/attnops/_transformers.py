@@ -1,20 +1,28 @@
 """Attention for Hugging Face models."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
+import transformers
 from torch import Tensor
-from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.utils import output_capturing
 
 from attnops._operators import attention, attention_weights, attention_with_lse
+from attnops._transformers_arguments import (
+    account_for,
+    same_sequence_mask,
+    selection_mask,
+    window_options,
+)
 from attnops._transformers_mask import LazyMask, make_mask
+from attnops._transformers_models import warn_of_models_that_bypass
 from attnops.nn import _join_masks
 
 
 def register() -> None:
-    AttentionInterface.register("attnops", attend)
-    AttentionMaskInterface.register("attnops", make_mask)
+    transformers.AttentionInterface.register("attnops", attend)
+    transformers.AttentionMaskInterface.register("attnops", make_mask)
+    warn_of_models_that_bypass()
 
 
 def attend(
@@ -31,32 +39,40 @@ def attend(
     s_aux: Tensor | None = None,
     sinks: Tensor | None = None,
     output_attentions: bool | None = None,
-    **_: object,
+    sliding_window: int | tuple[int, int] | None = None,
+    cu_seq_lens_q: Tensor | None = None,
+    cu_seq_lens_k: Tensor | None = None,
+    indices: Tensor | None = None,
+    **others: object,
 ) -> tuple[Tensor, Tensor | None]:
     """Inputs are (B, H, length, D). The results are (B, L, H, D) and, on request, (B, H, L, S)."""
+    account_for(others)
     options: dict[str, Any] = {"scale": scaling, "softcap": softcap, "enable_gqa": True}
     if attention_mask is None:
-        # The rule of transformers' own fused back ends.
+        # The rule of transformers' own fused back ends. A mask would hold both of these.
         is_causal = getattr(module, "is_causal", False) if is_causal is None else is_causal
         options["is_causal"] = bool(is_causal and query.size(2) > 1)
+        options |= window_options(sliding_window, bool(is_causal))
     elif not isinstance(attention_mask, LazyMask):
         options["attn_mask"] = attention_mask
     elif attention_mask.shape == (query.size(0), 1, query.size(2), key.size(2)):
         options |= attention_mask.options
     else:
         options["attn_mask"] = attention_mask.dense()
-    if position_bias is not None:
-        options["attn_mask"] = _join_masks(options.get("attn_mask"), position_bias)
 
-    weights = None
-    if output_attentions:
-        weights = attention_weights(query, key, **options)
-    elif _is_collecting_weights():
-        # Nothing is collected when a checkpoint recomputes, so it must not expect these tensors.
-        with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved):
-            weights = attention_weights(query, key, **options)
+    # As in transformers' flash back end, a padded batch's sequences are its rows.
+    is_padded = isinstance(attention_mask, LazyMask) and attention_mask.is_padded
+    for mask in (
+        None if is_padded else same_sequence_mask(cu_seq_lens_q, cu_seq_lens_k, query, key),
+        selection_mask(indices, query, key),
+        position_bias,
+    ):
+        if mask is not None:
+            options["attn_mask"] = _join_masks(options.get("attn_mask"), mask)
+
     if s_aux is not None:
         sinks = s_aux.view(-1, 1, 1)
+    share = None
     if sinks is None:
         output = attention(query, key, value, dropout_p=dropout, **options)
     else:
@@ -64,13 +80,39 @@ def attend(
         output, lse = attention_with_lse(query, key, value, dropout_p=dropout, **options)
         share = torch.sigmoid(lse.unsqueeze(3) - sinks).to(output.dtype)
         output = output * share
-        weights = None if weights is None else weights * share
+
+    weights = None
+    if output_attentions or _is_collecting_weights():
+        with nullcontext() if output_attentions else _outside_checkpoints():
+            weights = attention_weights(query, key, **options)
+            output, weights = _linked(output, weights if share is None else weights * share, value)
     return output.transpose(1, 2).contiguous(), weights
+
+
+def _linked(output: Tensor, weights: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+    """The same two, but the output's gradient reaches the weights, where saliency methods read it.
+
+    The term that links them is 0. What it gives to `shown` it takes from `weights` again, since the
+    fused output already passes that on to the queries and keys.
+    """
+    if not weights.requires_grad:
+        return output, weights
+    shown = weights.view_as(weights)
+    values = value.detach().repeat_interleave(weights.size(1) // value.size(1), 1)
+    return output + (shown - weights) @ values.to(weights.dtype), shown
+
+
+def _outside_checkpoints() -> AbstractContextManager[object]:
+    """Nothing is collected when a checkpoint recomputes, so it must not expect these tensors."""
+    return torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved)
 
 
 def _is_collecting_weights() -> bool:
     """Some models, such as GPT-2, do not pass `output_attentions` down to their attention."""
     if torch.compiler.is_compiling():  # A compiler cannot read the context variable.
         return False
-    collected = output_capturing._active_collector.get()  # type: ignore[no-untyped-call, unused-ignore]
+    # The name is private. Without it, only those models lose their weights.
+    capturing = getattr(transformers.utils, "output_capturing", None)
+    collector = getattr(capturing, "_active_collector", None)
+    collected = None if collector is None else collector.get()
     return any(name.endswith("attentions") for name in collected or ())

@@ -7,34 +7,45 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 from transformers import masking_utils
+from transformers.utils.import_utils import is_tracing
+
+from attnops._transformers_models import takes_bool_masks
+
+_NEEDED = {"batch_size", "q_length", "kv_length", "mask_function", "dtype", "device"}
 
 
 class LazyMask(Tensor):
-    """The (B, 1, L, S) mask of eager attention, which has no elements until something reads them.
+    """The (B, 1, L, S) mask that a model expects, which has no elements until something reads them.
 
     Our attention takes `options` instead. A model that slices the mask, adds to it or attends by
     itself gets the real one, and so stays right.
     """
 
     options: dict[str, Any]
-    dense: Callable[[], Tensor]
+    is_padded: bool
+    dense: Callable[[], Any]
 
-    def __new__(cls, options: dict[str, Any], request: dict[str, Any]) -> "LazyMask":
+    def __new__(
+        cls, pattern: dict[str, Any], padding: dict[str, Tensor], request: dict[str, Any]
+    ) -> "LazyMask":
         shape = request["batch_size"], 1, request["q_length"], request["kv_length"]
+        dtype = torch.bool if _is_bool(request) else request["dtype"]
         mask: LazyMask = Tensor._make_wrapper_subclass(
-            cls, shape, dtype=request["dtype"], device=request["device"]
+            cls, shape, dtype=dtype, device=request["device"]
         )
-        mask.options = options
-        mask.dense = cache(partial(masking_utils.eager_mask, **request))
+        mask.options = pattern | padding
+        mask.is_padded = bool(padding)
+        mask.dense = cache(partial(_dense_mask, request | {"allow_is_bidirectional_skip": False}))
         return mask
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override, unused-ignore]
         cls, operator: Callable[..., object], types: object, args: object, kwargs: object = None
     ) -> object:
-        def materialise(mask: LazyMask) -> Tensor:
+        def materialise(mask: LazyMask) -> object:
             # The operator may write to it, and then the options would no longer describe it.
             mask.options = {"attn_mask": mask.dense()}
             return mask.dense()
@@ -44,45 +55,55 @@ class LazyMask(Tensor):
 
 
 def make_mask(**request: Any) -> Tensor | None:  # noqa: ANN401
-    """Takes the arguments of `masking_utils.eager_mask`, and gives a mask that means the same."""
+    """Takes the arguments of `masking_utils.sdpa_mask`, and gives a mask that means the same."""
     q_offset, kv_offset = request.get("q_offset", 0), request.get("kv_offset", 0)
+    given = request.get("attention_mask")
     # Options would be frozen into a graph. A static cache, which is made for one, gives a tensor.
-    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
-    options = None if is_traced or isinstance(q_offset, Tensor) else _pattern_options(request)
-    if options is None:
-        dense: Tensor | None = masking_utils.eager_mask(**request)
-        return dense
-    if options:
-        options["query_offset"] = q_offset - kv_offset
+    has_values = not is_tracing(given) and not (given is not None and given.is_meta)
+    is_known = has_values and not isinstance(q_offset, Tensor) and request.keys() >= _NEEDED
+    pattern = _pattern_options(request) if is_known else None
+    if pattern is None:
+        return _dense_mask(request)
+    if pattern:
+        pattern["query_offset"] = q_offset - kv_offset
 
-    keys = request["kv_length"]
-    is_real = masking_utils.prepare_padding_mask(request.get("attention_mask"), keys, kv_offset)
-    if is_real is not None:
-        options |= _padding_options(is_real[:, kv_offset : kv_offset + keys].bool())
-    if not options and request.get("allow_is_bidirectional_skip"):
+    keys, padding = request["kv_length"], {}
+    if given is not None:
+        is_real = given[:, kv_offset : kv_offset + keys].bool()
+        padding = _padding_options(functional.pad(is_real, [0, keys - is_real.size(1)]))
+    if not pattern and not padding and request.get("allow_is_bidirectional_skip"):
         return None
-    return LazyMask(options, request | {"allow_is_bidirectional_skip": False})
+    return LazyMask(pattern, padding, request)
+
+
+def _is_bool(request: dict[str, Any]) -> bool:
+    return bool(takes_bool_masks(type(request.get("config"))))
+
+
+def _dense_mask(request: dict[str, Any]) -> Tensor | None:
+    make: Any = masking_utils.sdpa_mask if _is_bool(request) else masking_utils.eager_mask
+    mask: Tensor | None = make(**request | {"allow_is_causal_skip": False})
+    return mask
 
 
 def _pattern_options(request: dict[str, Any]) -> dict[str, Any] | None:
     """None for a pattern that options cannot describe, such as chunks or packed sequences."""
-    known: list[tuple[object, dict[str, Any]]] = [
-        (masking_utils.causal_mask_function, {"is_causal": True}),
-        (masking_utils.bidirectional_mask_function, {}),
+    known: list[tuple[str, tuple[int, ...], dict[str, Any]]] = [
+        ("causal_mask_function", (), {"is_causal": True}),
+        ("bidirectional_mask_function", (), {}),
     ]
     if size := request.get("local_size"):
+        causal, both_sides = {"is_causal": True}, {"window_left": size, "window_right": size}
         known += [
-            (
-                masking_utils.sliding_window_causal_mask_function(size),
-                {"is_causal": True, "window_left": size - 1},
-            ),
-            (
-                masking_utils.sliding_window_bidirectional_mask_function(size),
-                {"window_left": size, "window_right": size},
-            ),
+            ("sliding_window_causal_mask_function", (size,), causal | {"window_left": size - 1}),
+            ("sliding_window_bidirectional_mask_function", (size,), both_sides),
         ]
-    pattern = request.get("mask_function", masking_utils.causal_mask_function)
-    return next((options for rule, options in known if _is_same_rule(rule, pattern)), None)
+    for name, sizes, options in known:
+        # A rule that transformers renames only costs its models a dense mask.
+        rule = getattr(masking_utils, name, None)
+        if rule and _is_same_rule(rule(*sizes) if sizes else rule, request["mask_function"]):
+            return options
+    return None
 
 
 def _is_same_rule(first: object, second: object) -> bool:

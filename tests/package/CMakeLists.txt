@@ -1,5 +1,5 @@
-set(topics convert docs functions import install multihead_attention onnx_suite opinfo_suite
-  transformers)
+set(topics absent_values architectures convert docs functions import install multihead_attention
+  onnx_suite opinfo_suite transformers)
 if(ATTNOPS_BUILD_EXAMPLES)
   list(APPEND topics deployment)
 endif()

@@ -44,7 +44,8 @@ install_python_packages() {
   sed "${ATTNOPS_TORCH:+s/^torch==.*/torch==$ATTNOPS_TORCH/}" \
     "$root/requirements.txt" "$root/requirements-dev.txt" >"$wanted"
   if ! cmp --quiet "$wanted" "$installed"; then
-    pip_install --quiet --requirement "$wanted"
+    # Compiling all of their Python files takes minutes, and few are ever imported.
+    pip_install --quiet --no-compile --requirement "$wanted"
     cp "$wanted" "$installed"
   fi
 }

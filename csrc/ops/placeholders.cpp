@@ -16,7 +16,7 @@ class PythonClasses {
       : get_slot_(reinterpret_cast<GetSlot>(dlsym(RTLD_DEFAULT, "PyType_GetSlot"))),
         type_(static_cast<Words>(dlsym(RTLD_DEFAULT, "PyType_Type"))) {
     // The class of `type` is `type`. Its place is later in a free-threaded Python.
-    while (type_ != nullptr && type_[class_word_] != type_) {
+    while (type_ != nullptr && type_[class_word_] != static_cast<const void*>(type_)) {
       ++class_word_;
     }
   }

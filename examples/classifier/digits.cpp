@@ -17,10 +17,9 @@ float whole_number(std::string_view field, const char* meaning, float highest) {
     field = field.substr(1, field.size() - 2);
   }
   float value = 0;
-  const char* last = field.data() + field.size();
-  const auto [end, error] = std::from_chars(field.data(), last, value);
-  if (error != std::errc() || end != last || !(value >= 0 && value <= highest) ||
-      value != static_cast<float>(static_cast<int>(value))) {
+  const auto [end, error] = std::from_chars(field.data(), field.data() + field.size(), value);
+  if (error != std::errc() || end != field.data() + field.size() ||
+      !(value >= 0 && value <= highest) || value != static_cast<float>(static_cast<int>(value))) {
     throw std::invalid_argument(
         fmt::format("{} must be a whole number from 0 to {}, got \"{}\"", meaning, highest, field));
   }

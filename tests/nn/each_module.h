@@ -13,9 +13,10 @@ namespace attnops::nn::test {
 /// eval mode. make_inputs(batch, length) gives a tuple of the arguments that have no default. A
 /// second sequence has a length of its own, from 1 to 3.
 template <typename Check>
-void for_each_module(const Check& check, int64_t width = 12) {
-  const auto features = [=](int64_t batch, int64_t length) {
-    return at::randn({batch, length, width}, at::kDouble);
+void for_each_module(const Check& check) {
+  constexpr int64_t kFeatures = 12;
+  const auto features = [](int64_t batch, int64_t length) {
+    return at::randn({batch, length, kFeatures}, at::kDouble);
   };
   const auto one = [&](int64_t batch, int64_t length) {
     return std::tuple(features(batch, length));
@@ -39,24 +40,24 @@ void for_each_module(const Check& check, int64_t width = 12) {
     return small_model(layer).num_encoder_layers(1).num_decoder_layers(1);
   };
 
-  const LayerOptions plain = LayerOptions(width, 2).dim_feedforward(width);
+  const LayerOptions plain = LayerOptions(kFeatures, 2).dim_feedforward(kFeatures);
   run(Norm(plain), one);
   for (const AbsolutePositions kind :
        {AbsolutePositions::kNone, AbsolutePositions::kSinusoidal, AbsolutePositions::kLearned}) {
-    run(PositionEmbedding(kind, width), one);
+    run(PositionEmbedding(kind, kFeatures), one);
     run(EncoderDecoder(model_of(plain).positions(kind)), tokens);
   }
   using enum RelativePositions;
   for (const RelativePositions kind : {kNone, kRotary, kClipped, kBuckets, kAlibi}) {
     const LayerOptions layer = LayerOptions(plain).positions(kind);
-    run(MultiheadAttention(MultiheadAttentionOptions(width, 2).positions(kind)), three);
+    run(MultiheadAttention(MultiheadAttentionOptions(kFeatures, 2).positions(kind)), three);
     run(EncoderLayer(layer), one);
     run(DecoderLayer(layer), two);
     run(Encoder(StackOptions(layer, 1)), one);
     run(Decoder(StackOptions(layer, 1)), two);
     run(EncoderDecoder(model_of(layer)), tokens);
   }
-  run(RecurrentEncoderDecoder(small_recurrent_model().embed_dim(width)), tokens);
+  run(RecurrentEncoderDecoder(small_recurrent_model().embed_dim(kFeatures)), tokens);
 }
 
 }  // namespace attnops::nn::test

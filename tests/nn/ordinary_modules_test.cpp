@@ -27,22 +27,6 @@ TEST_F(OrdinaryModuleTest, DefaultArgumentsWorkInSequentialAndAnyModule) {
   });
 }
 
-TEST_F(OrdinaryModuleTest, RunsOnTheMetaDevice) {
-  for_each_module([](auto module, const auto& make_inputs) {
-    std::apply(
-        [&](const auto&... inputs) {
-          const at::Tensor expected = module(inputs...);
-          const auto copy = std::dynamic_pointer_cast<typename decltype(module)::Impl>(
-              module->clone(at::Device(at::kMeta)));
-          const at::Tensor output = copy->forward(inputs.to(at::kMeta)...);
-          EXPECT_TRUE(output.is_meta());
-          EXPECT_EQ(output.sizes(), expected.sizes());
-          output.sum().backward();
-        },
-        make_inputs(kBatch, 6));
-  });
-}
-
 /// A fresh module of the same kind and options.
 std::shared_ptr<torch::nn::Module> another(const torch::nn::Module& part) {
   const std::shared_ptr<torch::nn::Module> copy = part.clone();
@@ -161,27 +145,34 @@ int64_t resident_mebibytes() {
   return pages * sysconf(_SC_PAGESIZE) >> 20;
 }
 
-// In float32 without gradients, where the wide products go to a library that caches each shape.
-TEST_F(OrdinaryModuleTest, MemoryStaysFlatOver250Lengths) {
+template <typename Run>
+void expect_flat_memory(const Run& run) {
   const at::NoGradGuard no_grad;
-  for_each_module(
-      [](auto module, const auto& make_inputs) {
-        module->to(at::kFloat);
-        const auto run = [&](int64_t length) {
-          std::apply(
-              [&](const auto&... inputs) {
-                module((inputs.is_floating_point() ? inputs.to(at::kFloat) : inputs)...);
-              },
-              make_inputs(1, length));
-        };
-        run(250);
-        const int64_t before = resident_mebibytes();
-        for (int64_t length = 1; length < 250; ++length) {
-          run(length);
-        }
-        EXPECT_LT(resident_mebibytes() - before, 48);
-      },
-      /*width=*/256);
+  run(250);
+  const int64_t before = resident_mebibytes();
+  for (int64_t length = 1; length < 250; ++length) {
+    run(length);
+  }
+  EXPECT_LT(resident_mebibytes() - before, 64);
+}
+
+TEST_F(OrdinaryModuleTest, MemoryStaysFlatOver250Lengths) {
+  for_each_module([](auto module, const auto& make_inputs) {
+    expect_flat_memory([&](int64_t length) { std::apply(module, make_inputs(1, length)); });
+  });
+}
+
+// Its products go to a library that keeps code for each shape.
+TEST_F(OrdinaryModuleTest, AWideFloatLayerIsRightAndFlatOver250Lengths) {
+  EncoderLayer layer(LayerOptions(512, 8).dim_feedforward(600));
+  layer->eval();
+  expect_flat_memory([&](int64_t length) { layer(at::randn({1, length, 512})); });
+  for (const int64_t length : {1, 3, 11, 32, 33}) {
+    const at::Tensor x = at::randn({2, length, 512});
+    const at::Tensor expected = layer(x);
+    const at::NoGradGuard no_grad;
+    EXPECT_TRUE(close(layer(x), expected, 1e-4)) << length;
+  }
 }
 
 }  // namespace

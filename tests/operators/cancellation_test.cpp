@@ -86,8 +86,8 @@ INSTANTIATE_TEST_SUITE_P(, ValuesWithAMean, testing::ValuesIn(cases_that_sum_man
 // With one key, the output is its value.
 TEST(SubnormalHalves, SurviveFlushDenormal) {
   Call call = make_call({.dtype = at::kHalf, .query_axes = {1, 1}, .queries = 1, .keys = 1});
-  call.value = at::arange(-1030, 1030, at::kShort).abs().view(at::kHalf).view({1, 1, 1, -1});
-  call.value.narrow(3, 0, 1030).neg_();
+  call.value = at::arange(1040, at::kShort).view(at::kHalf).view({1, 1, 1, -1});
+  call.value.slice(3, 1, 1040, 2).neg_();
   const ThreadCount one_thread(1);
   if (!at::Context::setFlushDenormal(true)) {
     GTEST_SKIP() << "This CPU cannot flush denormals";

@@ -3,8 +3,8 @@
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 
+#include "operators/back_end.h"
 #include "support/accuracy.h"
-#include "support/device.h"
 
 namespace attnops::test {
 namespace {
@@ -28,8 +28,8 @@ at::Tensor spread_along(const at::Tensor& tensor, int64_t axis) {
 using LargeOffsets = testing::TestWithParam<int64_t>;
 
 TEST_P(LargeOffsets, GiveTheSameAsContiguousCopies) {
-  if (always_copies) {
-    GTEST_SKIP() << "A copy would fill the gaps. On a GPU, Offsets.* spreads tensors out";
+  if (tests_cuda_kernels()) {
+    GTEST_SKIP() << "A device cannot see this memory. Offsets.* spreads out its own";
   }
   for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
     for (const int64_t queries : {3, 13}) {

@@ -22,9 +22,13 @@ void run_on_threads(int64_t threads, const std::function<void()>& work) {
     work();
     return;
   }
-  const at::TensorBase places = at::detail::empty_cpu({threads}, at::kByte);
-  at::TensorIteratorConfig().add_const_input(places).build().for_each(
-      [&](char**, const int64_t*, int64_t, int64_t) { work(); }, /*grain_size=*/1);
+  // Building one takes microseconds.
+  thread_local at::TensorIterator places;
+  if (places.ntensors() == 0 || places.numel() != threads) {
+    const at::TensorBase bytes = at::detail::empty_cpu({threads}, at::kByte);
+    places = at::TensorIteratorConfig().add_owned_const_input(bytes).build();
+  }
+  places.for_each([&](char**, const int64_t*, int64_t, int64_t) { work(); }, /*grain_size=*/1);
 }
 
 }  // namespace attnops::cpu

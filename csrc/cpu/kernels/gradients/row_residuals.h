@@ -22,11 +22,13 @@ class RowResiduals {
     Vec<T> squares{};
     for (int64_t r = 0; r < panel.rows.size(); ++r) {
       Vec<T> sum{};
+      Vec<T> own_squares{};
       for (int64_t key = panel.keys.begin; key < panel.keys.end; key += kLanes<T>) {
         const Vec<T> gradient = load(logit_gradient[r] + key);
         sum += gradient;
-        squares += gradient * gradient;
+        own_squares = multiply_add(gradient, gradient, own_squares);
       }
+      squares += own_squares;
       rows_[first_row + panel.rows.begin + r] += reduce(sum, Add{});
     }
     squares_ += reduce(squares, Add{});

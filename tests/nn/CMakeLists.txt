@@ -7,6 +7,7 @@ attnops_add_client(attnops_nn_tests
   module_protocol_test.cpp
   multihead_attention_test.cpp
   ordinary_modules_test.cpp
+  public_parts_test.cpp
   reference_attention.cpp
   reference_models.cpp)
 if(ATTNOPS_TORCHSCRIPT)

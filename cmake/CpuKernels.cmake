@@ -47,7 +47,8 @@ function(attnops_kernel_libraries out sanitized)
     return()
   endif()
 
-  add_library(${prefix}_common OBJECT ${attnops_cpu_dir}/paths.cpp ${attnops_cpu_dir}/schedule.cpp)
+  add_library(${prefix}_common OBJECT
+    ${attnops_cpu_dir}/execute.cpp ${attnops_cpu_dir}/paths.cpp ${attnops_cpu_dir}/schedule.cpp)
   target_include_directories(${prefix}_common PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
   target_link_libraries(${prefix}_common PRIVATE attnops_warnings)
   target_compile_options(${prefix}_common PRIVATE ${attnops_default_optimization} ${flags})

@@ -5,6 +5,7 @@
 
 #include "core/dropout.h"
 #include "core/sequence.h"
+#include "cpu/aten_runtime.h"
 
 namespace attnops::cpu {
 namespace {
@@ -18,8 +19,9 @@ constexpr double kCostPerPart = 1e6;
 /// Threads take chunks as they come free, which evens out masks and busy cores.
 constexpr int64_t kChunksPerThread = 32;
 constexpr int64_t kMinKeysPerPart = 128;
-constexpr int64_t kMinQueriesPerPart = 24;
+constexpr int64_t kMinRows = 48;
 constexpr int64_t kMaxCopiedMaskElements = 1 << 18;
+constexpr int64_t kSpareLaneBytes = 1 << 16;
 
 /// The (query, key) pairs that `queries` see, estimated from the first, middle and last of them.
 double visible_pairs(const Problem& problem, const core::Sequence& sequence, Range queries) {
@@ -83,7 +85,6 @@ bool balances(const std::vector<Task>& tasks, int64_t threads) {
 
 /// Row blocks as large as the threads allow, since each block packs its keys anew.
 std::vector<Task> list_row_blocks(const Problem& problem, int64_t max_rows, bool all_heads) {
-  constexpr int64_t kMinRows = 48;
   const auto list = [&](int64_t rows) {
     if (!all_heads) {
       return list_tasks(problem, problem.group, rows);
@@ -118,81 +119,109 @@ std::vector<Task> split_keys(const Task& task, int64_t parts) {
   for (int64_t part = 0; part < parts; ++part) {
     result[part].block.keys = {cut(part), cut(part + 1)};
     result[part].cost = task.cost / static_cast<double>(parts);
-    result[part].split = Split::Keys;
+    result[part].part = static_cast<int32_t>(part);
+    result[part].parts = static_cast<int32_t>(parts);
   }
   return result;
 }
 
-/// Runs of queries that see equally many pairs.
-std::vector<Task> split_queries(const Problem& problem, const Task& task, int64_t parts) {
-  constexpr int64_t kStep = 6;
-  const core::Sequence sequence = core::sequence_of(problem, task.block.batch);
-  const Range queries = task.block.queries;
-  parts = core::clamp(queries.size() / kMinQueriesPerPart, 1, parts);
-  const auto work_at = [&](int64_t query) {
-    return 1 + visible_pairs(problem, sequence, Range{query, query + kStep}.within(queries));
-  };
-  double total = 0;
-  for (int64_t query = queries.begin; query < queries.end; query += kStep) {
-    total += work_at(query);
+/// About `wanted` cells, on a grid that is the same for all of the group's blocks. Cells that run
+/// at the same time then reach each tile together, and none waits long for its turn to add to it.
+std::vector<Task> split_group(const Problem& problem, const Tiling& tiling, const Task& task,
+                              int64_t wanted, Schedule& schedule) {
+  const Block& whole = task.block;
+  const core::Sequence sequence = core::sequence_of(problem, whole.batch);
+  const auto rows = static_cast<double>(whole.rows());
+  const auto tile = static_cast<double>(tiling.tile_keys);
+  const double keys = visible_pairs(problem, sequence, whole.queries) /
+                      static_cast<double>(std::max<int64_t>(1, whole.queries.size()));
+  // A cell reads its rows and packs its keys, which costs least at twice as many keys as rows.
+  const double best_parts = std::clamp(std::sqrt(static_cast<double>(wanted) * keys / (2 * rows + 1)),
+                                       1.0, std::max(1.0, keys / tile));
+  // Many threads take shorter blocks, so that each needs under 1 MiB.
+  const int64_t most_rows = schedule.threads > 16 ? 264 : tiling.block_rows;
+  const int64_t block_rows = std::min(
+      {std::max(kMinRows, core::round_up(std::llround(rows * best_parts) / wanted, 6)), most_rows,
+       tiling.block_rows});
+  std::vector<Block> blocks;
+  for_each_piece(whole, block_rows, [&](const Block& piece) { blocks.push_back(piece); });
+  // In this order, the blocks that meet any one tile are consecutive.
+  std::ranges::stable_sort(blocks, std::greater(),
+                           [](const Block& block) { return block.queries.begin; });
+  const auto parts = static_cast<double>(core::ceil_div(wanted, std::ssize(blocks)));
+  const int64_t part_keys =
+      parts == 1 ? whole.keys.end + 1
+                 : std::max<int64_t>(1, std::llround(keys / parts / tile)) * tiling.tile_keys;
+  if (blocks.size() == 1 && whole.keys.end <= part_keys) {
+    return {task};
   }
-  std::vector<Task> result;
-  Block block = task.block;
-  double done = 0;
-  for (int64_t query = queries.begin; query < queries.end; query += kStep) {
-    done += work_at(query);
-    block.queries.end = std::min(query + kStep, queries.end);
-    const double share = static_cast<double>(result.size() + 1) / static_cast<double>(parts);
-    if (done >= total * share || block.queries.end == queries.end) {
-      result.push_back(task_for(problem, sequence, block));
-      result.back().split = Split::Queries;
-      block.queries.begin = block.queries.end;
+
+  const SplitGroup group{whole,
+                         std::ssize(schedule.tile_turns) - whole.keys.begin / tiling.tile_keys};
+  schedule.tile_turns.resize(group.first_tile + core::ceil_div(whole.keys.end, tiling.tile_keys));
+  std::vector<Task> cells;
+  for (int32_t turn = 0; turn < std::ssize(blocks); ++turn) {
+    Task cell = task_for(problem, sequence, blocks[turn]);
+    const Range seen = cell.block.keys;
+    const int64_t first_part = seen.begin / part_keys;
+    const double cost = cell.cost;
+    cell.group = static_cast<int32_t>(schedule.split_groups.size());
+    cell.turn = turn;
+    cell.parts =
+        seen.empty() ? 1 : static_cast<int32_t>(core::ceil_div(seen.end, part_keys) - first_part);
+    for (; cell.part < cell.parts; ++cell.part) {
+      cell.block.keys = Range{0, part_keys}.shifted((first_part + cell.part) * part_keys).within(seen);
+      cell.cost = cost * static_cast<double>(cell.block.keys.size() + 1) /
+                  static_cast<double>(seen.size() + cell.parts);
+      cells.push_back(cell);
+    }
+    for (int64_t index = seen.begin / tiling.tile_keys;
+         !seen.empty() && index * tiling.tile_keys < seen.end; ++index) {
+      Range& turns = schedule.tile_turns[group.first_tile + index];
+      turns = turns.hull({turn, turn + 1});
     }
   }
-  return result;
+  schedule.split_groups.push_back(group);
+  return cells;
 }
 
-/// Splits the tasks that would leave threads idle, with split(task, at most this many parts).
+/// Splits the tasks that would leave threads idle, with split(task, about this many parts).
 template <class SplitTask>
 void balance(Schedule& schedule, const SplitTask& split) {
   if (schedule.threads == 1 || balances(schedule.tasks, schedule.threads)) {
     return;
   }
-  // Each part holds partial sums, so there are no more of them than an even finish needs.
+  // Each part repeats some work, so there are no more of them than an even finish needs.
   const double total = total_cost(schedule.tasks);
-  const auto threads = static_cast<double>(schedule.threads);
-  const double shares = threads * std::min(4.0, static_cast<double>(schedule.tasks.size()));
+  const int64_t shares_per_thread = core::clamp(
+      schedule.threads / 2, std::min<int64_t>(4, std::ssize(schedule.tasks)), 8);
+  const auto shares = static_cast<double>(schedule.threads * shares_per_thread);
   std::vector<Task> tasks;
   for (const Task& task : schedule.tasks) {
     const auto wanted = static_cast<int64_t>(
         std::min(std::ceil(task.cost / total * shares - 0.01), task.cost / kCostPerPart));
-    std::vector<Task> parts = wanted > 1 ? split(task, wanted) : std::vector<Task>();
-    if (parts.size() < 2) {
+    if (wanted < 2) {
       tasks.push_back(task);
       continue;
     }
-    for (int32_t part = 0; part < std::ssize(parts); ++part) {
-      parts[part].part = part;
-      parts[part].parts = static_cast<int32_t>(parts.size());
-      tasks.push_back(parts[part]);
-    }
-    schedule.has_splits = true;
+    const std::vector<Task> parts = split(task, wanted);
+    tasks.insert(tasks.end(), parts.begin(), parts.end());
+    schedule.has_splits |= parts.size() > 1;
   }
   schedule.tasks = std::move(tasks);
 }
 
-/// At most `chunks` runs of about equal cost.
+/// At most `chunks` runs of about equal cost, cut further around each cell.
 void cut_into_chunks(Schedule& schedule, int64_t chunks) {
   const double chunk_cost = total_cost(schedule.tasks) / static_cast<double>(chunks);
   double done = 0;
   int64_t current = -1;
-  schedule.chunk_bounds.clear();
   for (int64_t index = 0; index < std::ssize(schedule.tasks); ++index) {
     const double cost = schedule.tasks[index].cost;
     const auto chunk = std::min(static_cast<int64_t>((done + cost / 2) / chunk_cost), chunks - 1);
-    if (chunk != current) {
+    if (const bool is_cell = schedule.tasks[index].is_cell(); is_cell || chunk != current) {
       schedule.chunk_bounds.push_back(index);
-      current = chunk;
+      current = is_cell ? -1 : chunk;
     }
     done += cost;
   }
@@ -222,6 +251,15 @@ std::vector<std::vector<Task>> separate_mask_writers(const Problem& problem, con
 
 }  // namespace
 
+Tiling choose_tiling(const Problem& problem, bool for_backward) {
+  const int64_t rows = std::max<int64_t>(1, problem.group * problem.queries);
+  const int64_t keys = core::round_up(std::max<int64_t>(1, problem.keys), core::kDropoutRun);
+  const int64_t tile_keys = std::min<int64_t>(keys, 256);
+  // The backward pass sums over a panel's rows, and needs more of them to repay each store.
+  const int64_t panel_rows = for_backward || tile_keys <= 128 ? 48 : 24;
+  return {std::min<int64_t>(528, rows), std::min(panel_rows, rows), tile_keys};
+}
+
 int64_t threads_for(double cost) {
   return static_cast<int64_t>(
       std::clamp(cost / kCostPerThread, 1.0, static_cast<double>(available_threads())));
@@ -240,7 +278,7 @@ Schedule schedule_weights(const Problem& problem, int64_t max_rows, bool average
   return schedule;
 }
 
-BackwardSchedule schedule_backward(const Problem& problem, const core::Gradients& gradients) {
+BackwardSchedule schedule_backward(const Problem& problem, const core::Gradients& gradients, const Tiling& tiling) {
   BackwardSchedule result;
   std::vector<std::vector<Task>> waves(1);
   waves[0] = list_tasks(problem, problem.group, INT64_MAX);
@@ -252,18 +290,21 @@ BackwardSchedule schedule_backward(const Problem& problem, const core::Gradients
       waves = separate_mask_writers(problem, mask, waves[0]);
     }
   }
-  const bool chunks_hold_sums = result.copies_mask_gradient || gradients.score_weight != nullptr ||
-                                gradients.relative_bias != nullptr;
-  // Parts by queries each hold key and value gradients; parts by keys, query gradients.
-  const auto split = [&](const Task& task, int64_t parts) {
-    return 4 * task.block.queries.size() <= task.block.keys.size()
-               ? split_keys(task, parts)
-               : split_queries(problem, task, parts);
-  };
+  const int64_t lane_bytes =
+      8 * (gradients.score_weight_elements + gradients.relative_bias_elements +
+           (result.copies_mask_gradient ? gradients.mask_elements : 0));
   for (std::vector<Task>& tasks : waves) {
     Schedule& schedule = result.waves.emplace_back(unchunked(std::move(tasks)));
-    balance(schedule, split);
-    cut_into_chunks(schedule, (chunks_hold_sums ? 1 : kChunksPerThread) * schedule.threads);
+    balance(schedule, [&](const Task& task, int64_t parts) {
+      return split_group(problem, tiling, task, parts, schedule);
+    });
+    const bool has_lane_each = lane_bytes > 0 && !schedule.has_splits;
+    cut_into_chunks(schedule, (has_lane_each ? 1 : kChunksPerThread) * schedule.threads);
+    if (lane_bytes > 0) {
+      // With spare lanes, a slow chunk holds up no other.
+      const int64_t lanes_per_thread = core::clamp(kSpareLaneBytes / lane_bytes, 1, 4);
+      schedule.lanes = std::min(schedule.chunks(), lanes_per_thread * schedule.threads);
+    }
   }
   return result;
 }

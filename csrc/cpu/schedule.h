@@ -1,14 +1,11 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <cstdint>
-#include <type_traits>
 #include <vector>
 
 #include "core/problem.h"
 #include "core/range.h"
-#include "cpu/aten_runtime.h"
 
 // Divides a problem between threads. A schedule depends on the problem and the thread count alone,
 // and no sum depends on which thread takes which chunk, so results repeat bit for bit.
@@ -25,25 +22,52 @@ struct Block {
   int64_t rows() const { return heads.size() * queries.size(); }
 };
 
-enum class Split : uint8_t { None, Queries, Keys };
+/// A block of rows stays in L2 while tiles of keys pass by. Each tile is packed once per block and
+/// then meets the block a panel at a time; a panel's logits stay in L1.
+struct Tiling {
+  int64_t block_rows;
+  int64_t panel_rows;
+  int64_t tile_keys;  // whole dropout runs
+};
 
-/// A block, or one of the `parts` consecutive tasks that a block was split into.
+/// No larger than the problem needs, so that small problems touch little memory.
+Tiling choose_tiling(const core::Problem& problem, bool for_backward);
+
+/// A block, or one of the `parts` consecutive tasks that share out a block's keys.
 struct Task {
   Block block;
   double cost = 0;  // in multiply-adds, roughly
-  Split split = Split::None;
   int32_t part = 0;
   int32_t parts = 1;
+  /// For a cell of a split group: that group's index, and the number of its block in the group.
+  int32_t group = -1;
+  int32_t turn = 0;
+
+  bool is_cell() const { return group >= 0; }
+};
+
+/// A group of heads whose backward pass is cut into cells: blocks of rows, in parts by keys.
+struct SplitGroup {
+  Block whole;
+  /// The group's nth tile of keys, counted from key 0, is entry first_tile + n of tile_turns.
+  int64_t first_tile = 0;
 };
 
 struct Schedule {
   std::vector<Task> tasks;
   /// Chunk c, which one thread runs in order, is the tasks [chunk_bounds[c], chunk_bounds[c + 1]).
-  std::vector<int64_t> chunk_bounds = {0};
+  /// A cell is a chunk of its own.
+  std::vector<int64_t> chunk_bounds;
   int64_t threads = 1;
+  /// The chunks of one lane run one after another, and so can add to the same sums. 0 for no lanes.
+  int64_t lanes = 0;
   bool has_splits = false;
+  std::vector<SplitGroup> split_groups;
+  /// For each tile of a split group, the turns of the blocks that meet it.
+  std::vector<core::Range> tile_turns;
 
   int64_t chunks() const { return std::ssize(chunk_bounds) - 1; }
+  int64_t lane_of(int64_t chunk) const { return lanes == 0 ? 0 : chunk % lanes; }
 };
 
 /// Blocks of at most max_rows rows, split by keys where they are too few for the threads. A head's
@@ -56,13 +80,13 @@ Schedule schedule_weights(const core::Problem& problem, int64_t max_rows, bool a
 
 struct BackwardSchedule {
   /// Run one after another: blocks that add to the same part of a large mask's gradient are in
-  /// different waves. A block is a whole group of one batch entry.
+  /// different waves. A task is a whole group of one batch entry, or a cell of one.
   std::vector<Schedule> waves;
-  /// Whether each chunk needs a mask gradient of its own instead.
+  /// Whether each lane needs a mask gradient of its own instead.
   bool copies_mask_gradient = false;
 };
 
-BackwardSchedule schedule_backward(const core::Problem& problem, const core::Gradients& gradients);
+BackwardSchedule schedule_backward(const core::Problem& problem, const core::Gradients& gradients, const Tiling& tiling);
 
 /// How many threads a job of this cost repays.
 int64_t threads_for(double cost);
@@ -91,54 +115,5 @@ void for_each_piece(const Block& block, int64_t max_rows, const Visit& visit) {
     }
   }
 }
-
-struct Turn {
-  const Task& task;  // an element of Schedule::tasks
-  int64_t chunk;
-  const Block* next;  // what this thread does next, if that is known
-};
-
-/// Each thread builds one worker, with its scratch memory, and calls `step` of it on each turn.
-template <class MakeWorker, class Worker = std::invoke_result_t<MakeWorker>>
-void execute(const Schedule& schedule, const MakeWorker& make_worker,
-             void (Worker::*step)(const Turn&) = &Worker::run) {
-  std::atomic<int64_t> next_chunk = 0;
-  run_on_threads(std::min(schedule.threads, schedule.chunks()), [&] {
-    auto worker = make_worker();
-    for (int64_t chunk = next_chunk++; chunk < schedule.chunks(); chunk = next_chunk++) {
-      for (int64_t t = schedule.chunk_bounds[chunk]; t < schedule.chunk_bounds[chunk + 1]; ++t) {
-        const bool is_last = t + 1 == schedule.chunk_bounds[chunk + 1];
-        (worker.*
-         step)(Turn{schedule.tasks[t], chunk, is_last ? nullptr : &schedule.tasks[t + 1].block});
-      }
-    }
-  });
-}
-
-/// Collects the partial results of split blocks. Whoever finishes a block's last part joins them.
-template <class Partial>
-class Rendezvous {
- public:
-  explicit Rendezvous(const Schedule& schedule)
-      : first_task_(schedule.tasks.data()),
-        partials_(schedule.has_splits ? schedule.tasks.size() : 0),
-        arrivals_(partials_.size()) {}
-
-  /// All the block's partials in the order of their parts, or none while some are outstanding.
-  std::vector<Partial> arrive(const Task& task, Partial partial) {
-    const int64_t first = &task - first_task_ - task.part;
-    partials_[first + task.part] = std::move(partial);
-    if (++arrivals_[first] < task.parts) {
-      return {};
-    }
-    const auto begin = std::make_move_iterator(partials_.begin() + first);
-    return {begin, begin + task.parts};
-  }
-
- private:
-  const Task* first_task_;
-  std::vector<Partial> partials_;
-  std::vector<std::atomic<int32_t>> arrivals_;
-};
 
 }  // namespace attnops::cpu

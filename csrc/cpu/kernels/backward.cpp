@@ -1,59 +1,18 @@
 // Sums the panels' gradients into those of queries, keys and values, in one pass over the logits.
 //
-// A task is one group of heads of one batch entry, so it owns those gradients. Sums stay in the
-// accumulation type until they are complete: a query's after its block, a key's after its tile if
-// the task is one block and else after the task. Parts of a split task hand in theirs to be joined.
+// Sums stay in the accumulation type until they are complete. A task that is a whole group of heads
+// of one batch entry owns its gradients: a query's is complete after its block, and a key's after
+// its tile if the task is one block and else after the task. A cell of a split group hands in its
+// sums for each tile of keys, and at its end those of its queries, to totals that the cells share.
+#include "cpu/kernels/gradients/input_sums.h"
 #include "cpu/kernels/gradients/panel_gradients.h"
 #include "cpu/kernels/gradients/parameter_sums.h"
 #include "cpu/kernels/gradients/row_residuals.h"
 #include "cpu/kernels/passes.h"
+#include "cpu/partial_results.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {
 namespace {
-
-/// Zeroed sums for a range of keys or rows, or none if that gradient is not wanted.
-template <class T>
-class Sums {
- public:
-  Sums() = default;
-  Sums(bool wanted, int64_t width) : wanted_(wanted), width_(width) {}
-
-  void reset(Range range) {
-    range_ = range;
-    if (wanted_ && range.size() > capacity_) {
-      capacity_ = range.size();
-      rows_ = {};
-      rows_ = Scratch<T>(capacity_, width_);
-    }
-    clear<T>(rows_, wanted_ ? range.size() : 0);
-  }
-
-  void add(const Sums& other) {
-    for (int64_t index = other.range_.begin; wanted_ && index < other.range_.end; ++index) {
-      add_row(from(index).data, other.from(index).data, width_);
-    }
-  }
-
-  /// Leaves this empty but ready for reset.
-  Sums take() { return std::exchange(*this, Sums(wanted_, width_)); }
-
-  Range range() const { return range_; }
-  Matrix<T> from(int64_t index) const {
-    return wanted_ ? rows_.from(index - range_.begin) : Matrix<T>{};
-  }
-
- private:
-  bool wanted_ = false;
-  int64_t width_ = 0;
-  int64_t capacity_ = 0;
-  Range range_;
-  Scratch<T> rows_;
-};
-
-template <class T>
-struct PartialSums {
-  Sums<T> query, key, value;
-};
 
 /// What the workers of one wave share.
 template <class T>
@@ -63,13 +22,18 @@ struct Wave {
   const core::Gradients& gradients;
   const T* weight_dots;
   ParameterSums<T> parameters;
-  Rendezvous<PartialSums<T>> rendezvous;
-  const Task* first_task;
+  const Schedule& schedule;
+  /// One for each task if any is split. A block uses that of its first part.
+  std::vector<OrderedTotal<Sums<T>>> query_totals;
+  /// One for each of the schedule's tile_turns.
+  std::vector<OrderedTotal<KeyValueSums<T>>> tile_totals;
   /// One for each task, or none if they are not measured.
   std::vector<RowResiduals<T>> residuals;
 
+  int64_t index_of(const Task& task) const { return &task - schedule.tasks.data(); }
+
   RowResiduals<T>* residuals_of(const Task& task) {
-    return residuals.empty() ? nullptr : &residuals[&task - first_task];
+    return residuals.empty() ? nullptr : &residuals[index_of(task)];
   }
 };
 
@@ -91,51 +55,49 @@ class BackwardWorker {
         tiles_(wave.setup, true),
         panels_(wave.setup, wave.results, gradients_, wave.weight_dots, tiles_.lookahead()),
         query_(static_cast<bool>(gradients_.query), problem_.depth),
-        key_(static_cast<bool>(gradients_.key), problem_.depth),
-        value_(static_cast<bool>(gradients_.value), problem_.value_depth),
+        keys_{{static_cast<bool>(gradients_.key), problem_.depth},
+              {static_cast<bool>(gradients_.value), problem_.value_depth}},
         mask_(gradients_.mask) {}
 
   void run(const Turn& turn) {
     const Task& task = turn.task;
     const Block& whole = task.block;
     sequence_ = core::sequence_of(problem_, whole.batch);
-    use_sums_of(turn.chunk);
+    use_sums_of(turn.lane);
     residuals_ = wave_.residuals_of(task);
     if (residuals_ != nullptr) {
       *residuals_ = RowResiduals<T>(whole.rows());
     }
+    group_ = task.is_cell() ? &wave_.schedule.split_groups[task.group] : nullptr;
+    tiles_.keep_tiles_on_grid(task.is_cell());
 
     const int64_t block_rows = wave_.setup.tiling.block_rows;
-    const bool keys_end_with_tile = whole.rows() <= block_rows && task.split != Split::Queries;
-    next_ = keys_end_with_tile && turn.next != nullptr && turn.next->rows() <= block_rows
-                ? turn.next
-                : nullptr;
-    if (!keys_end_with_tile) {
-      reset_keys(tiles_.covered(whole.keys));
-    }
-    if (task.split == Split::Keys) {
-      query_.reset({0, whole.rows()});
+    const bool is_one_block = whole.rows() <= block_rows;
+    next_ = is_one_block && turn.next != nullptr && turn.next->rows() <= block_rows ? turn.next
+                                                                                    : nullptr;
+    if (!is_one_block) {
+      keys_.reset(tiles_.covered(whole.keys));
     }
     for_each_piece(whole, block_rows, [&](const Block& block) {
       const int64_t first_row = first_row_of(block, whole);
-      if (task.split != Split::Keys) {
-        query_.reset({first_row, first_row + block.rows()});
-      }
-      run_block(block, first_row, keys_end_with_tile, task.split != Split::Keys);
-      if (residuals_ != nullptr && gradients_.lse &&
-          (task.split != Split::Keys || task.part == 0)) {
+      query_.reset({first_row, first_row + block.rows()});
+      run_block(turn, block, first_row, is_one_block);
+      if (residuals_ != nullptr && gradients_.lse && task.part == 0) {
         for (int64_t row = 0; row < block.rows(); ++row) {
           (*residuals_)[first_row + row] -= panels_.lse_gradient(row);
         }
       }
-      if (task.split != Split::Keys) {
+      if (task.parts == 1 || wave_.query_totals[wave_.index_of(task) - task.part].add(
+                                 turn.crew, task.part, task.parts, query_)) {
         write_queries(block);
       }
     });
-    if (!keys_end_with_tile && task.split != Split::Queries) {
+    if (!is_one_block) {
       write_keys(whole);
     }
-    task.parts == 1 ? zero_unseen(whole) : join(task);
+    if (task.turn == 0 && task.part == 0) {
+      zero_unseen(task.is_cell() ? group_->whole : whole);
+    }
   }
 
   /// A second pass, which takes a task's large residuals out of the parameters' gradients.
@@ -144,7 +106,7 @@ class BackwardWorker {
     if (!residuals.are_large(problem_.dtype())) {
       return;
     }
-    use_sums_of(turn.chunk);
+    use_sums_of(turn.lane);
     for_each_piece(turn.task.block, wave_.setup.tiling.block_rows, [&](const Block& block) {
       tiles_.start_block(block);
       panels_.start_block(tiles_, /*whole_rows=*/true);  // which spares it the baselines
@@ -159,39 +121,44 @@ class BackwardWorker {
   }
 
  private:
-  void use_sums_of(int64_t chunk) {
-    mask_.first.data = reinterpret_cast<std::byte*>(wave_.parameters.mask.of_chunk(chunk));
-    score_weight_ = wave_.parameters.score_weight.of_chunk(chunk);
-    relative_bias_ = wave_.parameters.relative_bias.of_chunk(chunk);
+  void use_sums_of(int64_t lane) {
+    mask_.first.data = reinterpret_cast<std::byte*>(wave_.parameters.mask.of_lane(lane));
+    score_weight_ = wave_.parameters.score_weight.of_lane(lane);
+    relative_bias_ = wave_.parameters.relative_bias.of_lane(lane);
   }
 
-  void run_block(const Block& block, int64_t first_row, bool keys_end_with_tile,
-                 bool has_all_keys) {
+  void run_block(const Turn& turn, const Block& block, int64_t first_row, bool keys_end_with_tile) {
+    const int64_t tile_keys = wave_.setup.tiling.tile_keys;
     tiles_.start_block(block);
-    panels_.start_block(tiles_, has_all_keys && tiles_.covered(tiles_.block().keys).size() <=
-                                                    wave_.setup.tiling.tile_keys);
+    panels_.start_block(
+        tiles_, turn.task.parts == 1 && tiles_.covered(tiles_.block().keys).size() <= tile_keys);
     tiles_.for_each_tile([&](Range tile) {
       if (keys_end_with_tile) {
-        reset_keys(tile);
+        // Other cells may see more of the tile.
+        keys_.reset({tile.begin, group_ == nullptr
+                                     ? tile.end
+                                     : std::min(tile.begin + tile_keys, group_->whole.keys.end)});
       }
+      bool is_hidden = true;
       expect_memory(block, tile, keys_end_with_tile);
       tiles_.for_each_panel([&](const Panel<T>& panel) {
+        is_hidden = false;
         tiles_.expect_pairs(mask_, panel.rows, panel.keys);
         if (wave_.results.is_weights) {
           tiles_.expect_pairs(gradients_.out, panel.rows.shifted(panel.rows.size()), panel.keys);
         }
         const Matrix<T> logit_gradient =
-            panels_.run(tiles_, panel, value_.from(tile.begin), wants_logits_);
+            panels_.run(tiles_, panel, keys_.value.from(tile.begin), wants_logits_);
         if (residuals_ != nullptr) {
           residuals_->add(panel, first_row, logit_gradient);
         }
         if (wants_logits_) {
           tiles_.add_gradients(
               panel, logit_gradient, mask_, relative_bias_,
-              {query_.from(first_row + panel.rows.begin), key_.from(tile.begin), score_weight_});
+              {query_.from(first_row + panel.rows.begin), keys_.key.from(tile.begin), score_weight_});
         }
       });
-      if (keys_end_with_tile) {
+      if (keys_end_with_tile && (group_ == nullptr || hand_in_keys(turn, is_hidden))) {
         write_keys(block);
       }
     });
@@ -209,7 +176,7 @@ class BackwardWorker {
       tiles_.expect_rows(gradients_.query, block, problem_.depth);
     }
     const auto expect_keys = [&](const core::View& view, int64_t width) {
-      if (view && keys_end_with_tile) {
+      if (view && keys_end_with_tile && group_ == nullptr) {
         tiles_.lookahead().add(key_rows(view, block, problem_.group).from(tile.begin), tile.size(),
                                width);
       }
@@ -218,35 +185,12 @@ class BackwardWorker {
     expect_keys(gradients_.key, problem_.depth);
   }
 
-  void join(const Task& task) {
-    PartialSums<T> own;
-    if (task.split == Split::Keys) {
-      own.query = query_.take();
-    } else {
-      own.key = key_.take();
-      own.value = value_.take();
-    }
-    const std::vector<PartialSums<T>> parts = wave_.rendezvous.arrive(task, std::move(own));
-    if (parts.empty()) {
-      return;
-    }
-    Block whole = task.block;
-    whole.queries = {0, sequence_.queries};
-    whole.keys = core::visible_keys(problem_, sequence_, whole.queries);
-    task.split == Split::Keys ? query_.reset({0, whole.rows()})
-                              : reset_keys(tiles_.covered(whole.keys));
-    for (const PartialSums<T>& part : parts) {
-      query_.add(part.query);
-      key_.add(part.key);
-      value_.add(part.value);
-    }
-    task.split == Split::Keys ? write_queries(whole) : write_keys(whole);
-    zero_unseen(whole);
-  }
-
-  void reset_keys(Range keys) {
-    key_.reset(keys);
-    value_.reset(keys);
+  /// True if keys_ then holds the tile's total.
+  bool hand_in_keys(const Turn& turn, bool is_zero) {
+    const int64_t tile = group_->first_tile + tiles_.tile().begin / wave_.setup.tiling.tile_keys;
+    const Range turns = wave_.schedule.tile_turns[tile];
+    return wave_.tile_totals[tile].add(turn.crew, turn.task.turn - turns.begin, turns.size(), keys_,
+                                       is_zero);
   }
 
   Slice query_rows(const core::View& view, const Block& block, int64_t head) const {
@@ -276,16 +220,16 @@ class BackwardWorker {
     }
   }
 
-  /// All that key_ and value_ hold.
+  /// All that keys_ holds.
   void write_keys(const Block& block) const {
-    const Range keys = key_.range();
+    const Range keys = keys_.key.range();
     if (gradients_.key) {
-      write_scored(key_.from(keys.begin), keys,
+      write_scored(keys_.key.from(keys.begin), keys,
                    key_rows(problem_.key, block, problem_.heads_per_key_head),
                    key_rows(gradients_.key, block, problem_.group));
     }
     if (gradients_.value) {
-      write_rows(value_.from(keys.begin), keys.size(), problem_.value_depth,
+      write_rows(keys_.value.from(keys.begin), keys.size(), problem_.value_depth,
                  key_rows(gradients_.value, block, problem_.group).from(keys.begin));
     }
   }
@@ -317,10 +261,12 @@ class BackwardWorker {
   LogitTiles<T> tiles_;
   PanelGradients<T> panels_;
   RowResiduals<T>* residuals_ = nullptr;  // the current task's
-  Sums<T> query_, key_, value_;
+  Sums<T> query_;
+  KeyValueSums<T> keys_;
+  const SplitGroup* group_ = nullptr;  // if the current task is a cell
   core::Sequence sequence_;
   const Block* next_ = nullptr;
-  // The current chunk's.
+  // The current lane's.
   core::View mask_;
   double* score_weight_ = nullptr;
   double* relative_bias_ = nullptr;
@@ -330,7 +276,7 @@ class BackwardWorker {
 template <class T>
 void join_residuals(const std::vector<Task>& tasks, std::vector<RowResiduals<T>>& residuals) {
   for (size_t first = 0; first < residuals.size(); first += tasks[first].parts) {
-    if (tasks[first].split == Split::Keys) {
+    if (tasks[first].parts > 1) {
       for (int32_t part = 1; part < tasks[first].parts; ++part) {
         residuals[first].add(residuals[first + part]);
       }
@@ -352,15 +298,16 @@ void backward(const Setup<T>& setup, const core::Results& results,
   }
   // A part of a ring lacks the other keys of its rows.
   const bool measures_residuals = gradients.has_parameters() && !gradients.is_part;
-  const BackwardSchedule plan = schedule_backward(problem, gradients);
+  const BackwardSchedule plan = schedule_backward(problem, gradients, setup.tiling);
   for (const Schedule& schedule : plan.waves) {
     Wave<T> wave{setup,
                  results,
                  gradients,
                  weight_dots.data(),
-                 {gradients, plan.copies_mask_gradient, schedule.chunks()},
-                 Rendezvous<PartialSums<T>>(schedule),
-                 schedule.tasks.data(),
+                 {gradients, plan.copies_mask_gradient, schedule.lanes},
+                 schedule,
+                 std::vector<OrderedTotal<Sums<T>>>(schedule.has_splits ? schedule.tasks.size() : 0),
+                 std::vector<OrderedTotal<KeyValueSums<T>>>(schedule.tile_turns.size()),
                  std::vector<RowResiduals<T>>(measures_residuals ? schedule.tasks.size() : 0)};
     const auto make_worker = [&] { return BackwardWorker<T>(wave); };
     execute(schedule, make_worker);

@@ -1,4 +1,4 @@
-// Chooses the accumulation type, the products and the tile sizes for a call.
+// Chooses the accumulation type and the products for a call.
 #include "cpu/kernels/passes.h"
 #include "cpu/paths.h"
 
@@ -6,16 +6,6 @@ namespace attnops::cpu::ATTNOPS_ISA {
 namespace {
 
 using core::Problem;
-
-/// No larger than the problem needs, so that small problems touch little memory.
-Tiling choose_tiling(const Problem& problem, bool for_backward) {
-  const int64_t rows = std::max<int64_t>(1, problem.group * problem.queries);
-  const int64_t keys = core::round_up(std::max<int64_t>(1, problem.keys), core::kDropoutRun);
-  const int64_t tile_keys = std::min<int64_t>(keys, 256);
-  // The backward pass sums over a panel's rows, and needs more of them to repay each store.
-  const int64_t panel_rows = for_backward || tile_keys <= 128 ? 48 : 24;
-  return {std::min<int64_t>(528, rows), std::min(panel_rows, rows), tile_keys};
-}
 
 /// Forward and backward must choose alike. Only then do they round the logits alike, and with huge
 /// logits one rounding step is the difference between a weight of 1 and of 0.

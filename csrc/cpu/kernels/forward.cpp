@@ -6,6 +6,7 @@
 #include "cpu/kernels/tiles/softmax_rows.h"
 #include "cpu/kernels/vectors/shuffle.h"
 #include "cpu/kernels/vectors/transfer.h"
+#include "cpu/partial_results.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {
 namespace {

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "core/softmax_state.h"
+#include "cpu/aten_runtime.h"
 #include "cpu/kernels/passes.h"
 #include "cpu/kernels/tiles/softmax_rows.h"
 #include "cpu/kernels/vectors/shuffle.h"

@@ -1,5 +1,6 @@
 // attention_weights. A worker holds whole rows of weights for a few queries of one head, and where
 // heads are averaged, their running total.
+#include "cpu/execute.h"
 #include "cpu/kernels/passes.h"
 #include "cpu/kernels/tiles/saved_states.h"
 #include "cpu/kernels/tiles/softmax_rows.h"

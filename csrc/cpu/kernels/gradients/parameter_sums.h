@@ -1,34 +1,46 @@
 #pragma once
 
+#include <atomic>
 #include <vector>
 
-#include "core/problem.h"
+#include "cpu/aten_runtime.h"
+#include "cpu/schedule.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {
 
-/// A gradient that every chunk of a schedule adds to. Chunk 0 adds to the total itself, and the
+/// A gradient that every lane of a schedule adds to. Lane 0 adds to the total itself, and the
 /// others to copies, which then join it in order.
 template <class T>
-class ChunkSums {
+class LaneSums {
  public:
-  /// With no elements, all chunks share the total.
-  ChunkSums(T* total, int64_t elements, int64_t chunks)
-      : total_(total), elements_(elements), copies_(elements > 0 ? chunks : 0) {}
+  /// With no elements, all lanes share the total.
+  LaneSums(T* total, int64_t elements, int64_t lanes)
+      : total_(total), elements_(elements), copies_(elements > 0 ? lanes : 0) {}
 
-  T* of_chunk(int64_t chunk) {
-    if (chunk == 0 || elements_ == 0) {
+  T* of_lane(int64_t lane) {
+    if (lane == 0 || elements_ == 0) {
       return total_;
     }
-    copies_[chunk].resize(elements_);
-    return copies_[chunk].data();
+    copies_[lane].resize(elements_);
+    return copies_[lane].data();
   }
 
   void join() {
-    for (const std::vector<T>& copy : copies_) {
-      for (size_t index = 0; index < copy.size(); ++index) {
-        total_[index] += copy[index];
-      }
+    if (copies_.size() < 2) {
+      return;
     }
+    constexpr int64_t kRun = 2048;
+    std::atomic<int64_t> next = 0;
+    run_on_threads(threads_for(4.0 * static_cast<double>(elements_ * std::ssize(copies_))), [&] {
+      for (int64_t first = next.fetch_add(kRun); first < elements_; first = next.fetch_add(kRun)) {
+        for (const std::vector<T>& copy : copies_) {
+          const int64_t end = std::min<int64_t>(first + kRun, std::ssize(copy));
+          for (int64_t index = first; index < end; ++index) {
+            total_[index] += copy[index];
+          }
+        }
+      }
+    });
   }
 
  private:
@@ -40,10 +52,10 @@ class ChunkSums {
 /// The gradients that are not a block's own.
 template <class T>
 struct ParameterSums {
-  ParameterSums(const core::Gradients& gradients, bool copy_mask, int64_t chunks)
-      : mask(gradients.mask.first.as<T>(), copy_mask ? gradients.mask_elements : 0, chunks),
-        score_weight(gradients.score_weight, gradients.score_weight_elements, chunks),
-        relative_bias(gradients.relative_bias, gradients.relative_bias_elements, chunks) {}
+  ParameterSums(const core::Gradients& gradients, bool copy_mask, int64_t lanes)
+      : mask(gradients.mask.first.as<T>(), copy_mask ? gradients.mask_elements : 0, lanes),
+        score_weight(gradients.score_weight, gradients.score_weight_elements, lanes),
+        relative_bias(gradients.relative_bias, gradients.relative_bias_elements, lanes) {}
 
   void join() {
     mask.join();
@@ -51,8 +63,8 @@ struct ParameterSums {
     relative_bias.join();
   }
 
-  ChunkSums<T> mask;
-  ChunkSums<double> score_weight, relative_bias;
+  LaneSums<T> mask;
+  LaneSums<double> score_weight, relative_bias;
 };
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

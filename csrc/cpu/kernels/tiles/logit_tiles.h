@@ -30,6 +30,9 @@ class LogitTiles {
 
   void start_block(const Block& block);
 
+  /// Starts tiles at multiples of their size, so that all blocks have the same ones.
+  void keep_tiles_on_grid(bool on_grid) { on_grid_ = on_grid; }
+
   /// Calls visit(the tile's keys).
   template <class Visit>
   void for_each_tile(const Visit& visit) {
@@ -113,7 +116,11 @@ class LogitTiles {
   const Row& row(int64_t index) const { return rows_[index]; }
 
  private:
-  core::TileShape<1> tile_shape() const { return core::key_tiles(tiling_.tile_keys); }
+  core::TileShape<1> tile_shape() const {
+    core::TileShape<1> shape = core::key_tiles(tiling_.tile_keys);
+    shape.alignment = on_grid_ ? shape.sizes[0] : shape.alignment;
+    return shape;
+  }
 
   core::Grid<1> query_rows(const core::View& view, int64_t head) const {
     return sequence_.query_rows(view.slice(problem_.batch_shape, block_.batch, head));
@@ -135,6 +142,7 @@ class LogitTiles {
 
   const core::Problem& problem_;
   Tiling tiling_;
+  bool on_grid_ = false;
   Lookahead lookahead_;
   std::unique_ptr<Scorer<T>> scorer_;
   Block block_;

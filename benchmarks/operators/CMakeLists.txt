@@ -3,14 +3,14 @@ set(tensor_sources
   ways/inputs.cpp ways/native_bias.cpp ways/native_ways.cpp ways/way.cpp)
 set(other_sources
   command_line.cpp main.cpp
-  cases/cases.cpp cases/problem.cpp cases/targets.cpp
-  measure/machine.cpp
+  cases/cases.cpp cases/problem.cpp cases/sweep.cpp cases/targets.cpp
+  measure/imbalance.cpp measure/machine.cpp measure/serial_regions.cpp
   report/json_report.cpp report/table.cpp)
 
 add_executable(attnops_bench ${tensor_sources} ${other_sources} measure/peak.cpp
-  ${PROJECT_SOURCE_DIR}/csrc/cpu/aten_runtime.cpp)
+  ${PROJECT_SOURCE_DIR}/csrc/cpu/aten_runtime.cpp ${PROJECT_SOURCE_DIR}/csrc/cpu/schedule.cpp)
 target_include_directories(attnops_bench PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
-target_link_libraries(attnops_bench PRIVATE attnops_bench_common)
+target_link_libraries(attnops_bench PRIVATE attnops_bench_common ${CMAKE_DL_LIBS})
 
 # Parsing LibTorch's headers once, and optimising only lightly what merely calls into it, keeps the
 # build short. The FMA loops must be optimised and fused in every build type.

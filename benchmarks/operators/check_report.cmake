@@ -54,6 +54,19 @@ endforeach()
 run(ATTNOPS_BASELINE=stock stock --case short --mode forward --time-only)
 expect("rows;0;target_share_of_peak" EQUAL 0.45)
 
+run(--unset=ATTNOPS_BASELINE fair --sweep --draws 12 --seed 1)
+expect("rows;11;case" STREQUAL draw-11)
+expect("rows;11;ratio" GREATER 0)
+
+# One head of 512 tokens has work for 8 threads, and one of 4 tokens for a single thread.
+run(OMP_WAIT_POLICY=passive fair --scaling --threads 8 --shape 1,1,512,512,64 --mode train)
+set(threads_used "rows;0;scaling;busiest_over_mean")
+expect("${threads_used}" LESS 1.5)
+expect("rows;0;scaling;serial_share" LESS 1)
+run(OMP_WAIT_POLICY=passive fair --scaling --threads 8 --shape 1,1,4,4,8 --mode forward)
+expect("${threads_used}" EQUAL 8)
+expect("rows;0;scaling;serial_share" EQUAL 1)
+
 execute_process(COMMAND ${CMAKE_COMMAND} -E env ATTNOPS_BASELINE=native ${BENCH} --quick
   RESULT_VARIABLE status ERROR_VARIABLE complaint)
 if(status EQUAL 0 OR NOT complaint MATCHES "must be fair or stock, got 'native'")

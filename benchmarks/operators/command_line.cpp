@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "common/baseline.h"
+#include "operators/cases/sweep.h"
 
 namespace attnops::bench {
 namespace {
@@ -73,8 +74,8 @@ class ShapeFlags {
         ->check(CLI::Range(0, 1 << 16));
     flag("--alibi", problem_.alibi, "Add ALiBi's distance penalty");
     CLI::Option* mask =
-        option("--mask", problem_.mask, "A bool mask, or a learned (1, H, L, S) bias")
-            ->transform(one_of({Mask::Padding, Mask::Random, Mask::BlockDiagonal, Mask::Learned}));
+        option("--mask", problem_.mask, "A bool mask, or a float bias")
+            ->transform(one_of({Mask::Padding, Mask::Random, Mask::BlockDiagonal, Mask::Learned, Mask::Bias, Mask::TransposedBias, Mask::Rows, Mask::PerSample}));
     CLI::Option* lengths = option("--shortest", shortest_, "Spread the lengths from this to L = S")
                                ->check(positive)
                                ->excludes(mask);
@@ -134,8 +135,8 @@ std::variant<Settings, int> parse_command_line(int argc, char** argv) {
   CLI::Option* modes =
       list("--mode", settings.modes, "train is forward plus backward (default: both)")
           ->transform(one_of({Mode::Forward, Mode::Train}));
-  list("--layout", settings.layouts, "Order of the axes in memory (default: bhld)")
-      ->transform(one_of({Layout::Bhld, Layout::Blhd}));
+  CLI::Option* layouts = list("--layout", settings.layouts, "Order of the axes in memory (default: bhld)")
+      ->transform(one_of({Layout::Bhld, Layout::Blhd, Layout::Lbhd, Layout::Bhds, Layout::Sliced}));
   app.add_option("--threads", settings.threads, "Threads for both sides")
       ->check(CLI::Range(1, 1024))
       ->capture_default_str();
@@ -143,7 +144,7 @@ std::variant<Settings, int> parse_command_line(int argc, char** argv) {
                                         "Time for each row; at least 3 rounds run")
                              ->check(real_in(0, 3600))
                              ->capture_default_str();
-  app.add_flag("--ours-only", settings.method.ours_only, "Do not run native");
+  CLI::Option* ours_only = app.add_flag("--ours-only", settings.method.ours_only, "Do not run native");
   CLI::Option* time_only =
       app.add_flag("--time-only", settings.method.time_only, "Skip the memory and error columns");
   app.add_option("--json", settings.json_path, "Also write the results as JSON")->type_name("FILE");
@@ -154,8 +155,20 @@ std::variant<Settings, int> parse_command_line(int argc, char** argv) {
   CLI::Option* memory = app.add_flag("--memory", settings.memory,
                                      "Check the limit on training memory, with each option")
                             ->excludes(shape, dtypes, modes, seconds, time_only);
+  CLI::Option* scaling =
+      app.add_flag("--scaling", settings.scaling,
+                   "Model the efficiency on --threads threads, from times on one")
+          ->excludes(memory, time_only, ours_only);
+  int draws = 500;
+  uint64_t seed = 0;
+  CLI::Option* sweep =
+      app.add_flag("--sweep", settings.sweep, "Time random ordinary calls, and list the worst ratios")
+          ->excludes(cases, shape, dtypes, modes, layouts, memory, scaling, ours_only);
+  app.add_option("--draws", draws, "How many calls the sweep draws")
+      ->check(CLI::Range(1, 100'000))->needs(sweep)->capture_default_str();
+  app.add_option("--seed", seed, "Which calls it draws")->check(CLI::NonNegativeNumber)->needs(sweep)->capture_default_str();
   app.add_flag("--quick", quick, "Six telling rows, in seconds")
-      ->excludes(cases, shape, modes, memory);
+      ->excludes(cases, shape, modes, memory, sweep);
 
   try {
     app.parse(argc, argv);
@@ -167,6 +180,12 @@ std::variant<Settings, int> parse_command_line(int argc, char** argv) {
     settings.cases =
         select_cases({memory_group()}, names.empty() ? std::vector<std::string>{"all"} : names);
     settings.modes = {Mode::Train};
+  } else if (settings.sweep) {
+    settings.cases = draw_sweep(draws, seed);
+    settings.method.time_only = true;
+    if (seconds->empty()) {
+      settings.method.seconds = 0.05;
+    }
   } else if (quick) {
     settings.cases = quick_cases();
     if (seconds->empty()) {

@@ -18,6 +18,10 @@ struct Settings {
   Method method;
   /// Checks the limit on memory instead of timing.
   bool memory = false;
+  /// Models the call on `threads` threads instead of timing it on them.
+  bool scaling = false;
+  /// The cases are random draws.
+  bool sweep = false;
   std::string json_path;
   std::string markdown_path;
 };

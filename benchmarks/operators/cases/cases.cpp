@@ -84,6 +84,39 @@ Group neighbour_group() {
           }};
 }
 
+/// Calls that leave a fused kernel little to gain.
+Group awkward_group() {
+  constexpr Shape kMedium{2, 8, 256, 256, 64};
+  return {"awkward",
+          {
+              {.name = "keys-bhds", .problem = {{1, 8, 1, 2048, 64}}, .only_layout = Layout::Bhds},
+              {"decode-one", {{1, 12, 1, 1024, 64}}},
+              {"decode-32", {{1, 12, 1, 32, 64}}},
+              {"minute", {{1, 4, 8, 8, 16}}},
+              {"queries-5", {{1, 8, 5, 1024, 128}}},
+              {"queries-9", {{1, 8, 9, 1024, 128}}},
+              {"queries-16", {{1, 8, 16, 1024, 128}}},
+              {"one-key", {{2, 8, 1024, 1, 64}}},
+              {"head-512", {{1, 2, 512, 512, 512}}},
+              {"head-1024", {{1, 2, 512, 512, 1024}}},
+              {"transposed-bias", {.shape = kMedium, .mask = Mask::TransposedBias}},
+              {"row-mask", {.shape = kMedium, .mask = Mask::Rows}},
+              {"weights-256", {.shape = kMedium, .op = Operator::Weights}},
+              {"weights-16", {.shape = {64, 8, 16, 16, 32}, .op = Operator::AveragedWeights}},
+              {"merge-256", {.shape = kMedium, .op = Operator::Merge}},
+          }};
+}
+
+/// Too few heads to give one to each of many threads.
+Group few_heads_group() {
+  return {"few-heads",
+          {
+              {"one-long", {{1, 1, 8192, 8192, 64}}},
+              {"one-long-causal", {.shape = {1, 1, 8192, 8192, 64}, .causal = true}},
+              {"long-cache", {.shape = {1, 8, 1, 131072, 128}, .key_heads = 1}},
+          }};
+}
+
 Group window_scaling_group() {
   const auto with_tokens = [](int64_t tokens) {
     return Case{.name = "window-" + std::to_string(tokens),
@@ -96,7 +129,7 @@ Group window_scaling_group() {
 }  // namespace
 
 std::vector<Group> speed_groups() {
-  return {target_group(), neighbour_group(), window_scaling_group()};
+  return {target_group(), neighbour_group(), awkward_group(), few_heads_group(), window_scaling_group()};
 }
 
 std::vector<Case> quick_cases() {

@@ -15,8 +15,10 @@ struct Case {
   SpeedTargets targets{};
   /// Ours is timed alone, and its time is also given per token.
   bool shows_scaling = false;
-  /// Runs in this mode alone, whichever are asked for.
+  /// Runs with these alone, whichever are asked for.
   std::optional<Mode> only_mode{};
+  std::optional<Dtype> only_dtype{};
+  std::optional<Layout> only_layout{};
 };
 
 struct Group {
@@ -24,7 +26,7 @@ struct Group {
   std::vector<Case> cases;
 };
 
-/// "targets", "neighbours" and "window-scaling".
+/// "targets", "neighbours", "awkward", "few-heads" and "window-scaling".
 std::vector<Group> speed_groups();
 
 /// A few telling rows that take seconds.

@@ -14,7 +14,7 @@ std::string name_of(Mode mode) {
 }
 
 std::string name_of(Layout layout) {
-  return layout == Layout::Bhld ? "bhld" : "blhd";
+  return std::array{"bhld", "blhd", "lbhd", "bhds", "sliced"}.at(static_cast<size_t>(layout));
 }
 
 std::string name_of(Score score) {
@@ -22,7 +22,7 @@ std::string name_of(Score score) {
 }
 
 std::string name_of(Mask mask) {
-  return std::array{"none", "padding", "random", "block-diagonal", "learned"}.at(
+  return std::array{"none", "padding", "random", "block-diagonal", "learned", "bias", "transposed-bias", "rows", "per-sample"}.at(
       static_cast<size_t>(mask));
 }
 
@@ -85,8 +85,9 @@ double tensor_bytes(const Problem& problem, Dtype dtype) {
   double elements = 8 * rows * static_cast<double>(shape.batch * shape.head_size);
   if (problem.mask == Mask::Learned) {
     elements += 3 * pairs * static_cast<double>(shape.heads);
-  } else if (problem.mask == Mask::Padding) {
-    elements += problem.is_banded() ? 3 * pairs * static_cast<double>(shape.batch) : 0;
+  } else if (problem.has_mask_per_sample()) {
+    const bool has_all_pairs = problem.is_banded() || problem.mask == Mask::PerSample;
+    elements += has_all_pairs ? 3 * pairs * static_cast<double>(shape.batch) : 0;
   } else if (problem.mask != Mask::None) {
     elements += 3 * pairs;
   }

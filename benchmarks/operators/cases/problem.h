@@ -9,8 +9,14 @@ namespace attnops::bench {
 
 enum class Dtype : uint8_t { Float32, BFloat16, Float16, Float64 };
 enum class Mode : uint8_t { Forward, Train };
-/// The order of the axes in memory. Modules produce Blhd.
-enum class Layout : uint8_t { Bhld, Blhd };
+/// The order of the axes in memory.
+enum class Layout : uint8_t {
+  Bhld,
+  Blhd,    ///< what modules produce
+  Lbhd,    ///< the same without batch_first
+  Bhds,    ///< the keys alone are transposed, as in some caches
+  Sliced,  ///< Bhld, cut from longer and wider tensors
+};
 enum class Operator : uint8_t { Attention, Packed, Weights, AveragedWeights, Merge };
 enum class Score : uint8_t { Dot, Cosine, Additive };
 enum class Mask : uint8_t {
@@ -19,6 +25,10 @@ enum class Mask : uint8_t {
   Random,         ///< bool (L, S): each pair is visible with probability 1/2
   BlockDiagonal,  ///< bool (L, S): 8 equal blocks
   Learned,        ///< float (1, H, L, S), with a gradient in training
+  Bias,           ///< float (L, S), with none
+  TransposedBias, ///< the same, stored as (S, L)
+  Rows,           ///< bool (B, 1, L, 1): samples keep from half of their queries to all of them
+  PerSample,      ///< bool (B, 1, L, S): as Random
 };
 
 std::string name_of(Dtype dtype);
@@ -56,6 +66,12 @@ struct Problem {
 
   int64_t key_head_count() const { return key_heads.value_or(shape.heads); }
   int64_t first_query_position() const { return align_end ? shape.keys - shape.queries : 0; }
+  bool has_float_mask() const {
+    return mask == Mask::Learned || mask == Mask::Bias || mask == Mask::TransposedBias;
+  }
+  bool has_mask_per_sample() const {
+    return mask == Mask::Padding || mask == Mask::Rows || mask == Mask::PerSample;
+  }
   bool is_banded() const { return causal || window.has_value(); }
   bool returns_weights() const {
     return op == Operator::Weights || op == Operator::AveragedWeights;

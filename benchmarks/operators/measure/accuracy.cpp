@@ -95,7 +95,7 @@ Inputs Reference::sliced_inputs(const Inputs& inputs) const {
   if (problem_.mask == Mask::Learned) {
     sliced.mask = first_heads(inputs.mask, 1);
   } else {
-    sliced.mask = problem_.mask == Mask::Padding ? inputs.mask.narrow(0, sample_, 1) : inputs.mask;
+    sliced.mask = problem_.has_mask_per_sample() ? inputs.mask.narrow(0, sample_, 1) : inputs.mask;
   }
   sliced.score_weight = first_heads(inputs.score_weight, 0);
   sliced.relative_bias = first_heads(inputs.relative_bias, 0);

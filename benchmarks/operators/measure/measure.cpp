@@ -11,6 +11,8 @@
 #include "common/resident_memory.h"
 #include "common/timing.h"
 #include "operators/measure/accuracy.h"
+#include "operators/measure/imbalance.h"
+#include "operators/measure/serial_regions.h"
 #include "operators/ways/native_ways.h"
 
 namespace attnops::bench {
@@ -136,6 +138,42 @@ Row memory_row(const Case& bench_case, const Setup& setup) {
   return row;
 }
 
+Row scaling_row(const Case& bench_case, const Setup& setup, const Method& method) {
+  const Problem& problem = bench_case.problem;
+  const double forward_imbalance = busiest_over_mean(problem, false);
+  const double backward_imbalance = busiest_over_mean(problem, true);
+  spare_bytes(problem, setup.dtype);
+  const Way ours = our_way(problem, make_inputs(problem, setup));
+  const int threads = at::get_num_threads();
+
+  // Each time is the least of its rounds, since a busy machine can only add to it.
+  RegionTimes divided{INFINITY, INFINITY};
+  double forward_inside = INFINITY;
+  double undivided = INFINITY;
+  double spent = 0;
+  for (int round = 0; round < 3 || spent < method.seconds; ++round) {
+    spent += seconds_of([&] {
+      at::set_num_threads(1);
+      undivided = std::min(undivided, seconds_of(call_of(ours)));
+      at::set_num_threads(threads);
+      forward_inside =
+          std::min(forward_inside, time_with_serial_regions([&] { ours.forward(); }).inside);
+      const RegionTimes times = time_with_serial_regions(call_of(ours));
+      divided = {std::min(divided.inside, times.inside), std::min(divided.outside, times.outside)};
+    });
+  }
+  const double forward_share = setup.mode == Mode::Train && divided.inside > 0
+                                   ? std::min(1.0, forward_inside / divided.inside)
+                                   : 1;
+  const double imbalance = std::lerp(backward_imbalance, forward_imbalance, forward_share);
+  const double total = divided.inside + divided.outside;
+  Row row{bench_case.name, problem, setup};
+  row.ours.seconds = undivided;
+  row.scaling = {imbalance, divided.outside / total, total / undivided,
+                 undivided / (divided.outside * threads + divided.inside * imbalance)};
+  return row;
+}
+
 /// LibTorch's errors carry a C++ backtrace, which would bury the table.
 Row without_backtrace(const std::function<Row()>& measure) {
   try {
@@ -155,6 +193,10 @@ Machine start_threads(int threads) {
 Row measure_speed(const Case& bench_case, const Setup& setup, const Method& method,
                   const Machine& machine) {
   return without_backtrace([&] { return speed_row(bench_case, setup, method, machine); });
+}
+
+Row model_scaling(const Case& bench_case, const Setup& setup, const Method& method) {
+  return without_backtrace([&] { return scaling_row(bench_case, setup, method); });
 }
 
 Row measure_memory(const Case& bench_case, const Setup& setup) {

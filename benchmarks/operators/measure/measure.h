@@ -22,6 +22,9 @@ Machine start_threads(int threads);
 Row measure_speed(const Case& bench_case, const Setup& setup, const Method& method,
                   const Machine& machine);
 
+/// Models our call on the machine's number of threads, which may exceed its cores.
+Row model_scaling(const Case& bench_case, const Setup& setup, const Method& method);
+
 /// Our peak memory alone, against memory_limit_bytes.
 Row measure_memory(const Case& bench_case, const Setup& setup);
 

@@ -21,6 +21,13 @@ Json json_of(const Figures& figures) {
           {"error", is_finite ? or_null(figures.error) : Json("not finite")}};
 }
 
+Json json_of(const Scaling& scaling) {
+  return {{"busiest_over_mean", scaling.busiest_over_mean},
+          {"serial_share", scaling.serial_share},
+          {"added_work", scaling.added_work},
+          {"modelled_efficiency", scaling.efficiency}};
+}
+
 Json options_json(const Problem& problem) {
   return {{"key_heads", problem.key_head_count()},
           {"score", name_of(problem.score)},
@@ -55,6 +62,7 @@ Json json_of(const Row& row) {
           {"share_of_peak", or_null(row.share_of_peak)},
           {"target_share_of_peak", or_null(row.target_share_of_peak)},
           {"seconds_per_token", or_null(row.seconds_per_token)},
+          {"scaling", row.scaling ? json_of(*row.scaling) : Json()},
           {"note", row.note}};
 }
 

@@ -15,6 +15,14 @@ struct Figures {
   std::optional<double> error;
 };
 
+/// A model of a call on more threads than the machine has, from times on one.
+struct Scaling {
+  double busiest_over_mean;  ///< of the schedule's threads
+  double serial_share;       ///< of the time on one thread, outside parallel regions
+  double added_work;         ///< that time, over the time with a schedule for one thread
+  double efficiency;         ///< the modelled speed-up, over the number of threads
+};
+
 /// One case in one setup.
 struct Row {
   std::string name;
@@ -30,6 +38,7 @@ struct Row {
   std::optional<double> share_of_peak{};
   std::optional<double> target_share_of_peak{};
   std::optional<double> seconds_per_token{};
+  std::optional<Scaling> scaling{};
   /// Why figures are missing or adjusted.
   std::string note{};
 

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cmath>
 #include <sstream>
 
 namespace attnops::bench {
@@ -41,7 +43,8 @@ std::string verdict_cell(const Row& row) {
 }
 
 std::string remarks_of(const Row& row) {
-  std::string remarks = row.setup.layout == Layout::Blhd ? "(blhd) " : "";
+  std::string remarks =
+      row.setup.layout == Layout::Bhld ? "" : "(" + name_of(row.setup.layout) + ") ";
   if (row.seconds_per_token) {
     remarks += fmt::format("{:.2f} us per token ", *row.seconds_per_token * 1e6);
   }
@@ -111,6 +114,25 @@ Table Table::for_memory() {
   return table;
 }
 
+Table Table::for_scaling() {
+  const auto column = [](const char* title, double Scaling::* figure,
+                         fmt::format_string<double> format, double factor) {
+    return Column{title, static_cast<int>(std::string_view(title).size()), [=](const Row& row) {
+                    return row.scaling ? number_cell(*row.scaling.*figure, format, factor) : "-";
+                  }};
+  };
+  Table table;
+  table.columns_.insert(
+      table.columns_.end(),
+      {{"1 thread, ms", 12, [](const Row& row) { return time_cell(row.ours.seconds); }},
+       column("busiest / mean", &Scaling::busiest_over_mean, "{:.2f}", 1),
+       column("outside regions", &Scaling::serial_share, "{:.3f}%", 100),
+       column("work / 1 thread's", &Scaling::added_work, "{:.2f}", 1),
+       column("modelled efficiency", &Scaling::efficiency, "{:.0f}%", 100),
+       {"notes", -1, remarks_of}});
+  return table;
+}
+
 std::string Table::text_header(const Machine& machine) const {
   return machine_lines(machine, "") + text_line(&Column::title);
 }
@@ -153,6 +175,28 @@ std::string summary_of(const std::vector<Row>& rows) {
     met += row.met().value_or(false) ? 1 : 0;
   }
   return judged == 0 ? "" : fmt::format("\n{} of {} rows met their targets\n", met, judged);
+}
+
+std::string worst_ratios(const Table& table, std::vector<Row> rows) {
+  constexpr size_t kListed = 15;
+  std::erase_if(rows, [](const Row& row) { return !row.ratio(); });
+  if (rows.empty()) {
+    return "";
+  }
+  const auto ratio_of = [](const Row& row) { return row.ratio().value_or(1); };
+  std::ranges::sort(rows, {}, ratio_of);
+  std::string text = "\nThe lowest ratios:\n";
+  double log_sum = 0;
+  for (size_t index = 0; index < rows.size(); ++index) {
+    text += index < kListed ? table.text_row(rows[index]) : "";
+    log_sum += std::log(ratio_of(rows[index]));
+  }
+  const auto under = [&](double bound) {
+    return std::ranges::lower_bound(rows, bound, {}, ratio_of) - rows.begin();
+  };
+  return text + fmt::format("\nOf {} ratios, {} are under 0.9 and {} under 0.95. Their geometric mean is {:.2f}.\n",
+                            rows.size(), under(0.9), under(0.95),
+                            std::exp(log_sum / static_cast<double>(rows.size())));
 }
 
 }  // namespace attnops::bench

@@ -15,6 +15,7 @@ class Table {
  public:
   static Table for_speed(const Method& method);
   static Table for_memory();
+  static Table for_scaling();
 
   std::string text_header(const Machine& machine) const;
   std::string text_row(const Row& row) const;
@@ -38,5 +39,8 @@ class Table {
 
 /// How many rows met their targets; empty if none had one.
 std::string summary_of(const std::vector<Row>& rows);
+
+/// The spread of the ratios, and the rows with the lowest.
+std::string worst_ratios(const Table& table, std::vector<Row> rows);
 
 }  // namespace attnops::bench

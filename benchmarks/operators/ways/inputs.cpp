@@ -31,10 +31,22 @@ class RandomTensors {
   at::Tensor coin_flips(at::IntArrayRef sizes) const { return at::rand(sizes, generator_).lt(0.5); }
 
   /// (B, heads, rows, D), in the setup's layout.
-  at::Tensor per_head(const Shape& shape, int64_t heads, int64_t rows) const {
-    return setup_.layout == Layout::Bhld
-               ? normal({shape.batch, heads, rows, shape.head_size})
-               : normal({shape.batch, rows, heads, shape.head_size}).transpose(1, 2);
+  at::Tensor per_head(const Shape& shape, int64_t heads, int64_t rows, bool is_key = false) const {
+    const int64_t width = shape.head_size;
+    switch (setup_.layout) {
+      case Layout::Blhd:
+        return normal({shape.batch, rows, heads, width}).transpose(1, 2);
+      case Layout::Lbhd:
+        return normal({rows, shape.batch, heads, width}).permute({1, 2, 0, 3});
+      case Layout::Sliced:
+        return normal({shape.batch, heads, rows + 7, 2 * width})
+            .narrow(2, 0, rows)
+            .narrow(3, width, width);
+      default:
+        return is_key && setup_.layout == Layout::Bhds
+                   ? normal({shape.batch, heads, width, rows}).mT()
+                   : normal({shape.batch, heads, rows, width});
+    }
   }
 
   at::Tensor leaf(const at::Tensor& values) const {
@@ -51,8 +63,8 @@ std::vector<at::Tensor> make_operands(const Problem& problem, const RandomTensor
   const auto like_query = [&] {
     return random.leaf(random.per_head(shape, shape.heads, shape.queries));
   };
-  const auto like_key = [&] {
-    return random.leaf(random.per_head(shape, problem.key_head_count(), shape.keys));
+  const auto like_key = [&](bool is_key) {
+    return random.leaf(random.per_head(shape, problem.key_head_count(), shape.keys, is_key));
   };
   const auto lse = [&] {
     const at::Tensor values = random.normal({shape.batch, shape.heads, shape.queries});
@@ -62,9 +74,9 @@ std::vector<at::Tensor> make_operands(const Problem& problem, const RandomTensor
     return {like_query(), like_query(), lse(), lse()};
   }
   if (problem.returns_weights()) {
-    return {like_query(), like_key()};
+    return {like_query(), like_key(true)};
   }
-  return {like_query(), like_key(), like_key()};
+  return {like_query(), like_key(true), like_key(false)};
 }
 
 at::Tensor make_mask(const Problem& problem, const RandomTensors& random) {
@@ -73,14 +85,23 @@ at::Tensor make_mask(const Problem& problem, const RandomTensors& random) {
   const auto block_of_each = [](int64_t count) {
     return at::arange(count).mul(kBlocks).floor_divide(count);
   };
+  const auto kept_of = [&](int64_t count) {
+    const std::vector<int64_t> kept = spread_lengths(shape.batch, (count + 1) / 2, count);
+    return at::arange(count).lt(at::tensor(kept).view({-1, 1, 1, 1}));
+  };
   switch (problem.mask) {
     case Mask::None:
       break;
-    case Mask::Padding: {
-      const std::vector<int64_t> kept =
-          spread_lengths(shape.batch, (shape.keys + 1) / 2, shape.keys);
-      return at::arange(shape.keys).lt(at::tensor(kept).view({-1, 1, 1, 1}));
-    }
+    case Mask::Padding:
+      return kept_of(shape.keys);
+    case Mask::Rows:
+      return kept_of(shape.queries).mT();
+    case Mask::PerSample:
+      return random.coin_flips({shape.batch, 1, shape.queries, shape.keys});
+    case Mask::Bias:
+      return random.normal({shape.queries, shape.keys});
+    case Mask::TransposedBias:
+      return random.normal({shape.keys, shape.queries}).mT();
     case Mask::Random:
       return random.coin_flips({shape.queries, shape.keys});
     case Mask::BlockDiagonal:
@@ -172,7 +193,7 @@ at::Tensor band_mask(const Problem& problem) {
 }
 
 double visible_pairs(const Problem& problem, const Inputs& inputs) {
-  if (problem.mask == Mask::None || problem.mask == Mask::Learned) {
+  if (problem.mask == Mask::None || problem.has_float_mask()) {
     return static_cast<double>(problem.shape.heads) * pairs_in_band(problem);
   }
   const at::Tensor visible =

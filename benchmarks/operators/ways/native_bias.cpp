@@ -32,7 +32,7 @@ NativeBias make_native_bias(const Problem& problem, const Inputs& inputs) {
   };
 
   if (inputs.mask.defined()) {
-    add(problem.mask == Mask::Learned ? inputs.mask : hiding_bias(inputs.mask));
+    add(problem.has_float_mask() ? inputs.mask : hiding_bias(inputs.mask));
   }
   if (problem.is_banded()) {
     add(hiding_bias(band_mask(problem)));
@@ -71,9 +71,8 @@ double native_bias_bytes(const Problem& problem) {
   constexpr double kBytesPerElementWithTemporaries = 24;
   const Shape& shape = problem.shape;
   const bool per_head = problem.mask == Mask::Learned || problem.alibi || problem.relative_reach;
-  const bool per_sample = problem.mask == Mask::Padding || !problem.lengths.empty();
-  const bool per_query = per_head || problem.is_banded() || problem.mask == Mask::Random ||
-                         problem.mask == Mask::BlockDiagonal;
+  const bool per_sample = problem.has_mask_per_sample() || !problem.lengths.empty();
+  const bool per_query = per_head || problem.is_banded() || (problem.mask != Mask::None && problem.mask != Mask::Padding);
   return kBytesPerElementWithTemporaries *
          static_cast<double>((per_sample ? shape.batch : 1) * (per_head ? shape.heads : 1)) *
          static_cast<double>((per_query ? shape.queries : 1) * shape.keys);

@@ -5,13 +5,16 @@
 #include "cpu/paths.h"
 #include "ops/check.h"
 #include "ops/cuda_call.h"
-#include "ops/private_ops.h"
+#include "ops/direct.h"
 
 namespace attnops {
 namespace {
 
-torch::jit::Stack dispatch(const ops::Operator& op, ops::Takers taker, const ops::Call& call) {
+ops::ForwardOutputs dispatch(const ops::Operator& op, ops::Takers taker, ops::Call call) {
   ops::refuse_options_of_others(call, taker);
+  if (ops::is_plain_cpu_call(call)) {
+    return ops::attend(call);
+  }
   torch::jit::Stack stack;
   op.signature.push(stack, call);
   for (size_t n = 0; n < stack.size(); ++n) {
@@ -20,7 +23,7 @@ torch::jit::Stack dispatch(const ops::Operator& op, ops::Takers taker, const ops
                   "{} must be a tensor, got an undefined one", argument.name());
   }
   op.handle.callBoxed(stack);
-  return stack;
+  return {stack[0].toTensor(), call.has_lse() ? stack[1].toTensor() : at::Tensor(), {}};
 }
 
 }  // namespace
@@ -28,8 +31,7 @@ torch::jit::Stack dispatch(const ops::Operator& op, ops::Takers taker, const ops
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionOptions& options) {
   static const ops::Operator op("attnops::attention");
-  return dispatch(op, ops::kAttention, ops::call_with("attention", query, key, value, options))[0]
-      .toTensor();
+  return dispatch(op, ops::kAttention, ops::call_with("attention", query, key, value, options)).out;
 }
 
 std::tuple<at::Tensor, at::Tensor> attention_with_lse(const at::Tensor& query,
@@ -37,9 +39,9 @@ std::tuple<at::Tensor, at::Tensor> attention_with_lse(const at::Tensor& query,
                                                       const at::Tensor& value,
                                                       const AttentionOptions& options) {
   static const ops::Operator op("attnops::attention_with_lse");
-  const torch::jit::Stack results = dispatch(
+  const ops::ForwardOutputs results = dispatch(
       op, ops::kAttention, ops::call_with("attention_with_lse", query, key, value, options));
-  return {results[0].toTensor(), results[1].toTensor()};
+  return {results.out, results.lse};
 }
 
 at::Tensor attention_weights(const at::Tensor& query, const at::Tensor& key,
@@ -47,7 +49,7 @@ at::Tensor attention_weights(const at::Tensor& query, const at::Tensor& key,
   static const ops::Operator op("attnops::attention_weights");
   ops::Call call = ops::call_with("attention_weights", query, key, {}, options);
   call.average_heads = average_heads;
-  return dispatch(op, ops::kWeights, call)[0].toTensor();
+  return dispatch(op, ops::kWeights, std::move(call)).out;
 }
 
 at::Tensor attention_packed(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
@@ -60,7 +62,7 @@ at::Tensor attention_packed(const at::Tensor& query, const at::Tensor& key, cons
   call.cu_seqlens_k = cu_seqlens_k;
   call.max_seqlen_q = max_seqlen_q;
   call.max_seqlen_k = max_seqlen_k;
-  return dispatch(op, ops::kPacked, call)[0].toTensor();
+  return dispatch(op, ops::kPacked, std::move(call)).out;
 }
 
 std::tuple<at::Tensor, at::Tensor> merge_attention(at::TensorList outputs, at::TensorList lses) {

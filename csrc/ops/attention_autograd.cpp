@@ -2,8 +2,8 @@
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
+#include "ops/direct.h"
 #include "ops/formulas.h"
-#include "ops/private_ops.h"
 #include "ops/saved_call.h"
 #include "ops/symbolic.h"
 
@@ -13,9 +13,9 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-ForwardOutputs call_below_autograd(const Call& call) {
+ForwardOutputs call_below_autograd(const Call& call, bool keeps_all) {
   const at::AutoDispatchBelowADInplaceOrView guard;
-  return call_forward(call);
+  return is_plain_cpu_call(call) ? forward_on_device(call, keeps_all) : call_forward(call);
 }
 
 /// From a head per group to the input's heads. Autograd itself sums over broadcast axes, a single
@@ -36,7 +36,8 @@ InputGradients fused_gradients(BackwardCall& backward) {
   if (!backward.out_gradient.defined()) {
     backward.out_gradient = backward.out.new_zeros({}).expand_symint(backward.out.sym_sizes());
   }
-  InputGradients gradients = call_backward(backward);
+  InputGradients gradients =
+      is_plain_cpu_call(backward) ? backward_on_device(backward) : call_backward(backward);
   const int64_t head_axis = backward.call.is_packed() ? -2 : -3;
   gradients[1] = fold_groups(gradients[1], backward.call.key, head_axis);
   gradients[2] = fold_groups(gradients[2], backward.call.value, head_axis);
@@ -65,7 +66,7 @@ struct Attention : torch::autograd::Function<Attention> {
   template <class... Inputs>
   static variable_list forward(AutogradContext* context, const Call& call, ForwardOutputs* outputs,
                                const Inputs&...) {
-    *outputs = call_below_autograd(call);
+    *outputs = call_below_autograd(call, /*keeps_all=*/true);
     save_call(context, call, *outputs);
     context->set_materialize_grads(false);
     return call.has_lse() ? variable_list{outputs->out, outputs->lse} : variable_list{outputs->out};
@@ -98,17 +99,20 @@ bool is_differentiated(const Call& call) {
 }
 
 void attention_autograd(const c10::OperatorHandle&, torch::jit::Stack* stack) {
-  const Call call = pop_forward_call(*stack);
-  if (!is_differentiated(call)) {
-    push_outputs(*stack, call_below_autograd(call));
-    return;
-  }
-  ForwardOutputs outputs;
-  const variable_list tracked = apply_to<Attention>(call, &outputs);
-  push_outputs(*stack, {tracked[0], call.has_lse() ? tracked[1] : outputs.lse, outputs.softmax});
+  push_outputs(*stack, forward_with_autograd(pop_forward_call(*stack), /*keeps_all=*/true));
 }
 
 }  // namespace
+
+ForwardOutputs forward_with_autograd(const Call& call, bool keeps_all) {
+  if (c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality) ||
+      !is_differentiated(call)) {
+    return call_below_autograd(call, keeps_all);
+  }
+  ForwardOutputs outputs;
+  const variable_list tracked = apply_to<Attention>(call, &outputs);
+  return {tracked[0], call.has_lse() ? tracked[1] : outputs.lse, outputs.softmax};
+}
 
 TORCH_LIBRARY_IMPL(attnops, Autograd, library) {
   library.impl("_attention", torch::CppFunction::makeFromBoxedFunction<&attention_autograd>());

@@ -5,8 +5,8 @@
 #include "ops/binding.h"
 #include "ops/check.h"
 #include "ops/cuda_call.h"
+#include "ops/direct.h"
 #include "ops/placeholders.h"
-#include "ops/private_ops.h"
 
 namespace attnops::ops {
 namespace {
@@ -56,25 +56,6 @@ void zero_untouched(const at::Tensor& tensor, const Call& call, bool has_rows, i
   }
 }
 
-void forward(const c10::OperatorHandle&, torch::jit::Stack* stack) {
-  const Call call = pop_forward_call(*stack);
-  const Shapes shapes = validate(call);
-  ForwardOutputs outputs = allocate_outputs(call, shapes);
-  const std::unique_ptr<CudaCall> gpu = start_cuda_call(call.query);
-  if (gpu || has_cpu_data(call.op, "query", call.query)) {
-    BoundCall bound(call, shapes);
-    const Extent extent = measure(call, bound.problem, gpu != nullptr);
-    zero_untouched(outputs.out, call, extent.has_rows, extent.query_tokens);
-    zero_untouched(outputs.softmax, call, extent.has_rows, extent.query_tokens);
-    if (extent.has_rows) {
-      const core::Results results = bound.results(outputs);
-      gpu ? gpu->kernels.forward(*gpu, bound.problem, results)
-          : cpu::current_path().kernels->forward(bound.problem, results);
-    }
-  }
-  push_outputs(*stack, std::move(outputs));
-}
-
 void validate_saved(const BackwardCall& backward, const Shapes& shapes) {
   const Call& call = backward.call;
   const at::ScalarType dtype = call.query.scalar_type();
@@ -90,31 +71,12 @@ void validate_saved(const BackwardCall& backward, const Shapes& shapes) {
   }
 }
 
+void forward(const c10::OperatorHandle&, torch::jit::Stack* stack) {
+  push_outputs(*stack, forward_on_device(pop_forward_call(*stack), /*keeps_all=*/true));
+}
+
 void backward(const c10::OperatorHandle&, torch::jit::Stack* stack) {
-  const BackwardCall arguments = pop_backward_call(*stack);
-  const Call& call = arguments.call;
-  const Shapes shapes = validate(call);
-  validate_saved(arguments, shapes);
-  const InputGradients gradients = allocate_gradients(call, shapes, arguments.wanted);
-  const std::unique_ptr<CudaCall> gpu = start_cuda_call(call.query);
-  if (gpu || has_cpu_data(call.op, "query", call.query)) {
-    BoundCall bound(call, shapes);
-    const Extent extent = measure(call, bound.problem, gpu != nullptr);
-    zero_untouched(gradients[0], call, extent.has_rows, extent.query_tokens);
-    zero_untouched(gradients[1], call, extent.has_rows, extent.key_tokens);
-    zero_untouched(gradients[2], call, extent.has_rows, extent.key_tokens);
-    if (extent.has_rows) {
-      check_has_elements(call.op, "out_gradient", arguments.out_gradient);
-      const ForwardOutputs saved{arguments.out, {}, arguments.softmax.contiguous()};
-      const core::Results results = bound.results(saved);
-      core::Gradients views =
-          bound.gradients(arguments.out_gradient, arguments.lse_gradient, gradients);
-      views.is_part = arguments.is_part;
-      gpu ? gpu->kernels.backward(*gpu, bound.problem, results, views)
-          : cpu::current_path().kernels->backward(bound.problem, results, views);
-    }
-  }
-  push_gradients(*stack, gradients);
+  push_gradients(*stack, backward_on_device(pop_backward_call(*stack)));
 }
 
 void register_kernels(torch::Library& library) {
@@ -123,6 +85,50 @@ void register_kernels(torch::Library& library) {
 }
 
 }  // namespace
+
+ForwardOutputs forward_on_device(const Call& call, bool keeps_all) {
+  const Shapes shapes = validate(call);
+  ForwardOutputs outputs = allocate_outputs(call, shapes, keeps_all);
+  const std::unique_ptr<CudaCall> gpu = start_cuda_call(call.query);
+  if (gpu || has_cpu_data(call.op, "query", call.query)) {
+    BoundCall bound(call, shapes);
+    const Extent extent = measure(call, bound.problem, gpu != nullptr);
+    zero_untouched(outputs.out, call, extent.has_rows, extent.query_tokens);
+    zero_untouched(outputs.softmax, call, extent.has_rows, extent.query_tokens);
+    if (extent.has_rows) {
+      const core::Results results = bound.results(outputs);
+      gpu ? gpu->kernels.forward(*gpu, bound.problem, results)
+          : cpu::current_path().kernels->forward(bound.problem, results);
+    }
+  }
+  return outputs;
+}
+
+InputGradients backward_on_device(const BackwardCall& backward) {
+  const Call& call = backward.call;
+  const Shapes shapes = validate(call);
+  validate_saved(backward, shapes);
+  InputGradients gradients = allocate_gradients(call, shapes, backward.wanted);
+  const std::unique_ptr<CudaCall> gpu = start_cuda_call(call.query);
+  if (gpu || has_cpu_data(call.op, "query", call.query)) {
+    BoundCall bound(call, shapes);
+    const Extent extent = measure(call, bound.problem, gpu != nullptr);
+    zero_untouched(gradients[0], call, extent.has_rows, extent.query_tokens);
+    zero_untouched(gradients[1], call, extent.has_rows, extent.key_tokens);
+    zero_untouched(gradients[2], call, extent.has_rows, extent.key_tokens);
+    if (extent.has_rows) {
+      check_has_elements(call.op, "out_gradient", backward.out_gradient);
+      const ForwardOutputs saved{backward.out, {}, backward.softmax.contiguous()};
+      const core::Results results = bound.results(saved);
+      core::Gradients views =
+          bound.gradients(backward.out_gradient, backward.lse_gradient, gradients);
+      views.is_part = backward.is_part;
+      gpu ? gpu->kernels.backward(*gpu, bound.problem, results, views)
+          : cpu::current_path().kernels->backward(bound.problem, results, views);
+    }
+  }
+  return gradients;
+}
 
 // Every back end comes here, so that those without kernels get an error that says so.
 TORCH_LIBRARY_IMPL(attnops, CompositeExplicitAutograd, library) {

@@ -58,16 +58,20 @@ c10::SymDimVector out_sizes(const Call& call, const Shapes& shapes) {
   return sizes;
 }
 
-ForwardOutputs allocate_outputs(const Call& call, const Shapes& shapes) {
-  const at::TensorOptions sums =
-      call.query.options().dtype(accumulation_type(call.query.scalar_type()));
+ForwardOutputs allocate_outputs(const Call& call, const Shapes& shapes, bool keeps_all) {
   const c10::SymDimVector sizes = out_sizes(call, shapes);
-  const c10::SymDimVector softmax = shapes.sizes(shapes.heads, shapes.queries, 2);
-  return {call.is_weights() ? at::empty_symint(sizes, call.query.options())
-                            : empty_laid_out_like(call.query, sizes),
-          call.has_lse() ? at::empty_symint({softmax.data(), softmax.size() - 1}, sums)
-                         : at::empty({0}, sums),
-          at::empty_symint(softmax, sums)};
+  ForwardOutputs outputs;
+  outputs.out = call.is_weights() ? at::empty_symint(sizes, call.query.options())
+                                  : empty_laid_out_like(call.query, sizes);
+  if (keeps_all || call.has_lse()) {
+    const at::TensorOptions sums =
+        call.query.options().dtype(accumulation_type(call.query.scalar_type()));
+    const c10::SymDimVector softmax = shapes.sizes(shapes.heads, shapes.queries, 2);
+    outputs.lse = call.has_lse() ? at::empty_symint({softmax.data(), softmax.size() - 1}, sums)
+                                 : at::empty({0}, sums);
+    outputs.softmax = at::empty_symint(softmax, sums);
+  }
+  return outputs;
 }
 
 InputGradients allocate_gradients(const Call& call, const Shapes& shapes,

@@ -18,7 +18,8 @@ using InputGradients = std::array<at::Tensor, kDifferentiable.size()>;
 /// The shapes of a result's `out`.
 c10::SymDimVector out_sizes(const Call& call, const Shapes& shapes);
 
-ForwardOutputs allocate_outputs(const Call& call, const Shapes& shapes);
+/// Unless it `keeps_all`, only what the public operator returns.
+ForwardOutputs allocate_outputs(const Call& call, const Shapes& shapes, bool keeps_all);
 InputGradients allocate_gradients(const Call& call, const Shapes& shapes,
                                   const WantedGradients& wanted);
 

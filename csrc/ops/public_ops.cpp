@@ -5,7 +5,7 @@
 
 #include "attnops/attention.h"
 #include "ops/autocast.h"
-#include "ops/private_ops.h"
+#include "ops/direct.h"
 #include "ops/schemas.h"
 
 namespace attnops::ops {
@@ -35,11 +35,9 @@ const Signature& signature_of(const c10::OperatorHandle& handle) {
   return std::ranges::find(operators, handle, &Operator::handle)->signature;
 }
 
-void attend(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+void attend_boxed(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   Call call = signature_of(op).pop(*stack);
-  refuse_gradients_of_fixed(call);
-  draw_seed(call);
-  ForwardOutputs outputs = call_forward(call);
+  ForwardOutputs outputs = attend(call);
   stack->emplace_back(std::move(outputs.out));
   if (call.has_lse()) {
     stack->emplace_back(std::move(outputs.lse));
@@ -86,7 +84,7 @@ TORCH_LIBRARY(attnops, library) {
 
 TORCH_LIBRARY_IMPL(attnops, CompositeImplicitAutograd, library) {
   for (const char* name : kAttentionOperators) {
-    library.impl(name, torch::CppFunction::makeFromBoxedFunction<&attend>());
+    library.impl(name, torch::CppFunction::makeFromBoxedFunction<&attend_boxed>());
   }
 }
 

@@ -1,0 +1,48 @@
+#include "ops/direct.h"
+
+#include <ATen/record_function.h>
+
+namespace attnops::ops {
+namespace {
+
+using c10::DispatchKey;
+
+bool has_only_plain_keys(c10::DispatchKeySet keys) {
+  constexpr c10::DispatchKeySet kPlain{DispatchKey::CPU, DispatchKey::BackendSelect,
+                                       DispatchKey::ADInplaceOrView, DispatchKey::AutogradCPU,
+                                       DispatchKey::AutocastCPU};
+  return (keys | kPlain) == kPlain;
+}
+
+bool is_plain(const at::Tensor& tensor) {
+  return !tensor.defined() || has_only_plain_keys(tensor.key_set());
+}
+
+}  // namespace
+
+bool is_plain_cpu_call(const Call& call) {
+  const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
+  bool plain = has_only_plain_keys(local.included_) &&
+               local.excluded_.has(DispatchKey::AutocastCPU) && !at::hasCallbacks();
+  for_each_tensor(call, [&](const Declaration&, const at::Tensor& tensor) {
+    plain = plain && is_plain(tensor);
+  });
+  return plain;
+}
+
+bool is_plain_cpu_call(const BackwardCall& backward) {
+  const auto has_no_tangent = [](const at::Tensor& gradient) {
+    return is_plain(gradient) && (!gradient.defined() || !gradient._fw_grad(0).defined());
+  };
+  return is_plain_cpu_call(backward.call) && is_plain(backward.out) && is_plain(backward.softmax) &&
+         has_no_tangent(backward.out_gradient) && has_no_tangent(backward.lse_gradient);
+}
+
+ForwardOutputs attend(Call& call) {
+  refuse_gradients_of_fixed(call);
+  draw_seed(call);
+  return is_plain_cpu_call(call) ? forward_with_autograd(call, /*keeps_all=*/false)
+                                 : call_forward(call);
+}
+
+}  // namespace attnops::ops

@@ -83,6 +83,7 @@ function(add_pytest label topic environment)
 endfunction()
 
 add_subdirectory(core)
+add_subdirectory(cpu)
 add_subdirectory(operators)
 add_subdirectory(cuda)
 option(ATTNOPS_EMULATOR_TESTS "Run the CUDA kernels in the emulator" ON)

@@ -158,7 +158,9 @@ std::vector<Task> split_group(const Problem& problem, const Tiling& tiling, cons
 
   const SplitGroup group{whole,
                          std::ssize(schedule.tile_turns) - whole.keys.begin / tiling.tile_keys};
+  if (!whole.keys.empty()) {
   schedule.tile_turns.resize(group.first_tile + core::ceil_div(whole.keys.end, tiling.tile_keys));
+  }
   std::vector<Task> cells;
   for (int32_t turn = 0; turn < std::ssize(blocks); ++turn) {
     Task cell = task_for(problem, sequence, blocks[turn]);

@@ -15,7 +15,8 @@ add_library(attnops_operator_tests OBJECT
   meta_test.cpp
   output_layout_test.cpp
   packed_test.cpp
-  parts_test.cpp)
+  parts_test.cpp
+  routes_test.cpp)
 target_include_directories(attnops_operator_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
 target_link_libraries(attnops_operator_tests PUBLIC attnops_test_support)
 target_compile_definitions(attnops_operator_tests PRIVATE ATTNOPS_PROJECT_VERSION="${PROJECT_VERSION}")

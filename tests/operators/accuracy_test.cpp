@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "operators/back_end.h"
 #include "operators/flags.h"
 #include "support/case_table.h"
 #include "support/random_case.h"
@@ -37,7 +38,11 @@ std::vector<Case> second_derivative_cases() {
 using Accuracy = testing::TestWithParam<Case>;
 
 TEST_P(Accuracy, MatchesTheReferenceAndRepeatsBitForBit) {
-  EXPECT_TRUE(is_accurate(GetParam()));
+  Case c = GetParam();
+  if (tests_cuda_kernels()) {
+    c.threads.resize(1);  // the CPU's threads mean nothing to them
+  }
+  EXPECT_TRUE(is_accurate(c));
 }
 
 INSTANTIATE_TEST_SUITE_P(Small, Accuracy, testing::ValuesIn(all_small_cases()), CaseName());

@@ -271,6 +271,9 @@ Cases large_table() {
        .align_end = true, .relative_bias = Sizes{4, 65}, .key_lengths = Sizes{4000}},
       {.name = "window", .query_axes = {1, 1}, .queries = 700, .keys = 700, .dim = 64,
        .window_left = 100, .window_right = 30, .alibi_slope = 0.05},
+      {.name = "window_leaves_keys_and_queries_unseen", .query_axes = {1, 2},
+       .key_axes = Sizes{1, 1}, .queries = 700, .keys = 1000, .dim = 32, .enable_gqa = true,
+       .window_left = 200, .window_right = 40, .query_offset = 600},
       {.name = "additive", .query_axes = {1, 1}, .queries = 200, .keys = 400, .dim = 16,
        .value_dim = 64, .score = "additive"},
       {.name = "uneven_lengths", .query_axes = {3, 1}, .queries = 400, .keys = 400, .dim = 48,
@@ -369,7 +372,7 @@ Cases packed_cases() {
 Cases large_cases() {
   Cases cases = large_table();
   for (Case& c : cases) {
-    c.threads = {1, 2, 3, 7};
+    c.threads = {1, 2, 3, 7, 40};
   }
   return cases;
 }

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "cpu/kernels/vectors/matrix.h"
+#include "cpu/kernels/vectors/transfer.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {
 
@@ -13,7 +13,11 @@ class Lookahead {
  public:
   void clear() { count_ = 0; }
 
-  void add(const Slice& first, int64_t rows, int64_t width) {
+  void add(Slice first, int64_t rows, int64_t width) {
+    if (is_transposed(first, width)) {
+      first = transposed(first);
+      std::swap(rows, width);
+    }
     if (first.data == nullptr || first.column_stride != 1 || rows <= 0 ||
         count_ == entries_.size()) {
       return;

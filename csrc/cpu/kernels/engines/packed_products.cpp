@@ -11,11 +11,10 @@ class PackedDotProducts final : public DotProducts<T> {
   explicit PackedDotProducts(const ProductShape& shape)
       : width_(shape.width),
         lookahead_(*shape.lookahead),
-        readable_(shape.keys, shape.width),
-        transposed_(padded<T>(shape.width), shape.keys) {}
+        transposed_(shape.width, shape.keys) {}
 
   void load(const Slice& x, int64_t keys) override {
-    read_transposed<T>(readable_(x, keys), keys, width_, transposed_);
+    read_transposed<T>(x, keys, width_, transposed_);
   }
 
   void compute(Matrix<T> a, int64_t rows, Range keys, T alpha, Matrix<T> out) override {
@@ -27,7 +26,6 @@ class PackedDotProducts final : public DotProducts<T> {
  private:
   int64_t width_;
   Lookahead& lookahead_;
-  ReadableRows<T> readable_;
   Scratch<T> transposed_;
 };
 

@@ -54,16 +54,43 @@ ATTNOPS_INLINE void dot_tile(Matrix<T> a, const Element* x, int64_t x_stride, in
   }
 }
 
+/// The same sums in the same order, for one row and a vector of keys that are stored transposed.
+/// So a logit does not depend on the keys' layout, which may differ in the backward pass.
+template <class T, class LoadKeys>
+ATTNOPS_INLINE Vec<T> dot_transposed(const T* a, int64_t width, const LoadKeys& load_column) {
+  Vec<T> sums[kLanes<T>] = {};
+  int64_t column = 0;
+  for (; column + kLanes<T> <= width; column += kLanes<T>) {
+    ATTNOPS_UNROLL
+    for (int lane = 0; lane < kLanes<T>; ++lane) {
+      sums[lane] = multiply_add(splat(a[column + lane]), load_column(), sums[lane]);
+    }
+  }
+  ATTNOPS_UNROLL
+  for (int lane = 0; lane < kLanes<T>; ++lane) {
+    if (column + lane < width) {
+      sums[lane] = multiply_add(splat(a[column + lane]), load_column(), sums[lane]);
+    }
+  }
+  return add_as_reduce_does<T>(sums);
+}
+
 template <class T>
 class StreamingDotProducts final : public DotProducts<T> {
  public:
   explicit StreamingDotProducts(const ProductShape& shape)
-      : width_(shape.width), lookahead_(*shape.lookahead), readable_(shape.keys, shape.width) {}
+      : width_(shape.width), reads_transposed_(shape.rows <= 2), lookahead_(*shape.lookahead), readable_(shape.keys, shape.width) {}
 
-  void load(const Slice& x, int64_t keys) override { x_ = readable_(x, keys); }
+  void load(const Slice& x, int64_t keys) override {
+    x_ = reads_transposed_ && is_transposed(x, width_) ? x : readable_(x, keys);
+  }
 
   void compute(Matrix<T> a, int64_t rows, Range keys, T alpha, Matrix<T> out) override {
     visit_element<T>(x_.dtype, [&]<class Element>(Element) {
+      if (x_.column_stride != 1) {
+        compute_transposed<Element>(a, rows, keys, alpha, out);
+        return;
+      }
       for (int64_t first = keys.begin; first < keys.end; first += kLanes<T>) {
         for_each_row_group<std::min(4, kLanes<T>)>({0, rows}, [&](int64_t row, auto count) {
           for (int64_t key = first; key < first + kLanes<T>; key += kLanes<T> / count) {
@@ -77,7 +104,26 @@ class StreamingDotProducts final : public DotProducts<T> {
   }
 
  private:
+  template <class Element>
+  void compute_transposed(Matrix<T> a, int64_t rows, Range keys, T alpha, Matrix<T> out) {
+    const int64_t stride = x_.column_stride;
+    for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
+      lookahead_.fetch(kLanes<T> * width_ * sizeof(Element));
+      const int64_t count = keys.end - key;
+      for (int64_t row = 0; row < rows; ++row) {
+        const Element* column = x_.as<Element>() + key;
+        const auto whole = [&] { return load_as<T>(std::exchange(column, column + stride)); };
+        const auto first = [&] {
+          return load_first_as<T>(std::exchange(column, column + stride), count);
+        };
+        store(out[row] + key, alpha * (count >= kLanes<T> ? dot_transposed(a[row], width_, whole)
+                                                          : dot_transposed(a[row], width_, first)));
+      }
+    }
+  }
+
   int64_t width_;
+  bool reads_transposed_;  // with more rows, it pays to transpose the keys once
   Lookahead& lookahead_;
   ReadableRows<T> readable_;
   Slice x_;

@@ -166,7 +166,7 @@ class AdditiveScorer final : public Scorer<T> {
     if (factored_) {
       exponentiate_doubled<T>(keys_, count, width_, keys_);
     }
-    read_transposed<T>(keys_.slice(), count, width_, transposed_keys_);
+    read_transposed<T>(keys_.slice(), count, padded<T>(width_), transposed_keys_);
   }
 
   void compute(Range rows, Range keys, Matrix<T> scores) override {

@@ -43,6 +43,9 @@ Range trim_hidden_elements(const Slice& row, Range keys) {
   const auto hides = [&](int64_t key) {
     return row.as<Bits>()[key * row.column_stride] == static_cast<Bits>(pattern);
   };
+  if (row.column_stride == 0) {
+    return keys.empty() || hides(0) ? Range{} : keys;
+  }
   while (!keys.empty() && hides(keys.begin)) {
     ++keys.begin;
   }
@@ -76,6 +79,18 @@ ATTNOPS_INLINE void add_mask_vector(T* logits, Vec<T> bias) {
 template <class T>
 ATTNOPS_INLINE void apply_mask_row(const Slice& row, int64_t count, T* __restrict logits,
                                    T* staging) {
+  if (row.column_stride == 0) {
+    T bias[kLanes<T>];
+    if (row.dtype == core::DType::Bool) {
+      bias[0] = *row.as<const uint8_t>() != 0 ? 0 : -kInfinity<T>;
+    } else {
+      read_rows<T>(row, 1, 1, {bias, 0});
+    }
+    for (int64_t key = 0; bias[0] != 0 && key < count; key += kLanes<T>) {
+      add_mask_vector(logits + key, splat(bias[0]));
+    }
+    return;
+  }
   if (row.dtype == core::DType::Bool) {
     const auto hide = [&](auto stride) {
       const uint8_t* __restrict visible = row.as<const uint8_t>();
@@ -87,19 +102,21 @@ ATTNOPS_INLINE void apply_mask_row(const Slice& row, int64_t count, T* __restric
     row.column_stride == 1 ? hide(std::integral_constant<int64_t, 1>()) : hide(row.column_stride);
     return;
   }
-  const int64_t direct = row.column_stride == 1 ? core::round_down(count, kLanes<T>) : 0;
-  visit_element<T>(row.dtype, [&]<class Element>(Element) {
-    const Element* biases = row.as<Element>();
-    for (int64_t key = 0; key < direct; key += kLanes<T>) {
+  Slice dense = row;
+  if (row.column_stride != 1) {
+    read_rows<T>(row, 1, count, {staging, 0});
+    dense = Matrix<T>{staging, 0}.slice();
+  }
+  visit_element<T>(dense.dtype, [&]<class Element>(Element) {
+    const Element* biases = dense.as<Element>();
+    int64_t key = 0;
+    for (; key + kLanes<T> <= count; key += kLanes<T>) {
       add_mask_vector(logits + key, load_as<T>(biases + key));
     }
-  });
-  if (direct < count) {
-    read_rows<T>(row.from(0, direct), 1, count - direct, {staging, 0});
-    for (int64_t key = direct; key < count; key += kLanes<T>) {
-      add_mask_vector(logits + key, load(staging + key - direct));
+    if (key < count) {
+      add_mask_vector(logits + key, load_first_as<T>(biases + key, count - key));
     }
-  }
+  });
 }
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

@@ -91,12 +91,14 @@ LogitTiles<T>::LogitTiles(const Setup<T>& setup, bool for_backward)
                                                       : make_dot_scorer(setup, lookahead_)),
       rows_(tiling_.block_rows),
       queries_(tiling_.block_rows, problem_.depth),
-      logits_(tiling_.panel_rows, tiling_.tile_keys) {
+      logits_(tiling_.panel_rows, tiling_.tile_keys),
+      stages_mask_(problem_.mask && problem_.mask.first.dtype != core::DType::Bool &&
+                   problem_.mask.first.row_stride == 1 && problem_.mask.first.column_stride > 1) {
   if (for_backward && problem_.softcap > 0) {
     cap_slopes_ = Scratch<T>(tiling_.panel_rows, tiling_.tile_keys);
   }
-  if (problem_.mask) {
-    mask_row_ = Scratch<T>(1, tiling_.tile_keys);
+  if (problem_.mask && problem_.mask.first.column_stride > 1) {
+    staged_mask_ = Scratch<T>(stages_mask_ ? tiling_.panel_rows : 1, tiling_.tile_keys);
   }
 }
 
@@ -198,13 +200,16 @@ void LogitTiles<T>::compute(Range rows, Range keys, const core::Reach<1>& reach)
   if (all_visible && !has_biases && problem_.softcap == 0) {
     return;
   }
+  if (stages_mask_) {
+    stage_mask(rows, keys);
+  }
   for (int64_t r = 0; r < rows.size(); ++r) {
     const Row& row = rows_[rows.begin + r];
     if (problem_.softcap > 0) {
       cap(r, keys);
     }
     if (has_biases) {
-      add_biases(row, keys, logits_[r]);
+      add_biases(row, r, keys);
     }
     if (!all_visible) {
       hide_outside(row.keys.shifted(-tile_.begin).within(keys), keys, logits_[r]);
@@ -231,11 +236,24 @@ void LogitTiles<T>::cap(int64_t panel_row, Range keys) {
 }
 
 template <class T>
-void LogitTiles<T>::add_biases(const Row& row, Range keys, T* logits) {
+void LogitTiles<T>::stage_mask(Range rows, Range keys) {
+  for (int64_t first = rows.begin; first < rows.end;) {
+    const Row& row = rows_[first];
+    const int64_t count = std::min(rows.end - first, block_.queries.end - row.query);
+    read_rows(row.mask.from(0, tile_.begin + keys.begin), count, keys.size(),
+              staged_mask_.from(first - rows.begin));
+    first += count;
+  }
+}
+
+template <class T>
+void LogitTiles<T>::add_biases(const Row& row, int64_t panel_row, Range keys) {
   const int64_t position = row.position - tile_.begin;
+  T* logits = logits_[panel_row];
   if (problem_.mask) {
-    apply_mask_row(row.mask.from(0, tile_.begin + keys.begin), keys.size(), logits + keys.begin,
-                   mask_row_.data);
+    apply_mask_row(stages_mask_ ? staged_mask_.from(panel_row).slice()
+                                : row.mask.from(0, tile_.begin + keys.begin),
+                   keys.size(), logits + keys.begin, staged_mask_.data);
   }
   if (problem_.relative_bias) {
     add_relative_bias(problem_.relative_bias.template row<T>(row.head), problem_.relative_radius,

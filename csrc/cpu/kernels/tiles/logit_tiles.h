@@ -138,7 +138,8 @@ class LogitTiles {
   Range seen_by(Range rows, const core::Reach<1>& reach) const;
   void compute(Range rows, Range keys, const core::Reach<1>& reach);
   void cap(int64_t panel_row, Range keys);
-  void add_biases(const Row& row, Range keys, T* logits);
+  void stage_mask(Range rows, Range keys);
+  void add_biases(const Row& row, int64_t panel_row, Range keys);
 
   const core::Problem& problem_;
   Tiling tiling_;
@@ -151,7 +152,8 @@ class LogitTiles {
   std::vector<Row> rows_;
   Scratch<T> queries_, logits_;
   Scratch<T> cap_slopes_;  // d(capped score) / d(score), for the backward pass
-  Scratch<T> mask_row_;
+  bool stages_mask_;  // a panel at a time, as a transposed float mask is
+  Scratch<T> staged_mask_;
 };
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

@@ -130,4 +130,50 @@ ATTNOPS_INLINE void store_as(Element* target, Vec<T> value) {
   }
 }
 
+/// Copies the first `count` of the Bytes / sizeof(Element) elements, and touches no others.
+template <int Bytes, class Element>
+ATTNOPS_INLINE void copy_first(Element* target, const Element* source, int64_t count,
+                               bool fills_target) {
+#if defined(ATTNOPS_X86) && ATTNOPS_VECTOR_BYTES == 64
+  const __mmask64 mask = (uint64_t{1} << (count * sizeof(Element))) - 1;
+  if constexpr (Bytes == 64) {
+    const __m512i bytes = _mm512_maskz_loadu_epi8(mask, source);
+    fills_target ? _mm512_storeu_si512(target, bytes) : _mm512_mask_storeu_epi8(target, mask, bytes);
+  } else {
+    const auto half_mask = static_cast<__mmask32>(mask);
+    const __m256i bytes = _mm256_maskz_loadu_epi8(half_mask, source);
+    fills_target ? _mm256_storeu_epi8(target, bytes)
+                 : _mm256_mask_storeu_epi8(target, half_mask, bytes);
+  }
+#else
+  if (fills_target) {
+    std::memset(target, 0, Bytes);
+  }
+  // Copies of a constant size are single instructions.
+  int64_t done = 0;
+  ATTNOPS_UNROLL
+  for (int run = Bytes / sizeof(Element) / 2; run > 0; run /= 2) {
+    if ((count & run) != 0) {
+      std::memcpy(target + done, source + done, run * sizeof(Element));
+      done += run;
+    }
+  }
+#endif
+}
+
+/// Fewer elements than a vector has lanes, and then zeros.
+template <class T, class Element>
+ATTNOPS_INLINE Vec<T> load_first_as(const Element* source, int64_t count) {
+  Element whole[kLanes<T>];
+  copy_first<sizeof whole>(whole, source, count, true);
+  return load_as<T>(whole);
+}
+
+template <class T, class Element>
+ATTNOPS_INLINE void store_first_as(Element* target, int64_t count, Vec<T> value) {
+  Element whole[kLanes<T>];
+  store_as<T>(whole, value);
+  copy_first<sizeof whole>(target, whole, count, false);
+}
+
 }  // namespace attnops::cpu::ATTNOPS_ISA

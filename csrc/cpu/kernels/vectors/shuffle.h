@@ -92,6 +92,26 @@ ATTNOPS_INLINE Vec<T> reduce_each(Vec<T> (&rows)[kLanes<T>], Combine combine) {
   return rows[0];
 }
 
+/// The sum of the vectors, in the order in which reduce_each adds up one vector's lanes.
+template <class T>
+ATTNOPS_INLINE Vec<T> add_as_reduce_does(Vec<T> (&terms)[kLanes<T>]) {
+  const auto fold = [](Vec<T>* first, int count, int step) __attribute__((always_inline)) {
+    ATTNOPS_UNROLL
+    for (int half = count / 2; half > 0; half /= 2) {
+      ATTNOPS_UNROLL
+      for (int i = 0; i < half; ++i) {
+        first[i * step] += first[(i + half) * step];
+      }
+    }
+  };
+  ATTNOPS_UNROLL
+  for (int first = 0; first < kLanes<T>; first += kGroupLanes<T>) {
+    fold(terms + first, kGroupLanes<T>, 1);
+  }
+  fold(terms, kLanes<T> / kGroupLanes<T>, kGroupLanes<T>);
+  return terms[0];
+}
+
 struct Add {
   template <class V>
   ATTNOPS_INLINE V operator()(V a, V b) const {

@@ -5,10 +5,49 @@
 namespace attnops::cpu::ATTNOPS_ISA {
 namespace {
 
-/// How many leading columns whole-vector accesses can cover.
-template <class T>
-int64_t vector_columns(const Slice& slice, int64_t width) {
-  return slice.column_stride == 1 ? core::round_down(width, kLanes<T>) : 0;
+/// target[column][row] = source[row][column] for one strip of `count` rows, which is at most a
+/// vector's lanes. Writes a whole vector to each of the `width` rows of the target.
+template <class T, class Element, class Count>
+ATTNOPS_INLINE void transpose_strip(const Element* source, int64_t stride, Count count,
+                                    int64_t width, Matrix<T> target) {
+  const auto square = [&](int64_t column, auto columns) __attribute__((always_inline)) {
+    Vec<T> rows[kLanes<T>];
+    ATTNOPS_UNROLL
+    for (int lane = 0; lane < kLanes<T>; ++lane) {
+      const Element* from = source + lane * stride + column;
+      rows[lane] = lane >= count          ? Vec<T>{}
+                   : columns == kLanes<T> ? load_as<T>(from)
+                                          : load_first_as<T>(from, columns);
+    }
+    transpose<T>(rows);
+    ATTNOPS_UNROLL
+    for (int lane = 0; lane < kLanes<T>; ++lane) {
+      if (lane < columns) {
+        store(target[column + lane], rows[lane]);
+      }
+    }
+  };
+  int64_t column = 0;
+  for (; column + kLanes<T> <= width; column += kLanes<T>) {
+    square(column, std::integral_constant<int, kLanes<T>>());
+  }
+  if (column < width) {
+    square(column, (width - column) % kLanes<T>);
+  }
+}
+
+template <class T, class Element>
+void gather_rows(const Slice& source, int64_t rows, int64_t width, Matrix<T> target) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const Element* from = source.as<Element>() + row * source.row_stride;
+    for (int64_t column = 0; column < width; column += kLanes<T>) {
+      Element gathered[kLanes<T>] = {};
+      for (int64_t lane = 0; lane < std::min<int64_t>(kLanes<T>, width - column); ++lane) {
+        gathered[lane] = from[(column + lane) * source.column_stride];
+      }
+      store(target[row] + column, load_as<T>(gathered));
+    }
+  }
 }
 
 }  // namespace
@@ -18,21 +57,24 @@ void read_rows(const Slice& source, int64_t rows, int64_t width, Matrix<T> targe
   if (width == 0) {
     return;
   }
+  if (rows > 2 && is_transposed(source, width)) {
+    read_transposed(transposed(source), width, rows, target);
+    return;
+  }
   visit_element<T>(source.dtype, [=]<class Element>(Element) {
-    const int64_t direct = vector_columns<T>(source, width);
+    if (!has_dense_rows(source, width)) {
+      gather_rows<T, Element>(source, rows, width, target);
+      return;
+    }
+    const int64_t whole = core::round_down(width, kLanes<T>);
     for (int64_t row = 0; row < rows; ++row) {
       const Element* from = source.as<Element>() + row * source.row_stride;
       T* to = target[row];
-      int64_t column = 0;
-      for (; column < direct; column += kLanes<T>) {
+      for (int64_t column = 0; column < whole; column += kLanes<T>) {
         store(to + column, load_as<T>(from + column));
       }
-      for (; column < width; column += kLanes<T>) {
-        Element gathered[kLanes<T>] = {};
-        for (int64_t lane = 0; lane < std::min<int64_t>(kLanes<T>, width - column); ++lane) {
-          gathered[lane] = from[(column + lane) * source.column_stride];
-        }
-        store(to + column, load_as<T>(gathered));
+      if (whole < width) {
+        store(to + whole, load_first_as<T>(from + whole, width - whole));
       }
     }
   });
@@ -45,16 +87,19 @@ void write_rows(Matrix<T> source, int64_t rows, int64_t width, const Slice& targ
     return;
   }
   visit_element<T>(target.dtype, [=]<class Element>(Element) {
-    const int64_t direct = vector_columns<T>(target, width);
+    const bool is_dense = has_dense_rows(target, width);
+    const int64_t whole = is_dense ? core::round_down(width, kLanes<T>) : 0;
     for (int64_t row = 0; row < rows; ++row) {
       const T* from = source[row];
       Element* to = target.as<Element>() + row * target.row_stride;
       const T factor = factors == nullptr ? 1 : factors[row];
-      int64_t column = 0;
-      for (; column < direct; column += kLanes<T>) {
+      for (int64_t column = 0; column < whole; column += kLanes<T>) {
         store_as<T>(to + column, load(from + column) * factor);
       }
-      for (; column < width; column += kLanes<T>) {
+      if (is_dense && whole < width) {
+        store_first_as<T>(to + whole, width - whole, load(from + whole) * factor);
+      }
+      for (int64_t column = 0; !is_dense && column < width; column += kLanes<T>) {
         Element converted[kLanes<T>];
         store_as<T>(converted, load(from + column) * factor);
         for (int64_t lane = 0; lane < std::min<int64_t>(kLanes<T>, width - column); ++lane) {
@@ -76,22 +121,17 @@ void write_zeros(const Slice& target, int64_t rows, int64_t width) {
 
 template <class T>
 void read_transposed(const Slice& source, int64_t rows, int64_t width, Matrix<T> target) {
+  if (width == 0) {
+    return;
+  }
+  if (!has_dense_rows(source, width)) {
+    read_rows(transposed(source), width, rows, target);
+    return;
+  }
   visit_element<T>(source.dtype, [=]<class Element>(Element) {
     const auto strip = [&](int64_t first, auto count) {
-      const Element* from = source.as<Element>() + first * source.row_stride;
-      for (int64_t column = 0; column < width; column += kLanes<T>) {
-        Vec<T> square[kLanes<T>];
-        ATTNOPS_UNROLL
-        for (int lane = 0; lane < kLanes<T>; ++lane) {
-          square[lane] =
-              lane < count ? load_as<T>(from + lane * source.row_stride + column) : Vec<T>{};
-        }
-        transpose<T>(square);
-        ATTNOPS_UNROLL
-        for (int lane = 0; lane < kLanes<T>; ++lane) {
-          store(target[column + lane] + first, square[lane]);
-        }
-      }
+      transpose_strip(source.as<Element>() + first * source.row_stride, source.row_stride, count,
+                      width, target.from(0, first));
     };
     int64_t first = 0;
     for (; first + kLanes<T> <= rows; first += kLanes<T>) {

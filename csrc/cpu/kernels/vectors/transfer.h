@@ -16,10 +16,22 @@ void write_rows(Matrix<T> source, int64_t rows, int64_t width, const Slice& targ
 
 void write_zeros(const Slice& target, int64_t rows, int64_t width);
 
-/// target[column][row] = source[row][column], in whole squares of vectors, filled up with zeros.
-/// The source must be vector_readable.
+/// target[column][row] = source[row][column]. Fills each target row's last vector up with zeros.
 template <class T>
 void read_transposed(const Slice& source, int64_t rows, int64_t width, Matrix<T> target);
+
+inline Slice transposed(const Slice& slice) {
+  return {slice.data, slice.dtype, slice.column_stride, slice.row_stride};
+}
+
+inline bool has_dense_rows(const Slice& slice, int64_t width) {
+  return slice.column_stride == 1 || width == 1;
+}
+
+/// Whether only its columns are dense.
+inline bool is_transposed(const Slice& slice, int64_t width) {
+  return slice.row_stride == 1 && !has_dense_rows(slice, width);
+}
 
 /// Whether whole-vector loads cover each row exactly.
 template <class T>

@@ -1,6 +1,6 @@
 # Builds csrc/cpu/kernels once per instruction set, and links those builds into programs.
 
-set(attnops_cpu_dir ${PROJECT_SOURCE_DIR}/csrc/cpu)
+cmake_path(SET attnops_cpu_dir NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../csrc/cpu)
 set(attnops_sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
 # Inside a project that has no build type, the kernels would be slower than native.
 set(attnops_default_optimization $<$<CONFIG:>:-O3>)
@@ -10,12 +10,12 @@ function(attnops_add_isa name isa vector_bytes)
   set(sources backward entry_points forward merge weights engines/packed_products
     engines/streaming_products scores/additive_scorer scores/dot_scorer tiles/logit_tiles
     vectors/transfer)
-  if(vector_bytes EQUAL 64)
+  if(isa MATCHES "avx512|neon")
     list(APPEND sources engines/bfloat16_pair_products)
   endif()
   list(TRANSFORM sources REPLACE ".+" "${attnops_cpu_dir}/kernels/\\0.cpp")
   add_library(${name} OBJECT ${sources})
-  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
+  target_include_directories(${name} PRIVATE ${attnops_cpu_dir}/..)
   target_link_libraries(${name} PRIVATE attnops_warnings)
   target_compile_definitions(${name} PRIVATE ATTNOPS_ISA=${isa} ATTNOPS_VECTOR_BYTES=${vector_bytes})
   target_compile_options(${name} PRIVATE ${attnops_default_optimization})
@@ -41,6 +41,8 @@ function(attnops_kernel_libraries out sanitized)
     if(sanitized AND NOT ATTNOPS_FULL_TESTS)
       list(TRANSFORM libraries REPLACE "_sanitized_(portable|avx2)" "_\\1")
     endif()
+  elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+    list(APPEND libraries ${prefix}_neon)
   endif()
   set(${out} ${libraries} PARENT_SCOPE)
   if(TARGET ${prefix}_common)
@@ -49,7 +51,7 @@ function(attnops_kernel_libraries out sanitized)
 
   add_library(${prefix}_common OBJECT
     ${attnops_cpu_dir}/execute.cpp ${attnops_cpu_dir}/paths.cpp ${attnops_cpu_dir}/schedule.cpp)
-  target_include_directories(${prefix}_common PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
+  target_include_directories(${prefix}_common PRIVATE ${attnops_cpu_dir}/..)
   target_link_libraries(${prefix}_common PRIVATE attnops_warnings)
   target_compile_options(${prefix}_common PRIVATE ${attnops_default_optimization} ${flags})
   if(${prefix}_portable IN_LIST libraries)
@@ -61,10 +63,16 @@ function(attnops_kernel_libraries out sanitized)
   if(${prefix}_avx512 IN_LIST libraries)
     attnops_add_isa(${prefix}_avx512 avx512 64 ${flags} ${avx512_flags})
   endif()
-  if(sanitized)
+  set(pair_source ${attnops_cpu_dir}/kernels/engines/bfloat16_pair_products.cpp)
+  if(${prefix}_neon IN_LIST libraries)
+    # GCC would move loads ahead before it assigns registers, and then spill the product's sums.
+    attnops_add_isa(${prefix}_neon neon 16 ${flags} -DATTNOPS_NEON
+      $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+    set_source_files_properties(${pair_source} PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+bf16)
+  elseif(sanitized)
     target_compile_definitions(${prefix}_common PRIVATE ATTNOPS_EMULATE_AVX512)
   else()
-    set_source_files_properties(${attnops_cpu_dir}/kernels/engines/bfloat16_pair_products.cpp
+    set_source_files_properties(${pair_source}
       PROPERTIES COMPILE_OPTIONS $<$<STREQUAL:$<TARGET_PROPERTY:NAME>,attnops_cpu_avx512>:-mavx512bf16>)
   endif()
 endfunction()

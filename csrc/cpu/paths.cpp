@@ -9,6 +9,8 @@
 #include <cpuid.h>
 
 #include "cpu/x86_features.h"
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 namespace attnops::cpu {
@@ -23,6 +25,10 @@ namespace avx512 {
 extern const Kernels kKernels;
 extern const Kernels kBFloat16DotKernels;
 }  // namespace avx512
+namespace neon {
+extern const Kernels kKernels;
+extern const Kernels kBFloat16DotKernels;
+}  // namespace neon
 
 namespace {
 
@@ -60,6 +66,11 @@ std::vector<Path> find_runnable_paths() {
   if (has_avx512 && has_bf16) {
     paths.push_back({"avx512_bf16", &avx512::kBFloat16DotKernels});
   }
+#elif defined(__aarch64__)
+  paths.push_back({"neon", &neon::kKernels});
+  if ((getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0) {
+    paths.push_back({"neon_bf16", &neon::kBFloat16DotKernels});
+  }
 #endif
   return paths;
 }
@@ -74,7 +85,9 @@ const Path* default_path() {
   const std::string capability = aten_cpu_capability();
   const Path* chosen = &runnable_paths().front();
   for (const Path& path : runnable_paths()) {
-    if (capability == "AVX512" || (capability == "AVX2" && path.name == "avx2")) {
+    // ATen's narrowest code on Arm is NEON already.
+    if (capability == "AVX512" || (capability == "AVX2" && path.name == "avx2") ||
+        path.name.starts_with("neon")) {
       chosen = &path;
     }
   }

@@ -24,7 +24,7 @@ struct Path {
 /// The widest path that both this CPU and ATen's choice (ATEN_CPU_CAPABILITY) allow.
 const Path& current_path();
 
-/// For tests: switches to "portable", "avx2", "avx512" or "avx512_bf16". False if the CPU lacks it.
+/// For tests: switches to a path, such as "portable" or "avx2". False if the CPU lacks it.
 bool use_path(std::string_view name);
 
 }  // namespace attnops::cpu

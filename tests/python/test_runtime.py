@@ -1,6 +1,7 @@
 """The library follows PyTorch's choice of threads and of instruction set."""
 
 import os
+import platform
 import subprocess
 import sys
 from collections import Counter
@@ -12,7 +13,7 @@ import torch
 
 THREAD_FOLDER = Path("/proc/self/task")
 PATHS_BY_CAPABILITY = {
-    "DEFAULT": {"portable"},
+    "DEFAULT": {"neon", "neon_bf16"} if platform.machine() == "aarch64" else {"portable"},
     "AVX2": {"avx2"},
     "AVX512": {"avx512", "avx512_bf16"},
 }
@@ -63,7 +64,8 @@ def path_in(build_info: str) -> str:
 
 
 def test_the_default_path_is_aten_s() -> None:
-    expected = PATHS_BY_CAPABILITY.get(torch.backends.cpu.get_cpu_capability(), {"portable"})
+    capability = torch.backends.cpu.get_cpu_capability()
+    expected = PATHS_BY_CAPABILITY.get(capability, PATHS_BY_CAPABILITY["DEFAULT"])
     assert path_in(torch.ops.attnops.build_info()) in expected
 
 

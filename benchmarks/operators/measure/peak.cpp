@@ -124,7 +124,8 @@ double FmaPeak::for_dtype(Dtype dtype) const {
 }
 
 FmaPeak measure_fma_peak(const std::string& cpu_path, int threads) {
-  if (cpu_path == "portable") {
+  // On Arm, bfloat16 is held to the peak of float32.
+  if (cpu_path == "portable" || cpu_path.starts_with("neon")) {
     return peak_of(portable_loop<float>, portable_loop<double>, threads);
   }
 #ifdef __x86_64__

@@ -49,7 +49,7 @@ void run_backward(const Problem& problem, const core::Results& results,
 
 extern const Kernels kKernels = {run_forward<false>, run_backward<false>, merge, merge_backward};
 
-#if ATTNOPS_VECTOR_BYTES == 64
+#if ATTNOPS_VECTOR_BYTES == 64 || defined(ATTNOPS_NEON)
 extern const Kernels kBFloat16DotKernels = {run_forward<true>, run_backward<true>, merge,
                                             merge_backward};
 #endif

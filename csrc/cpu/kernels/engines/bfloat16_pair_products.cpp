@@ -1,6 +1,7 @@
-// VDPBF16PS multiplies two pairs of bfloat16 per 32-bit lane and adds both products to a float. So
-// both operands hold neighbours along the summed axis in one cell. Cells travel as floats, which
-// lets them use the float micro-kernel and transposition; nothing but PairStep computes with them.
+// x86's VDPBF16PS and Arm's BFDOT multiply two pairs of bfloat16 per 32-bit lane, and add both
+// products to a float. So both operands hold neighbours along the summed axis in one cell. Cells
+// travel as floats, which lets them use the float micro-kernel and transposition; nothing but
+// PairStep computes with them.
 #include "cpu/kernels/engines/micro_kernel.h"
 #include "cpu/kernels/engines/products.h"
 #include "cpu/kernels/vectors/shuffle.h"
@@ -17,6 +18,8 @@ constexpr int kWidth = kLanes<float>;
 ATTNOPS_INLINE Cells to_cells(Floats low, Floats high) {
 #ifdef __AVX512BF16__
   return std::bit_cast<Cells>(_mm512_cvtne2ps_pbh(high, low));
+#elif defined(ATTNOPS_NEON)
+  return vreinterpretq_f32_bf16(vcvtq_high_bf16_f32(vcvtq_low_bf16_f32(low), high));
 #else
   return std::bit_cast<Cells>(std::array{encode(low, BFloat16{}), encode(high, BFloat16{})});
 #endif
@@ -26,6 +29,8 @@ struct PairStep {
   ATTNOPS_INLINE Floats operator()(Cells a, Cells b, Floats sum) const {
 #ifdef __AVX512BF16__
     return _mm512_dpbf16_ps(sum, std::bit_cast<__m512bh>(a), std::bit_cast<__m512bh>(b));
+#elif defined(ATTNOPS_NEON)
+    return vbfdotq_f32(sum, vreinterpretq_bf16_f32(a), vreinterpretq_bf16_f32(b));
 #else
     const auto first = [](Cells x) { return std::bit_cast<Floats>(std::bit_cast<Words>(x) << 16); };
     const auto second = [](Cells x) {

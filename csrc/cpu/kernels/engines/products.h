@@ -70,7 +70,7 @@ Products<T> packed_products();
 template <class T>
 Products<T> streaming_products();
 
-/// Rounds both operands to bfloat16 and multiplies them in pairs. Only in the AVX-512 build.
+/// Rounds both operands to bfloat16 and multiplies them in pairs. Only in the AVX-512 and NEON builds.
 Products<float> bfloat16_pair_products();
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

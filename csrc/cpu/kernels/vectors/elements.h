@@ -41,6 +41,8 @@ using X86HalfWords = decltype(ATTNOPS_X86(cvtps_ph)(Vec<float>{}, 0));
 ATTNOPS_INLINE Words widen(HalfWords halves) {
 #ifdef ATTNOPS_X86
   return std::bit_cast<Words>(ATTNOPS_X86(cvtepu16_epi32)(std::bit_cast<X86HalfWords>(halves)));
+#elif defined(ATTNOPS_NEON)
+  return vmovl_u16(halves);
 #else
   return __builtin_convertvector(halves, Words);
 #endif
@@ -71,6 +73,8 @@ ATTNOPS_INLINE HalfWords encode(Vec<float> value, BFloat16) {
 ATTNOPS_INLINE Vec<float> decode(HalfWords halves, Float16) {
 #ifdef ATTNOPS_X86
   return ATTNOPS_X86(cvtph_ps)(std::bit_cast<X86HalfWords>(halves));
+#elif defined(ATTNOPS_NEON)
+  return vcvt_f32_f16(vreinterpret_f16_u16(halves));
 #else
   // No step has a subnormal float, which set_flush_denormal would turn into 0.
   const Words bits = widen(halves);
@@ -88,6 +92,8 @@ ATTNOPS_INLINE Vec<float> decode(HalfWords halves, Float16) {
 ATTNOPS_INLINE HalfWords encode(Vec<float> value, Float16) {
 #ifdef ATTNOPS_X86
   return std::bit_cast<HalfWords>(ATTNOPS_X86(cvtps_ph)(value, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(ATTNOPS_NEON)
+  return vreinterpret_u16_f16(vcvt_f16_f32(value));
 #else
   const auto bits = std::bit_cast<Words>(value);
   const auto magnitude = minimum(splat(0x1p16F), std::bit_cast<Vec<float>>(bits & 0x7FFFFFFF));

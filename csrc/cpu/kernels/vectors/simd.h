@@ -16,6 +16,8 @@
 #endif
 #include <immintrin.h>
 #pragma GCC diagnostic pop
+#elif defined(ATTNOPS_NEON)
+#include <arm_neon.h>
 #endif
 
 // Vectors as the compiler's own vector types, which become SSE2, NEON, AVX2 or AVX-512 code. Each
@@ -92,6 +94,12 @@ ATTNOPS_INLINE V multiply_add(V a, V b, V c) {
     return ATTNOPS_X86(fmadd_ps)(a, b, c);
   } else {
     return ATTNOPS_X86(fmadd_pd)(a, b, c);
+  }
+#elif defined(ATTNOPS_NEON)
+  if constexpr (sizeof(LaneOf<V>) == 4) {
+    return vfmaq_f32(c, a, b);
+  } else {
+    return vfmaq_f64(c, a, b);
   }
 #else
   return a * b + c;

@@ -80,11 +80,12 @@ std::vector<Task> list_tasks(const Problem& problem, int64_t heads, int64_t max_
 bool balances(const std::vector<Task>& tasks, int64_t threads) {
   const auto [cheapest, dearest] = std::ranges::minmax_element(tasks, {}, &Task::cost);
   return dearest->cost * static_cast<double>(8 * threads) <= total_cost(tasks) ||
-         (cheapest->cost == dearest->cost && std::ssize(tasks) % threads == 0);
+         (cheapest->cost >= 0.9 * dearest->cost && std::ssize(tasks) % threads == 0);
 }
 
 /// Row blocks as large as the threads allow, since each block packs its keys anew.
-std::vector<Task> list_row_blocks(const Problem& problem, int64_t max_rows, bool all_heads) {
+std::vector<Task> list_row_blocks(const Problem& problem, int64_t max_rows, bool all_heads,
+                                  bool may_split) {
   const auto list = [&](int64_t rows) {
     if (!all_heads) {
       return list_tasks(problem, problem.group, rows);
@@ -100,7 +101,9 @@ std::vector<Task> list_row_blocks(const Problem& problem, int64_t max_rows, bool
   };
   std::vector<Task> tasks = list(max_rows);
   const int64_t threads = threads_for(total_cost(tasks));
-  while (max_rows >= 2 * kMinRows && threads > 1 && !balances(tasks, threads)) {
+  // Long rows are better split by keys than made very few.
+  const int64_t least_rows = may_split && tasks[0].block.keys.size() >= 1024 ? 128 : kMinRows;
+  while (max_rows >= 2 * least_rows && threads > 1 && !balances(tasks, threads)) {
     max_rows /= 2;
     tasks = list(max_rows);
   }
@@ -136,13 +139,14 @@ std::vector<Task> split_group(const Problem& problem, const Tiling& tiling, cons
   const double keys = visible_pairs(problem, sequence, whole.queries) /
                       static_cast<double>(std::max<int64_t>(1, whole.queries.size()));
   // A cell reads its rows and packs its keys, which costs least at twice as many keys as rows.
-  const double best_parts = std::clamp(std::sqrt(static_cast<double>(wanted) * keys / (2 * rows + 1)),
-                                       1.0, std::max(1.0, keys / tile));
+  const double best_parts =
+      std::clamp(std::sqrt(static_cast<double>(wanted) * keys / (2 * rows + 1)), 1.0,
+                 std::max(1.0, keys / tile));
   // Many threads take shorter blocks, so that each needs under 1 MiB.
   const int64_t most_rows = schedule.threads > 16 ? 264 : tiling.block_rows;
-  const int64_t block_rows = std::min(
-      {std::max(kMinRows, core::round_up(std::llround(rows * best_parts) / wanted, 6)), most_rows,
-       tiling.block_rows});
+  const int64_t block_rows =
+      std::min({std::max(kMinRows, core::round_up(std::llround(rows * best_parts) / wanted, 6)),
+                most_rows, tiling.block_rows});
   std::vector<Block> blocks;
   for_each_piece(whole, block_rows, [&](const Block& piece) { blocks.push_back(piece); });
   // In this order, the blocks that meet any one tile are consecutive.
@@ -159,7 +163,7 @@ std::vector<Task> split_group(const Problem& problem, const Tiling& tiling, cons
   const SplitGroup group{whole,
                          std::ssize(schedule.tile_turns) - whole.keys.begin / tiling.tile_keys};
   if (!whole.keys.empty()) {
-  schedule.tile_turns.resize(group.first_tile + core::ceil_div(whole.keys.end, tiling.tile_keys));
+    schedule.tile_turns.resize(group.first_tile + core::ceil_div(whole.keys.end, tiling.tile_keys));
   }
   std::vector<Task> cells;
   for (int32_t turn = 0; turn < std::ssize(blocks); ++turn) {
@@ -172,7 +176,8 @@ std::vector<Task> split_group(const Problem& problem, const Tiling& tiling, cons
     cell.parts =
         seen.empty() ? 1 : static_cast<int32_t>(core::ceil_div(seen.end, part_keys) - first_part);
     for (; cell.part < cell.parts; ++cell.part) {
-      cell.block.keys = Range{0, part_keys}.shifted((first_part + cell.part) * part_keys).within(seen);
+      cell.block.keys =
+          Range{0, part_keys}.shifted((first_part + cell.part) * part_keys).within(seen);
       cell.cost = cost * static_cast<double>(cell.block.keys.size() + 1) /
                   static_cast<double>(seen.size() + cell.parts);
       cells.push_back(cell);
@@ -195,8 +200,8 @@ void balance(Schedule& schedule, const SplitTask& split) {
   }
   // Each part repeats some work, so there are no more of them than an even finish needs.
   const double total = total_cost(schedule.tasks);
-  const int64_t shares_per_thread = core::clamp(
-      schedule.threads / 2, std::min<int64_t>(4, std::ssize(schedule.tasks)), 8);
+  const int64_t shares_per_thread =
+      core::clamp(schedule.threads / 2, std::min<int64_t>(4, std::ssize(schedule.tasks)), 8);
   const auto shares = static_cast<double>(schedule.threads * shares_per_thread);
   std::vector<Task> tasks;
   for (const Task& task : schedule.tasks) {
@@ -256,7 +261,12 @@ std::vector<std::vector<Task>> separate_mask_writers(const Problem& problem, con
 Tiling choose_tiling(const Problem& problem, bool for_backward) {
   const int64_t rows = std::max<int64_t>(1, problem.group * problem.queries);
   const int64_t keys = core::round_up(std::max<int64_t>(1, problem.keys), core::kDropoutRun);
-  const int64_t tile_keys = std::min<int64_t>(keys, 256);
+  // A tile's packed keys and values, and their gradients, share L2 with the block's rows.
+  constexpr int64_t kTileBytes = 256 << 10;
+  const int64_t key_bytes = (problem.dtype() == core::DType::Float64 ? 8 : 4) *
+                            std::max<int64_t>(1, problem.depth + problem.value_depth);
+  const int64_t fitting = core::round_down(kTileBytes / key_bytes, core::kDropoutRun);
+  const int64_t tile_keys = std::min(keys, core::clamp(fitting, 64, 256));
   // The backward pass sums over a panel's rows, and needs more of them to repay each store.
   const int64_t panel_rows = for_backward || tile_keys <= 128 ? 48 : 24;
   return {std::min<int64_t>(528, rows), std::min(panel_rows, rows), tile_keys};
@@ -268,19 +278,22 @@ int64_t threads_for(double cost) {
 }
 
 Schedule schedule_forward(const Problem& problem, int64_t max_rows) {
-  Schedule schedule = unchunked(list_row_blocks(problem, max_rows, false));
+  Schedule schedule =
+      unchunked(list_row_blocks(problem, max_rows, /*all_heads=*/false, /*may_split=*/true));
   balance(schedule, split_keys);
   cut_into_chunks(schedule, kChunksPerThread * schedule.threads);
   return schedule;
 }
 
 Schedule schedule_weights(const Problem& problem, int64_t max_rows, bool average_heads) {
-  Schedule schedule = unchunked(list_row_blocks(problem, max_rows, average_heads));
+  Schedule schedule =
+      unchunked(list_row_blocks(problem, max_rows, average_heads, /*may_split=*/false));
   cut_into_chunks(schedule, kChunksPerThread * schedule.threads);
   return schedule;
 }
 
-BackwardSchedule schedule_backward(const Problem& problem, const core::Gradients& gradients, const Tiling& tiling) {
+BackwardSchedule schedule_backward(const Problem& problem, const core::Gradients& gradients,
+                                   const Tiling& tiling) {
   BackwardSchedule result;
   std::vector<std::vector<Task>> waves(1);
   waves[0] = list_tasks(problem, problem.group, INT64_MAX);

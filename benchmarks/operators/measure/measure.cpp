@@ -146,6 +146,9 @@ Row scaling_row(const Case& bench_case, const Setup& setup, const Method& method
   const Way ours = our_way(problem, make_inputs(problem, setup));
   const int threads = at::get_num_threads();
 
+  // Freeing the results is no part of the call.
+  std::vector<at::Tensor> results;
+  const Call run = [&] { results = ours.run(); };
   // Each time is the least of its rounds, since a busy machine can only add to it.
   RegionTimes divided{INFINITY, INFINITY};
   double forward_inside = INFINITY;
@@ -154,11 +157,13 @@ Row scaling_row(const Case& bench_case, const Setup& setup, const Method& method
   for (int round = 0; round < 3 || spent < method.seconds; ++round) {
     spent += seconds_of([&] {
       at::set_num_threads(1);
-      undivided = std::min(undivided, seconds_of(call_of(ours)));
+      undivided = std::min(undivided, seconds_of(run));
+      results.clear();
       at::set_num_threads(threads);
       forward_inside =
           std::min(forward_inside, time_with_serial_regions([&] { ours.forward(); }).inside);
-      const RegionTimes times = time_with_serial_regions(call_of(ours));
+      const RegionTimes times = time_with_serial_regions(run);
+      results.clear();
       divided = {std::min(divided.inside, times.inside), std::min(divided.outside, times.outside)};
     });
   }

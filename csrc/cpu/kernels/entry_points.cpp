@@ -18,7 +18,9 @@ Products<T> choose_products(const Problem& problem) {
       return bfloat16_pair_products();
     }
   }
-  return rows > 8 ? packed_products<T>() : streaming_products<T>();
+  // Streaming ends each product with a sum across lanes, which a small depth does not repay.
+  return rows > core::clamp(2 * problem.depth / kLanes<T>, 1, 8) ? packed_products<T>()
+                                                                 : streaming_products<T>();
 }
 
 template <bool HasBFloat16Dot, class Pass>

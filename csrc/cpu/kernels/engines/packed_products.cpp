@@ -9,18 +9,24 @@ template <class T>
 class PackedDotProducts final : public DotProducts<T> {
  public:
   explicit PackedDotProducts(const ProductShape& shape)
-      : width_(shape.width),
-        lookahead_(*shape.lookahead),
-        transposed_(shape.width, shape.keys) {}
+      : width_(shape.width), lookahead_(*shape.lookahead), transposed_(shape.width, shape.keys) {}
 
   void load(const Slice& x, int64_t keys) override {
     read_transposed<T>(x, keys, width_, transposed_);
   }
 
   void compute(Matrix<T> a, int64_t rows, Range keys, T alpha, Matrix<T> out) override {
-    multiply<MultiplyAdd, T>({a.data, a.stride, 1, transposed_.data + keys.begin,
-                              transposed_.stride, width_, out.from(0, keys.begin), alpha, false},
-                             rows, keys.size(), lookahead_);
+    // A strip of the packed keys must fit in L1.
+    constexpr int64_t kDeepestStrip = 128;
+    const int64_t step = core::ceil_div(width_, std::max<int64_t>(1, width_ / kDeepestStrip));
+    int64_t first = 0;
+    do {
+      multiply<MultiplyAdd, T>(
+          {a.data + first, a.stride, 1, transposed_[first] + keys.begin, transposed_.stride,
+           std::min(step, width_ - first), out.from(0, keys.begin), alpha, first > 0},
+          rows, keys.size(), lookahead_);
+      first += step;
+    } while (first < width_);
   }
 
  private:

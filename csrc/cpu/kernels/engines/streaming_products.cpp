@@ -36,15 +36,22 @@ ATTNOPS_INLINE void dot_tile(Matrix<T> a, const Element* x, int64_t x_stride, in
   for (int lane = 0; lane < kLanes<T>; ++lane) {
     sums[lane] = Vec<T>{};
   }
-  for (int64_t column = 0; column < width; column += kLanes<T>) {
+  const auto add_column = [&](int64_t column, const auto& load_key) __attribute__((always_inline)) {
     ATTNOPS_UNROLL
     for (int k = 0; k < kKeys; ++k) {
-      const Vec<T> key = load_as<T>(keys[k] + column);
+      const Vec<T> key = load_key(keys[k] + column);
       ATTNOPS_UNROLL
       for (int r = 0; r < Rows; ++r) {
         sums[r * kKeys + k] = multiply_add(load(a[r] + column), key, sums[r * kKeys + k]);
       }
     }
+  };
+  int64_t column = 0;
+  for (; column + kLanes<T> <= width; column += kLanes<T>) {
+    add_column(column, [](const Element* from) { return load_as<T>(from); });
+  }
+  if (column < width) {
+    add_column(column, [&](const Element* from) { return load_first_as<T>(from, width - column); });
   }
   T dots[kLanes<T>];
   store(dots, reduce_each<T>(sums, Add{}) * alpha);
@@ -79,10 +86,14 @@ template <class T>
 class StreamingDotProducts final : public DotProducts<T> {
  public:
   explicit StreamingDotProducts(const ProductShape& shape)
-      : width_(shape.width), reads_transposed_(shape.rows <= 2), lookahead_(*shape.lookahead), readable_(shape.keys, shape.width) {}
+      : width_(shape.width),
+        reads_transposed_(shape.rows <= 2),
+        lookahead_(*shape.lookahead),
+        readable_(shape.keys, shape.width) {}
 
   void load(const Slice& x, int64_t keys) override {
-    x_ = reads_transposed_ && is_transposed(x, width_) ? x : readable_(x, keys);
+    const bool in_place = x.column_stride == 1 || (reads_transposed_ && is_transposed(x, width_));
+    x_ = in_place ? x : readable_.copy(x, keys).slice();
   }
 
   void compute(Matrix<T> a, int64_t rows, Range keys, T alpha, Matrix<T> out) override {
@@ -129,6 +140,27 @@ class StreamingDotProducts final : public DotProducts<T> {
   Slice x_;
 };
 
+/// multiply_tile for fewer columns than a vector has lanes, which end B's rows.
+template <int Rows, class T, class Element>
+ATTNOPS_INLINE void multiply_last_columns(const Product<T, Element>& product, int64_t row,
+                                          Range columns) {
+  Vec<T> sums[Rows] = {};
+  for (int64_t k = 0; k < product.depth; ++k) {
+    const Vec<T> right =
+        load_first_as<T>(product.b + k * product.b_stride + columns.begin, columns.size());
+    ATTNOPS_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const T left = product.a[(row + r) * product.a_row_stride + k * product.a_depth_stride];
+      sums[r] = multiply_add(splat(left), right, sums[r]);
+    }
+  }
+  ATTNOPS_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    T* target = product.c[row + r] + columns.begin;
+    store(target, multiply_add(sums[r], splat(product.alpha), load(target)));
+  }
+}
+
 /// Covers `columns` with tiles of Vectors vectors, then with narrower ones.
 template <int Rows, int Vectors, class T, class Element>
 ATTNOPS_INLINE void multiply_across(const Product<T, Element>& product, int64_t row,
@@ -138,6 +170,8 @@ ATTNOPS_INLINE void multiply_across(const Product<T, Element>& product, int64_t 
   }
   if constexpr (Vectors > 1) {
     multiply_across<Rows, Vectors / 2>(product, row, columns);
+  } else if (!columns.empty()) {
+    multiply_last_columns<Rows>(product, row, columns);
   }
 }
 
@@ -145,11 +179,11 @@ template <class T>
 class StreamingWeightedSums final : public WeightedSums<T> {
  public:
   explicit StreamingWeightedSums(const ProductShape& shape)
-      : width_(padded<T>(shape.width)),
-        lookahead_(*shape.lookahead),
-        readable_(shape.keys, shape.width) {}
+      : width_(shape.width), lookahead_(*shape.lookahead), readable_(shape.keys, shape.width) {}
 
-  void load(const Slice& x, int64_t keys) override { x_ = readable_(x, keys); }
+  void load(const Slice& x, int64_t keys) override {
+    x_ = x.column_stride == 1 ? x : readable_.copy(x, keys).slice();
+  }
 
   void add(Matrix<T> weights, int64_t rows, Range keys, T alpha, Matrix<T> out) override {
     visit_element<T>(x_.dtype, [&]<class Element>(Element) {

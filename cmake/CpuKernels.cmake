@@ -1,6 +1,7 @@
 # Builds csrc/cpu/kernels once per instruction set, and links those builds into programs.
 
 cmake_path(SET attnops_cpu_dir NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../csrc/cpu)
+set(attnops_schedule_sources ${attnops_cpu_dir}/cells.cpp ${attnops_cpu_dir}/schedule.cpp)
 set(attnops_sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
 # Inside a project that has no build type, the kernels would be slower than native.
 set(attnops_default_optimization $<$<CONFIG:>:-O3>)
@@ -50,7 +51,7 @@ function(attnops_kernel_libraries out sanitized)
   endif()
 
   add_library(${prefix}_common OBJECT
-    ${attnops_cpu_dir}/execute.cpp ${attnops_cpu_dir}/paths.cpp ${attnops_cpu_dir}/schedule.cpp)
+    ${attnops_cpu_dir}/execute.cpp ${attnops_cpu_dir}/paths.cpp ${attnops_schedule_sources})
   target_include_directories(${prefix}_common PRIVATE ${attnops_cpu_dir}/..)
   target_link_libraries(${prefix}_common PRIVATE attnops_warnings)
   target_compile_options(${prefix}_common PRIVATE ${attnops_default_optimization} ${flags})

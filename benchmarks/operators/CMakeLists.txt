@@ -8,7 +8,7 @@ set(other_sources
   report/json_report.cpp report/table.cpp)
 
 add_executable(attnops_bench ${tensor_sources} ${other_sources} measure/peak.cpp
-  ${PROJECT_SOURCE_DIR}/csrc/cpu/aten_runtime.cpp ${PROJECT_SOURCE_DIR}/csrc/cpu/schedule.cpp)
+  ${PROJECT_SOURCE_DIR}/csrc/cpu/aten_runtime.cpp ${attnops_schedule_sources})
 target_include_directories(attnops_bench PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
 target_link_libraries(attnops_bench PRIVATE attnops_bench_common ${CMAKE_DL_LIBS})
 

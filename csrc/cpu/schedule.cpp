@@ -6,6 +6,8 @@
 #include "core/dropout.h"
 #include "core/sequence.h"
 #include "cpu/aten_runtime.h"
+#include "cpu/cells.h"
+#include "cpu/task_cost.h"
 
 namespace attnops::cpu {
 namespace {
@@ -19,32 +21,8 @@ constexpr double kCostPerPart = 1e6;
 /// Threads take chunks as they come free, which evens out masks and busy cores.
 constexpr int64_t kChunksPerThread = 32;
 constexpr int64_t kMinKeysPerPart = 128;
-constexpr int64_t kMinRows = 48;
 constexpr int64_t kMaxCopiedMaskElements = 1 << 18;
 constexpr int64_t kSpareLaneBytes = 1 << 16;
-
-/// The (query, key) pairs that `queries` see, estimated from the first, middle and last of them.
-double visible_pairs(const Problem& problem, const core::Sequence& sequence, Range queries) {
-  if (queries.empty()) {
-    return 0;
-  }
-  const core::Band band = sequence.band(problem.window);
-  const auto seen_by = [&](int64_t query) { return band.seen_by(0, query).size(); };
-  const int64_t samples = seen_by(queries.begin) + 2 * seen_by((queries.begin + queries.end) / 2) +
-                          seen_by(queries.end - 1);
-  return static_cast<double>(samples) * static_cast<double>(queries.size()) / 4;
-}
-
-Task task_for(const Problem& problem, const core::Sequence& sequence, Block block) {
-  constexpr double kSoftmaxCost = 16;   // per pair
-  constexpr double kTransferCost = 12;  // per element of a row that is read or written
-  block.keys = core::visible_keys(problem, sequence, block.queries);
-  const double width = static_cast<double>(problem.depth + problem.value_depth) + kSoftmaxCost;
-  const double pairs =
-      visible_pairs(problem, sequence, block.queries) * static_cast<double>(block.heads.size());
-  const auto rows_moved = static_cast<double>(block.rows() + block.keys.size() + 1);
-  return {block, width * (pairs + kTransferCost * rows_moved)};
-}
 
 double total_cost(const std::vector<Task>& tasks) {
   double total = 0;
@@ -126,70 +104,6 @@ std::vector<Task> split_keys(const Task& task, int64_t parts) {
     result[part].parts = static_cast<int32_t>(parts);
   }
   return result;
-}
-
-/// About `wanted` cells, on a grid that is the same for all of the group's blocks. Cells that run
-/// at the same time then reach each tile together, and none waits long for its turn to add to it.
-std::vector<Task> split_group(const Problem& problem, const Tiling& tiling, const Task& task,
-                              int64_t wanted, Schedule& schedule) {
-  const Block& whole = task.block;
-  const core::Sequence sequence = core::sequence_of(problem, whole.batch);
-  const auto rows = static_cast<double>(whole.rows());
-  const auto tile = static_cast<double>(tiling.tile_keys);
-  const double keys = visible_pairs(problem, sequence, whole.queries) /
-                      static_cast<double>(std::max<int64_t>(1, whole.queries.size()));
-  // A cell reads its rows and packs its keys, which costs least at twice as many keys as rows.
-  const double best_parts =
-      std::clamp(std::sqrt(static_cast<double>(wanted) * keys / (2 * rows + 1)), 1.0,
-                 std::max(1.0, keys / tile));
-  // Many threads take shorter blocks, so that each needs under 1 MiB.
-  const int64_t most_rows = schedule.threads > 16 ? 264 : tiling.block_rows;
-  const int64_t block_rows =
-      std::min({std::max(kMinRows, core::round_up(std::llround(rows * best_parts) / wanted, 6)),
-                most_rows, tiling.block_rows});
-  std::vector<Block> blocks;
-  for_each_piece(whole, block_rows, [&](const Block& piece) { blocks.push_back(piece); });
-  // In this order, the blocks that meet any one tile are consecutive.
-  std::ranges::stable_sort(blocks, std::greater(),
-                           [](const Block& block) { return block.queries.begin; });
-  const auto parts = static_cast<double>(core::ceil_div(wanted, std::ssize(blocks)));
-  const int64_t part_keys =
-      parts == 1 ? whole.keys.end + 1
-                 : std::max<int64_t>(1, std::llround(keys / parts / tile)) * tiling.tile_keys;
-  if (blocks.size() == 1 && whole.keys.end <= part_keys) {
-    return {task};
-  }
-
-  const SplitGroup group{whole,
-                         std::ssize(schedule.tile_turns) - whole.keys.begin / tiling.tile_keys};
-  if (!whole.keys.empty()) {
-    schedule.tile_turns.resize(group.first_tile + core::ceil_div(whole.keys.end, tiling.tile_keys));
-  }
-  std::vector<Task> cells;
-  for (int32_t turn = 0; turn < std::ssize(blocks); ++turn) {
-    Task cell = task_for(problem, sequence, blocks[turn]);
-    const Range seen = cell.block.keys;
-    const int64_t first_part = seen.begin / part_keys;
-    const double cost = cell.cost;
-    cell.group = static_cast<int32_t>(schedule.split_groups.size());
-    cell.turn = turn;
-    cell.parts =
-        seen.empty() ? 1 : static_cast<int32_t>(core::ceil_div(seen.end, part_keys) - first_part);
-    for (; cell.part < cell.parts; ++cell.part) {
-      cell.block.keys =
-          Range{0, part_keys}.shifted((first_part + cell.part) * part_keys).within(seen);
-      cell.cost = cost * static_cast<double>(cell.block.keys.size() + 1) /
-                  static_cast<double>(seen.size() + cell.parts);
-      cells.push_back(cell);
-    }
-    for (int64_t index = seen.begin / tiling.tile_keys;
-         !seen.empty() && index * tiling.tile_keys < seen.end; ++index) {
-      Range& turns = schedule.tile_turns[group.first_tile + index];
-      turns = turns.hull({turn, turn + 1});
-    }
-  }
-  schedule.split_groups.push_back(group);
-  return cells;
 }
 
 /// Splits the tasks that would leave threads idle, with split(task, about this many parts).
@@ -305,13 +219,16 @@ BackwardSchedule schedule_backward(const Problem& problem, const core::Gradients
       waves = separate_mask_writers(problem, mask, waves[0]);
     }
   }
+  // Heads that add to the same elements of the one mask gradient must stay in one cell.
+  const bool keeps_heads =
+      gradients.mask && !result.copies_mask_gradient && gradients.mask.head_stride == 0;
   const int64_t lane_bytes =
       8 * (gradients.score_weight_elements + gradients.relative_bias_elements +
            (result.copies_mask_gradient ? gradients.mask_elements : 0));
   for (std::vector<Task>& tasks : waves) {
     Schedule& schedule = result.waves.emplace_back(unchunked(std::move(tasks)));
     balance(schedule, [&](const Task& task, int64_t parts) {
-      return split_group(problem, tiling, task, parts, schedule);
+      return split_group(problem, tiling, task, parts, keeps_heads, schedule);
     });
     const bool has_lane_each = lane_bytes > 0 && !schedule.has_splits;
     cut_into_chunks(schedule, (has_lane_each ? 1 : kChunksPerThread) * schedule.threads);

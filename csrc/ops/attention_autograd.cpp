@@ -89,13 +89,17 @@ struct Attention : torch::autograd::Function<Attention> {
 };
 
 /// A forward-mode tangent counts too, so that it is refused rather than dropped.
+/// Autograd has no part in a call on inference tensors alone, or where it is excluded.
 bool is_differentiated(const Call& call) {
   bool found = false;
+  bool has_autograd = false;
   for_each_tensor(call, [&](const Declaration&, const at::Tensor& tensor) {
+    has_autograd |= tensor.defined() && !tensor.is_inference();
     found |= tensor.defined() && ((tensor.requires_grad() && at::GradMode::is_enabled()) ||
                                   tensor._fw_grad(0).defined());
   });
-  return found;
+  return found && has_autograd &&
+         !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality);
 }
 
 void attention_autograd(const c10::OperatorHandle&, torch::jit::Stack* stack) {
@@ -105,8 +109,7 @@ void attention_autograd(const c10::OperatorHandle&, torch::jit::Stack* stack) {
 }  // namespace
 
 ForwardOutputs forward_with_autograd(const Call& call, bool keeps_all) {
-  if (c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality) ||
-      !is_differentiated(call)) {
+  if (!is_differentiated(call)) {
     return call_below_autograd(call, keeps_all);
   }
   ForwardOutputs outputs;

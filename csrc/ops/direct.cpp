@@ -23,7 +23,8 @@ bool is_plain(const at::Tensor& tensor) {
 bool is_plain_cpu_call(const Call& call) {
   const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
   bool plain = has_only_plain_keys(local.included_) &&
-               local.excluded_.has(DispatchKey::AutocastCPU) && !at::hasCallbacks();
+               local.excluded_.has(DispatchKey::AutocastCPU) &&
+               !at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION);
   for_each_tensor(call, [&](const Declaration&, const at::Tensor& tensor) {
     plain = plain && is_plain(tensor);
   });

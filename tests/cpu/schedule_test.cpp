@@ -50,7 +50,9 @@ Schedule backward_of(const core::Problem& problem, const core::Gradients& gradie
 struct Terms {
   std::vector<int64_t> turns;
 
-  void add(const Terms& other) { turns.insert(turns.end(), other.turns.begin(), other.turns.end()); }
+  void add(const Terms& other) {
+    turns.insert(turns.end(), other.turns.begin(), other.turns.end());
+  }
   Terms take() { return std::exchange(*this, {}); }
 };
 
@@ -68,7 +70,8 @@ template <class Visit>
 void for_each_tile(const Schedule& schedule, const Task& cell, int64_t tile_keys,
                    const Visit& visit) {
   const Range keys = cell.block.keys;
-  for (int64_t tile = keys.begin / tile_keys; !keys.empty() && tile * tile_keys < keys.end; ++tile) {
+  for (int64_t tile = keys.begin / tile_keys; !keys.empty() && tile * tile_keys < keys.end;
+       ++tile) {
     visit(schedule.split_groups.at(cell.group).first_tile + tile);
   }
 }
@@ -149,6 +152,36 @@ TEST(Schedule, OneHeadOrOneQueryHasAChunkForEachOf96Threads) {
     for (const Schedule& schedule : {schedule_forward(problem, 528), backward_of(problem)}) {
       EXPECT_EQ(schedule.threads, 96);
       EXPECT_GE(schedule.chunks(), 96);
+    }
+  }
+}
+
+TEST(Schedule, NoTwoTasksOfAWaveAddToOneElementOfALargeMask) {
+  constexpr int64_t kSize = 600;
+  std::byte never_read{};
+  core::Gradients gradients;
+  gradients.mask.first = {&never_read, core::DType::Float32, kSize, 1};
+  gradients.mask_elements = kSize * kSize;
+  for (const int64_t group : {1, 2, 100, 600}) {
+    for (const int64_t threads : {2, 7, 64}) {
+      thread_count = threads;
+      core::Problem problem = sized(2 * group, kSize, kSize);
+      problem.group = group;
+      const BackwardSchedule plan =
+          schedule_backward(problem, gradients, choose_tiling(problem, true));
+      ASSERT_FALSE(plan.copies_mask_gradient);
+      for (const Schedule& wave : plan.waves) {
+        std::vector<int> writers(kSize * kSize);
+        for (const Task& task : wave.tasks) {
+          const Block& block = task.block;
+          for (int64_t query = block.queries.begin; query < block.queries.end; ++query) {
+            for (int64_t key = block.keys.begin; key < block.keys.end; ++key) {
+              ++writers[query * kSize + key];
+            }
+          }
+        }
+        EXPECT_EQ(std::ranges::count(writers, 1), kSize * kSize) << group << ", " << threads;
+      }
     }
   }
 }

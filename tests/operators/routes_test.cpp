@@ -40,11 +40,22 @@ TEST(Routes, AnObserverSeesEachOperatorAndChangesNoBit) {
 
 TEST(Routes, ACallThatSavesNothingGivesTheSameOutput) {
   for (const Operator op : {Operator::attention, Operator::weights, Operator::packed}) {
-    Call call = make_call({.op = op, .query_axes = op == Operator::packed ? Sizes{2} : Sizes{2, 2}});
+    Call call =
+        make_call({.op = op, .query_axes = op == Operator::packed ? Sizes{2} : Sizes{2, 2}});
     const at::Tensor inferred = run_operator(call).output;
     call.query.requires_grad_();
     EXPECT_TRUE(run_operator(call).output.equal(inferred)) << name_of(op);
   }
+}
+
+TEST(Routes, InferenceTensorsRecordNoGraph) {
+  Call call;
+  {
+    const c10::InferenceMode inference;
+    call = make_call({});
+    call.query.requires_grad_();
+  }
+  EXPECT_FALSE(run_operator(call).output.requires_grad());
 }
 
 // Saved tensors can come back in another layout, and the backward pass must find the same logits.
@@ -52,7 +63,8 @@ TEST(Routes, TransposedKeysChangeNoBit) {
   for (const at::ScalarType dtype : {at::kDouble, at::kFloat, at::kBFloat16}) {
     for (const int64_t queries : {1, 2, 3, 20}) {
       for (const int64_t dim : {5, 64, 77}) {
-        Case c{.op = Operator::with_lse, .dtype = dtype, .queries = queries, .keys = 45, .dim = dim};
+        Case c{
+            .op = Operator::with_lse, .dtype = dtype, .queries = queries, .keys = 45, .dim = dim};
         const Results plain = evaluate(make_call(c));
         c.layouts.key = Layout::transposed;
         EXPECT_TRUE(has_same_bits(plain, evaluate(make_call(c)))) << c;

@@ -75,7 +75,8 @@ class ShapeFlags {
     flag("--alibi", problem_.alibi, "Add ALiBi's distance penalty");
     CLI::Option* mask =
         option("--mask", problem_.mask, "A bool mask, or a float bias")
-            ->transform(one_of({Mask::Padding, Mask::Random, Mask::BlockDiagonal, Mask::Learned, Mask::Bias, Mask::TransposedBias, Mask::Rows, Mask::PerSample}));
+            ->transform(one_of({Mask::Padding, Mask::Random, Mask::BlockDiagonal, Mask::Learned,
+                                Mask::Bias, Mask::TransposedBias, Mask::Rows, Mask::PerSample}));
     CLI::Option* lengths = option("--shortest", shortest_, "Spread the lengths from this to L = S")
                                ->check(positive)
                                ->excludes(mask);
@@ -135,8 +136,10 @@ std::variant<Settings, int> parse_command_line(int argc, char** argv) {
   CLI::Option* modes =
       list("--mode", settings.modes, "train is forward plus backward (default: both)")
           ->transform(one_of({Mode::Forward, Mode::Train}));
-  CLI::Option* layouts = list("--layout", settings.layouts, "Order of the axes in memory (default: bhld)")
-      ->transform(one_of({Layout::Bhld, Layout::Blhd, Layout::Lbhd, Layout::Bhds, Layout::Sliced}));
+  CLI::Option* layouts =
+      list("--layout", settings.layouts, "Order of the axes in memory (default: bhld)")
+          ->transform(
+              one_of({Layout::Bhld, Layout::Blhd, Layout::Lbhd, Layout::Bhds, Layout::Sliced}));
   app.add_option("--threads", settings.threads, "Threads for both sides")
       ->check(CLI::Range(1, 1024))
       ->capture_default_str();
@@ -144,7 +147,8 @@ std::variant<Settings, int> parse_command_line(int argc, char** argv) {
                                         "Time for each row; at least 3 rounds run")
                              ->check(real_in(0, 3600))
                              ->capture_default_str();
-  CLI::Option* ours_only = app.add_flag("--ours-only", settings.method.ours_only, "Do not run native");
+  CLI::Option* ours_only =
+      app.add_flag("--ours-only", settings.method.ours_only, "Do not run native");
   CLI::Option* time_only =
       app.add_flag("--time-only", settings.method.time_only, "Skip the memory and error columns");
   app.add_option("--json", settings.json_path, "Also write the results as JSON")->type_name("FILE");
@@ -162,11 +166,17 @@ std::variant<Settings, int> parse_command_line(int argc, char** argv) {
   int draws = 500;
   uint64_t seed = 0;
   CLI::Option* sweep =
-      app.add_flag("--sweep", settings.sweep, "Time random ordinary calls, and list the worst ratios")
+      app.add_flag("--sweep", settings.sweep,
+                   "Time random ordinary calls, and list the worst ratios")
           ->excludes(cases, shape, dtypes, modes, layouts, memory, scaling, ours_only);
   app.add_option("--draws", draws, "How many calls the sweep draws")
-      ->check(CLI::Range(1, 100'000))->needs(sweep)->capture_default_str();
-  app.add_option("--seed", seed, "Which calls it draws")->check(CLI::NonNegativeNumber)->needs(sweep)->capture_default_str();
+      ->check(CLI::Range(1, 100'000))
+      ->needs(sweep)
+      ->capture_default_str();
+  app.add_option("--seed", seed, "Which calls it draws")
+      ->check(CLI::NonNegativeNumber)
+      ->needs(sweep)
+      ->capture_default_str();
   app.add_flag("--quick", quick, "Six telling rows, in seconds")
       ->excludes(cases, shape, modes, memory, sweep);
 

@@ -58,7 +58,8 @@ Row measure_row(const Case& bench_case, const Setup& setup, const Settings& sett
   if (settings.scaling) {
     return model_scaling(bench_case, setup, settings.method);
   }
-  return (settings.sweep ? measure_draw : measure_speed)(bench_case, setup, settings.method, machine);
+  return (settings.sweep ? measure_draw : measure_speed)(bench_case, setup, settings.method,
+                                                         machine);
 }
 
 Table table_for(const Settings& settings) {

@@ -60,7 +60,8 @@ struct Results {
   View out;
   /// One column, in the accumulation type. Optional.
   View lse;
-  /// Two columns, in the accumulation type: a SoftmaxState per row. The CPU's forward pass can go without.
+  /// Two columns, in the accumulation type: a SoftmaxState per row. The CPU's forward pass can go
+  /// without.
   View softmax;
   bool is_weights = false;
   bool average_heads = false;

@@ -86,7 +86,8 @@ struct BackwardSchedule {
   bool copies_mask_gradient = false;
 };
 
-BackwardSchedule schedule_backward(const core::Problem& problem, const core::Gradients& gradients, const Tiling& tiling);
+BackwardSchedule schedule_backward(const core::Problem& problem, const core::Gradients& gradients,
+                                   const Tiling& tiling);
 
 /// How many threads a job of this cost repays.
 int64_t threads_for(double cost);

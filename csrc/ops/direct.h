@@ -6,8 +6,8 @@
 // arithmetic. Where nothing could tell the difference, a call takes these steps directly.
 namespace attnops::ops {
 
-/// Whether the dispatcher would only apply autograd on the way to the CPU kernel: no subclass, mode,
-/// transform, tracer, profiler or autocast has a part in it.
+/// Whether the dispatcher would only apply autograd on the way to the CPU kernel: no subclass,
+/// mode, transform, tracer, profiler or autocast has a part in it.
 bool is_plain_cpu_call(const Call& call);
 bool is_plain_cpu_call(const BackwardCall& backward);
 

@@ -83,7 +83,8 @@ class Stored {
   std::vector<std::byte> bytes_;
 };
 
-/// As a share of the largest true value. The wide types sum hundreds of roundings of their own size.
+/// As a share of the largest true value. The wide types sum hundreds of roundings of their own
+/// size.
 void expect_close(const char* name, const Stored& actual, const Numbers& expected) {
   constexpr double kBounds[] = {64 * 0x1p-52, 32 * 0x1p-23, 2 * 0x1p-7, 2 * 0x1p-10};
   double largest = 0;
@@ -111,9 +112,17 @@ void check_random_call(int64_t seed, DType dtype) {
   const int64_t keys = pick({13, 32, 61, 290});
   const int64_t depth = pick({3, 8, 19, 64});
   const int64_t width = pick({5, 16, 40});
-  PlainCall call{rows, keys, depth, width, normal(rows * depth), normal(keys * depth),
-                 normal(keys * width), normal(rows * width), normal(rows * keys),
-                 Numbers(rows * keys, 1), one_in(6) ? normal(depth) : Numbers()};
+  PlainCall call{rows,
+                 keys,
+                 depth,
+                 width,
+                 normal(rows * depth),
+                 normal(keys * depth),
+                 normal(keys * width),
+                 normal(rows * width),
+                 normal(rows * keys),
+                 Numbers(rows * keys, 1),
+                 one_in(6) ? normal(depth) : Numbers()};
   const DType sums = dtype == DType::Float64 ? dtype : DType::Float32;
   Stored query(dtype, rows, depth), key(dtype, keys, depth, one_in(3)), value(dtype, keys, width);
   Stored given(dtype, rows, width), mask(dtype, rows, keys, one_in(3)), weight(sums, 1, depth);

@@ -129,7 +129,8 @@ Group window_scaling_group() {
 }  // namespace
 
 std::vector<Group> speed_groups() {
-  return {target_group(), neighbour_group(), awkward_group(), few_heads_group(), window_scaling_group()};
+  return {target_group(), neighbour_group(), awkward_group(), few_heads_group(),
+          window_scaling_group()};
 }
 
 std::vector<Case> quick_cases() {

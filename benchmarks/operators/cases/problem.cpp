@@ -22,8 +22,9 @@ std::string name_of(Score score) {
 }
 
 std::string name_of(Mask mask) {
-  return std::array{"none", "padding", "random", "block-diagonal", "learned", "bias", "transposed-bias", "rows", "per-sample"}.at(
-      static_cast<size_t>(mask));
+  return std::array{"none", "padding",         "random", "block-diagonal", "learned",
+                    "bias", "transposed-bias", "rows",   "per-sample"}
+      .at(static_cast<size_t>(mask));
 }
 
 std::vector<int64_t> spread_lengths(int64_t count, int64_t shortest, int64_t longest) {

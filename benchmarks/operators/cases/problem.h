@@ -21,14 +21,14 @@ enum class Operator : uint8_t { Attention, Packed, Weights, AveragedWeights, Mer
 enum class Score : uint8_t { Dot, Cosine, Additive };
 enum class Mask : uint8_t {
   None,
-  Padding,        ///< bool (B, 1, 1, S): samples keep from half of their keys to all of them
-  Random,         ///< bool (L, S): each pair is visible with probability 1/2
-  BlockDiagonal,  ///< bool (L, S): 8 equal blocks
-  Learned,        ///< float (1, H, L, S), with a gradient in training
-  Bias,           ///< float (L, S), with none
-  TransposedBias, ///< the same, stored as (S, L)
-  Rows,           ///< bool (B, 1, L, 1): samples keep from half of their queries to all of them
-  PerSample,      ///< bool (B, 1, L, S): as Random
+  Padding,         ///< bool (B, 1, 1, S): samples keep from half of their keys to all of them
+  Random,          ///< bool (L, S): each pair is visible with probability 1/2
+  BlockDiagonal,   ///< bool (L, S): 8 equal blocks
+  Learned,         ///< float (1, H, L, S), with a gradient in training
+  Bias,            ///< float (L, S), with none
+  TransposedBias,  ///< the same, stored as (S, L)
+  Rows,            ///< bool (B, 1, L, 1): samples keep from half of their queries to all of them
+  PerSample,       ///< bool (B, 1, L, S): as Random
 };
 
 std::string name_of(Dtype dtype);

@@ -11,7 +11,8 @@ thread_local double* seconds_in_regions = nullptr;
 }  // namespace
 
 /// Every parallel region that GCC compiles starts here, and a program's own definition wins.
-extern "C" [[gnu::visibility("default")]] void GOMP_parallel(  // NOLINT(readability-identifier-naming)
+extern "C" [[gnu::visibility("default")]] void
+GOMP_parallel(  // NOLINT(readability-identifier-naming)
     void (*body)(void*), void* data, unsigned threads, unsigned flags) {
   static const auto start_region =
       reinterpret_cast<decltype(&GOMP_parallel)>(dlsym(RTLD_NEXT, "GOMP_parallel"));

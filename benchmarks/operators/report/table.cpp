@@ -194,9 +194,11 @@ std::string worst_ratios(const Table& table, std::vector<Row> rows) {
   const auto under = [&](double bound) {
     return std::ranges::lower_bound(rows, bound, {}, ratio_of) - rows.begin();
   };
-  return text + fmt::format("\nOf {} ratios, {} are under 0.9 and {} under 0.95. Their geometric mean is {:.2f}.\n",
-                            rows.size(), under(0.9), under(0.95),
-                            std::exp(log_sum / static_cast<double>(rows.size())));
+  return text + fmt::format(
+                    "\nOf {} ratios, {} are under 0.9 and {} under 0.95. Their geometric mean is "
+                    "{:.2f}.\n",
+                    rows.size(), under(0.9), under(0.95),
+                    std::exp(log_sum / static_cast<double>(rows.size())));
 }
 
 }  // namespace attnops::bench

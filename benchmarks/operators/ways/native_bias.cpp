@@ -72,7 +72,8 @@ double native_bias_bytes(const Problem& problem) {
   const Shape& shape = problem.shape;
   const bool per_head = problem.mask == Mask::Learned || problem.alibi || problem.relative_reach;
   const bool per_sample = problem.has_mask_per_sample() || !problem.lengths.empty();
-  const bool per_query = per_head || problem.is_banded() || (problem.mask != Mask::None && problem.mask != Mask::Padding);
+  const bool per_query = per_head || problem.is_banded() ||
+                         (problem.mask != Mask::None && problem.mask != Mask::Padding);
   return kBytesPerElementWithTemporaries *
          static_cast<double>((per_sample ? shape.batch : 1) * (per_head ? shape.heads : 1)) *
          static_cast<double>((per_query ? shape.queries : 1) * shape.keys);

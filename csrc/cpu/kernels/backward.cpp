@@ -153,9 +153,9 @@ class BackwardWorker {
           residuals_->add(panel, first_row, logit_gradient);
         }
         if (wants_logits_) {
-          tiles_.add_gradients(
-              panel, logit_gradient, mask_, relative_bias_,
-              {query_.from(first_row + panel.rows.begin), keys_.key.from(tile.begin), score_weight_});
+          tiles_.add_gradients(panel, logit_gradient, mask_, relative_bias_,
+                               {query_.from(first_row + panel.rows.begin),
+                                keys_.key.from(tile.begin), score_weight_});
         }
       });
       if (keys_end_with_tile && (group_ == nullptr || hand_in_keys(turn, is_hidden))) {
@@ -300,15 +300,16 @@ void backward(const Setup<T>& setup, const core::Results& results,
   const bool measures_residuals = gradients.has_parameters() && !gradients.is_part;
   const BackwardSchedule plan = schedule_backward(problem, gradients, setup.tiling);
   for (const Schedule& schedule : plan.waves) {
-    Wave<T> wave{setup,
-                 results,
-                 gradients,
-                 weight_dots.data(),
-                 {gradients, plan.copies_mask_gradient, schedule.lanes},
-                 schedule,
-                 std::vector<OrderedTotal<Sums<T>>>(schedule.has_splits ? schedule.tasks.size() : 0),
-                 std::vector<OrderedTotal<KeyValueSums<T>>>(schedule.tile_turns.size()),
-                 std::vector<RowResiduals<T>>(measures_residuals ? schedule.tasks.size() : 0)};
+    Wave<T> wave{
+        setup,
+        results,
+        gradients,
+        weight_dots.data(),
+        {gradients, plan.copies_mask_gradient, schedule.lanes},
+        schedule,
+        std::vector<OrderedTotal<Sums<T>>>(schedule.has_splits ? schedule.tasks.size() : 0),
+        std::vector<OrderedTotal<KeyValueSums<T>>>(schedule.tile_turns.size()),
+        std::vector<RowResiduals<T>>(measures_residuals ? schedule.tasks.size() : 0)};
     const auto make_worker = [&] { return BackwardWorker<T>(wave); };
     execute(schedule, make_worker);
     join_residuals(schedule.tasks, wave.residuals);

@@ -70,7 +70,8 @@ Products<T> packed_products();
 template <class T>
 Products<T> streaming_products();
 
-/// Rounds both operands to bfloat16 and multiplies them in pairs. Only in the AVX-512 and NEON builds.
+/// Rounds both operands to bfloat16 and multiplies them in pairs. Only in the AVX-512 and NEON
+/// builds.
 Products<float> bfloat16_pair_products();
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

@@ -152,7 +152,7 @@ class LogitTiles {
   std::vector<Row> rows_;
   Scratch<T> queries_, logits_;
   Scratch<T> cap_slopes_;  // d(capped score) / d(score), for the backward pass
-  bool stages_mask_;  // a panel at a time, as a transposed float mask is
+  bool stages_mask_;       // a panel at a time, as a transposed float mask is
   Scratch<T> staged_mask_;
 };
 

@@ -29,9 +29,9 @@ void write_states(const LogitTiles<T>& tiles, const core::Results& results,
     });
   };
   if (results.softmax) {
-  write_all(results.softmax, [](const Slice& rows, int64_t row, core::SoftmaxState<T> state) {
-    state_at<T>(rows, row) = state;
-  });
+    write_all(results.softmax, [](const Slice& rows, int64_t row, core::SoftmaxState<T> state) {
+      state_at<T>(rows, row) = state;
+    });
   }
   if (results.lse) {
     write_all(results.lse, [](const Slice& rows, int64_t row, core::SoftmaxState<T> state) {

@@ -144,7 +144,8 @@ ATTNOPS_INLINE void copy_first(Element* target, const Element* source, int64_t c
   const __mmask64 mask = (uint64_t{1} << (count * sizeof(Element))) - 1;
   if constexpr (Bytes == 64) {
     const __m512i bytes = _mm512_maskz_loadu_epi8(mask, source);
-    fills_target ? _mm512_storeu_si512(target, bytes) : _mm512_mask_storeu_epi8(target, mask, bytes);
+    fills_target ? _mm512_storeu_si512(target, bytes)
+                 : _mm512_mask_storeu_epi8(target, mask, bytes);
   } else {
     const auto half_mask = static_cast<__mmask32>(mask);
     const __m256i bytes = _mm256_maskz_loadu_epi8(half_mask, source);

@@ -48,7 +48,7 @@ build_dir=$build_dir/lint
 configure_build -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DATTNOPS_SANITIZED_TESTS=OFF
 tidy=("$python" "$clang_tools/run-clang-tidy" -quiet -hide-progress -p "$build_dir"
   -clang-tidy-binary "$clang_tools/clang-tidy" -j "$CMAKE_BUILD_PARALLEL_LEVEL"
-  -extra-arg=-Wreserved-identifier)
+  -config-file "$root/.clang-tidy" -extra-arg=-Wreserved-identifier)
 
 # Most of a file's time would go to parsing LibTorch's headers, so clang precompiles them once.
 header=$build_dir/libtorch.pch

@@ -88,8 +88,8 @@ void register_kernels(torch::Library& library) {
 
 ForwardOutputs forward_on_device(const Call& call, bool keeps_all) {
   const Shapes shapes = validate(call);
-  ForwardOutputs outputs = allocate_outputs(call, shapes, keeps_all);
   const std::unique_ptr<CudaCall> gpu = start_cuda_call(call.query);
+  ForwardOutputs outputs = allocate_outputs(call, shapes, keeps_all || gpu);
   if (gpu || has_cpu_data(call.op, "query", call.query)) {
     BoundCall bound(call, shapes);
     const Extent extent = measure(call, bound.problem, gpu != nullptr);

@@ -27,9 +27,10 @@ function(add_emulator_test name filter)
     --cpu_path=avx2 --gtest_filter=${filter} ${ARGN})
 endfunction()
 add_emulator_test(cases Small/Accuracy.*)
-# An emulated long case takes seconds, so the sample draws on one dtype.
+# An emulated long case takes seconds, so the sample draws on one dtype. The two cases of 65,536
+# blocks take minutes in each dtype, and are left to a GPU.
 if(ATTNOPS_FULL_TESTS)
-  add_emulator_test(large_cases Large/Accuracy.*)
+  add_emulator_test(large_cases Large/Accuracy.*-*_65536*)
 else()
   add_emulator_test(large_cases Large/Accuracy.*_BFloat16-*_65536*)
 endif()

@@ -22,8 +22,9 @@ std::vector<Block> row_blocks_of(const Block& whole, int64_t max_rows, bool keep
     piece.heads = keeps_heads ? whole.heads : piece.heads;
     blocks.push_back(piece);
   });
-  std::ranges::stable_sort(blocks, std::greater(),
-                           [](const Block& block) { return block.queries.begin; });
+  std::ranges::sort(blocks, {}, [](const Block& block) {
+    return std::pair(-block.queries.begin, block.heads.begin);
+  });
   return blocks;
 }
 

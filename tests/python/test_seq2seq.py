@@ -41,13 +41,13 @@ def training(pairs, out, seconds, *flags):
 
 @pytest.fixture(scope="module", params=["transformer", "gru"])
 def model(request, pairs, tmp_path_factory):
-    """Training is on the clock, so this resumes it for as long as a slow machine needs."""
+    """A fixed number of steps, well past the first right answers, so that a beam agrees too."""
     path = tmp_path_factory.mktemp("model") / "model.pt"
-    for seconds in (1, 3, 9, 27):
-        report = succeed(*training(pairs, path, seconds, "--arch", request.param, "--test", pairs))
-        if "sequence error 0.0%" in report:
-            return path
-    pytest.fail(report)
+    flags = ["--steps", 500, "--arch", request.param, "--test", pairs, *SMALL]
+    assert "sequence error 0.0%" in succeed(
+        "seq2seq", "train", "--data", pairs, "--out", path, *flags
+    )
+    return path
 
 
 @pytest.mark.parametrize("beam", [1, 4])

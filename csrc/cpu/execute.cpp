@@ -70,4 +70,15 @@ bool Crew::take_place() {
   return free > 0;
 }
 
+void share_out(int64_t items, int64_t threads, const std::function<void(core::Range)>& work) {
+  constexpr int64_t kRunsPerThread = 4;
+  const int64_t step = threads == 1 ? items : core::ceil_div(items, kRunsPerThread * threads);
+  std::atomic<int64_t> next = 0;
+  run_on_threads(threads, [&] {
+    for (int64_t first = next.fetch_add(step); first < items; first = next.fetch_add(step)) {
+      work({first, std::min(first + step, items)});
+    }
+  });
+}
+
 }  // namespace attnops::cpu

@@ -65,4 +65,7 @@ void execute(const Schedule& schedule, const MakeWorker& make_worker,
   crew.run(std::cref(work));
 }
 
+/// For like items that need no schedule: calls `work` on runs of them, as threads come free.
+void share_out(int64_t items, int64_t threads, const std::function<void(core::Range)>& work);
+
 }  // namespace attnops::cpu

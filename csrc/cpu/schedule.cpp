@@ -134,6 +134,8 @@ void balance(Schedule& schedule, const SplitTask& split) {
 
 /// At most `chunks` runs of about equal cost, cut further around each cell.
 void cut_into_chunks(Schedule& schedule, int64_t chunks) {
+  // Within a chunk, a thread can fetch its next task's inputs.
+  chunks = schedule.threads == 1 ? 1 : chunks;
   const double chunk_cost = total_cost(schedule.tasks) / static_cast<double>(chunks);
   double done = 0;
   int64_t current = -1;
@@ -179,11 +181,17 @@ Tiling choose_tiling(const Problem& problem, bool for_backward) {
   constexpr int64_t kTileBytes = 256 << 10;
   const int64_t key_bytes = (problem.dtype() == core::DType::Float64 ? 8 : 4) *
                             std::max<int64_t>(1, problem.depth + problem.value_depth);
-  const int64_t fitting = core::round_down(kTileBytes / key_bytes, core::kDropoutRun);
-  const int64_t tile_keys = std::min(keys, core::clamp(fitting, 64, 256));
+  // With few rows, a backward pass mostly moves tiles, and short ones stay in L1 as it does.
+  const bool moves_tiles = for_backward && rows > 4 && rows <= 64 && keys > 256;
+  const int64_t fitting =
+      core::round_down((moves_tiles ? kTileBytes / 8 : kTileBytes) / key_bytes, core::kDropoutRun);
+  const int64_t tile_keys = std::min(keys, core::clamp(fitting, 64, kMostTileKeys));
   // The backward pass sums over a panel's rows, and needs more of them to repay each store.
   const int64_t panel_rows = for_backward || tile_keys <= 128 ? 48 : 24;
-  return {std::min<int64_t>(528, rows), std::min(panel_rows, rows), tile_keys};
+  // With few keys there is little to pack again, and wide rows are better kept in L1.
+  const bool moves_rows = keys == core::kDropoutRun && key_bytes >= 1024;
+  const int64_t block_rows = std::min<int64_t>(rows, !moves_rows ? 528 : key_bytes < 2048 ? 48 : 24);
+  return {block_rows, std::min(panel_rows, block_rows), tile_keys};
 }
 
 int64_t threads_for(double cost) {

@@ -22,6 +22,8 @@ struct Block {
   int64_t rows() const { return heads.size() * queries.size(); }
 };
 
+constexpr int64_t kMostTileKeys = 256;
+
 /// A block of rows stays in L2 while tiles of keys pass by. Each tile is packed once per block and
 /// then meets the block a panel at a time; a panel's logits stay in L1.
 struct Tiling {

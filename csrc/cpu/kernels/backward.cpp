@@ -292,7 +292,8 @@ void backward(const Setup<T>& setup, const core::Results& results,
               const core::Gradients& gradients) {
   const core::Problem& problem = setup.problem;
   std::vector<T> weight_dots;
-  if (results.average_heads) {
+  // Rows that fit in one tile work out their own.
+  if (results.average_heads && problem.keys > setup.tiling.tile_keys) {
     weight_dots.resize(problem.batches * problem.heads * problem.queries);
     weights_dot_gradient(setup, gradients.out, weight_dots.data());
   }

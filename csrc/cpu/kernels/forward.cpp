@@ -47,6 +47,7 @@ class ForwardWorker {
     clear<T>(running_.out, rows);
     std::fill_n(running_.max.data, rows + kLanes<T>, -kInfinity<T>);
     std::fill_n(running_.sum.data, rows + kLanes<T>, T{0});
+    has_terms_ = false;
     tiles_.for_each_tile([&](Range tile) {
       if (tiles_.should_expect_next()) {
         if (turn.next != nullptr) {
@@ -62,6 +63,7 @@ class ForwardWorker {
         values_->add(panel.logits, panel.rows.size(), panel.keys, 1,
                      running_.out.from(panel.rows.begin));
       });
+      has_terms_ = true;
     });
     if (task.parts == 1 || join(task)) {
       write_results();
@@ -78,22 +80,18 @@ class ForwardWorker {
       const int64_t count = std::min<int64_t>(kLanes<T>, panel.rows.size() - first);
       const int64_t row = panel.rows.begin + first;
       const Matrix<T> logits = panel.logits.from(first);
-      Vec<T> lanes[kLanes<T>];
-      for (int64_t r = 0; r < kLanes<T>; ++r) {
-        lanes[r] = r < count ? maximum_lanes(logits[r], keys) : splat(-kInfinity<T>);
-      }
       const Vec<T> old_max = load(running_.max.data + row);
-      const Vec<T> max = maximum(reduce_each<T>(lanes, Maximum{}), old_max);
-      const Vec<T> shift = max == -kInfinity<T> ? Vec<T>{} : max;
+      const Vec<T> max = maximum(row_maxima(logits, count, keys), old_max);
+      const Vec<T> sums = exponentiate<Exp>(logits, count, keys, shifts_of(max));
+      store(running_.max.data + row, max);
+      if (!has_terms_) {
+        store(running_.sum.data + row, sums);
+        continue;
+      }
       // The rows that had no key yet hold zeros, and need no correction.
       const Vec<T> correction =
-          old_max == -kInfinity<T> ? splat(T{1}) : exponential(old_max - shift);
-      for (int64_t r = 0; r < kLanes<T>; ++r) {
-        lanes[r] = r < count ? exponentiate<Exp>(logits[r], keys, shift[r]) : Vec<T>{};
-      }
-      store(running_.max.data + row, max);
-      store(running_.sum.data + row,
-            multiply_add(load(running_.sum.data + row), correction, reduce_each<T>(lanes, Add{})));
+          old_max == -kInfinity<T> ? splat(T{1}) : exponential(old_max - shifts_of(max));
+      store(running_.sum.data + row, multiply_add(load(running_.sum.data + row), correction, sums));
       for (int64_t r = 0; r < count; ++r) {
         if (correction[r] != 1) {
           scale_row(running_.out[row + r], value_depth_, correction[r]);
@@ -129,8 +127,8 @@ class ForwardWorker {
   }
 
   void write_results() {
-    for (int64_t row = 0; row < tiles_.block().rows(); ++row) {
-      factors_.data[row] = running_.state(row).inverse_sum() * dropout_.gain();
+    for (int64_t row = 0; row < tiles_.block().rows(); row += kLanes<T>) {
+      store(factors_.data + row, inverses_of(load(running_.sum.data + row)) * dropout_.gain());
     }
     tiles_.for_each_run(results_.out, [&](int64_t first, const Slice& out, int64_t count) {
       write_rows(running_.out.from(first), count, value_depth_, out, factors_.data + first);
@@ -145,6 +143,7 @@ class ForwardWorker {
   Rendezvous<RunningRows<T>>& rendezvous_;
   int64_t block_rows_, value_depth_;
   bool rough_;
+  bool has_terms_ = false;  // from an earlier tile
   LogitTiles<T> tiles_;
   DropoutRows<T> dropout_;
   std::unique_ptr<WeightedSums<T>> values_;

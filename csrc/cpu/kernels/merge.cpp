@@ -1,9 +1,5 @@
 // merge_attention: out = sum of share[n] * out[n], where share = softmax over n of lse[n].
-#include <atomic>
-#include <vector>
-
-#include "core/softmax_state.h"
-#include "cpu/aten_runtime.h"
+#include "cpu/execute.h"
 #include "cpu/kernels/passes.h"
 #include "cpu/kernels/tiles/softmax_rows.h"
 #include "cpu/kernels/vectors/shuffle.h"
@@ -43,7 +39,7 @@ class MergeRun {
       for (int64_t n = 0; n < problem_.part_count; ++n) {
         max = maximum(max, load(shares_[n] + row));
       }
-      const Vec<T> shift = max == -kInfinity<T> ? Vec<T>{} : max;
+      const Vec<T> shift = shifts_of(max);
       Vec<T> sum{};
       for (int64_t n = 0; n < problem_.part_count; ++n) {
         store(shares_[n] + row, exponential(load(shares_[n] + row) - shift));
@@ -52,9 +48,7 @@ class MergeRun {
       for (int64_t n = 0; n < problem_.part_count; ++n) {
         store(shares_[n] + row, sum == 0 ? Vec<T>{} : load(shares_[n] + row) / sum);
       }
-      for (int lane = 0; lane < kLanes<T>; ++lane) {
-        states_[row + lane] = {max[lane], sum[lane]};
-      }
+      store(lses_ + row, shift + logarithm(sum));
     }
   }
 
@@ -67,10 +61,7 @@ class MergeRun {
       });
       write_rows<T>(merged_, rows, width_, slice(result.out));
     }
-    const Slice lse = slice(result.lse);
-    for (int64_t row = 0; row < rows; ++row) {
-      *lse.from(row).as<T>() = states_[row].lse();
-    }
+    write_rows<T>({lses_, 0}, 1, rows, as_row(result.lse));
   }
 
   /// dOut[n] = share[n] * dOut, and dLse[n] = share[n] * ((out[n] - out) . dOut + dLse).
@@ -86,7 +77,7 @@ class MergeRun {
       mean_dots[row] += shares_[n][row] * dots_[n][row];
     });
     for (int64_t row = 0; row < rows; ++row) {
-      if (states_[row].sum == 0) {
+      if (lses_[row] == -kInfinity<T>) {
         clear(out_gradient.from(row), 1);
       }
     }
@@ -106,10 +97,10 @@ class MergeRun {
     return view.slice(problem_.batch_shape, batch_, head_).from(queries_.begin);
   }
 
+  Slice as_row(const core::View& column) const { return transposed(slice(column)); }
+
   void read_column(const core::View& view, T* target) const {
-    Slice column = slice(view);
-    column.column_stride = column.row_stride;
-    read_rows<T>(column, 1, queries_.size(), {target, 0});
+    read_rows<T>(as_row(view), 1, queries_.size(), {target, 0});
   }
 
   /// The usual case, two parts of whole vectors, in one pass. False for any other.
@@ -160,7 +151,7 @@ class MergeRun {
   int64_t head_ = 0;
   Range queries_;
   Scratch<T> shares_, dots_, part_, merged_;
-  core::SoftmaxState<T> states_[kRunRows];
+  T lses_[kRunRows] = {};
 };
 
 template <class T, class Pass>
@@ -169,18 +160,14 @@ void for_each_run_as(const MergeProblem& problem, const Pass& pass) {
   const int64_t runs = problem.batches * problem.heads * runs_per_head;
   const int64_t elements = problem.batches * problem.heads * problem.queries * problem.value_depth;
   const int64_t threads = threads_for(8.0 * static_cast<double>(elements * problem.part_count));
-  const int64_t step = core::ceil_div(runs, 8 * threads);
-  std::atomic<int64_t> next = 0;
-  run_on_threads(threads, [&] {
+  share_out(runs, threads, [&](Range share) {
     MergeRun<T> run(problem);
-    for (int64_t first = next.fetch_add(step); first < runs; first = next.fetch_add(step)) {
-      for (int64_t index = first; index < std::min(first + step, runs); ++index) {
-        const int64_t head = index / runs_per_head;
-        const int64_t query = index % runs_per_head * kRunRows;
-        run.select(head / problem.heads, head % problem.heads,
-                   {query, std::min(query + kRunRows, problem.queries)});
-        pass(run);
-      }
+    for (int64_t index = share.begin; index < share.end; ++index) {
+      const int64_t head = index / runs_per_head;
+      const int64_t query = index % runs_per_head * kRunRows;
+      run.select(head / problem.heads, head % problem.heads,
+                 {query, std::min(query + kRunRows, problem.queries)});
+      pass(run);
     }
   });
 }

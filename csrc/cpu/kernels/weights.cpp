@@ -17,7 +17,7 @@ template <class T>
 class WeightRows {
  public:
   WeightRows(const Setup<T>& setup, int64_t max_rows)
-      : tiles(setup, false), terms(max_rows, setup.problem.keys), states(max_rows) {}
+      : tiles(setup, false), terms(max_rows, setup.problem.keys), sums(1, max_rows), maxima_(1, max_rows) {}
 
   /// Calls visit(keys) for each head. Terms outside `keys` count as 0, and are not stored.
   template <class Visit>
@@ -25,34 +25,46 @@ class WeightRows {
     const Range keys = tiles.covered(block.keys);
     for (int64_t head = block.heads.begin; head < block.heads.end; ++head) {
       tiles.start_block({block.batch, {head, head + 1}, block.queries, block.keys});
-      gather_logits(keys);
-      for (int64_t row = 0; row < block.queries.size(); ++row) {
-        core::SoftmaxState<T>& state = states[row];
-        state.max = reduce(maximum_lanes(terms[row], keys), Maximum{});
-        state.sum = reduce(exponentiate(terms[row], keys, state.shift()), Add{});
+      gather_logits();
+      for (int64_t row = 0; row < block.queries.size(); row += kLanes<T>) {
+        const int64_t count = std::min<int64_t>(kLanes<T>, block.queries.size() - row);
+        const Vec<T> max = row_maxima(terms.from(row), count, keys);
+        store(maxima_.data + row, max);
+        store(sums.data + row, exponentiate(terms.from(row), count, keys, shifts_of(max)));
       }
       visit(keys);
     }
   }
 
+  core::SoftmaxState<T> state(int64_t row) const { return {maxima_.data[row], sums.data[row]}; }
+
   LogitTiles<T> tiles;
-  Scratch<T> terms;
-  std::vector<core::SoftmaxState<T>> states;
+  Scratch<T> terms, sums;
 
  private:
-  void gather_logits(Range keys) {
-    for (int64_t row = 0; row < tiles.block().rows(); ++row) {
-      std::fill_n(terms[row] + keys.begin, padded<T>(keys.size()), -kInfinity<T>);
-    }
+  void gather_logits() {
     tiles.for_each_tile([&](Range tile) {
+      int64_t done = 0;
+      const auto hide = [&](Range rows, Range keys) {
+        const Matrix<T> target = terms.from(rows.begin, tile.begin);
+        for_each_vector<T>(rows.size(), keys, [=](int64_t r, int64_t key) {
+          store(target[r] + key, splat(-kInfinity<T>));
+        });
+      };
       tiles.for_each_panel([&](const Panel<T>& panel) {
-        for (int64_t r = 0; r < panel.rows.size(); ++r) {
-          std::copy_n(panel.logits[r] + panel.keys.begin, panel.keys.size(),
-                      terms[panel.rows.begin + r] + tile.begin + panel.keys.begin);
-        }
+        hide({std::exchange(done, panel.rows.end), panel.rows.begin}, {0, tile.size()});
+        hide(panel.rows, {0, panel.keys.begin});
+        hide(panel.rows, {padded<T>(panel.keys.end), tile.size()});
+        const Matrix<T> target = terms.from(panel.rows.begin, tile.begin);
+        for_each_vector<T>(panel.rows.size(), panel.keys, [target, logits = panel.logits](int64_t r, int64_t key) {
+          store(target[r] + key, load(logits[r] + key));
+        });
       });
+      hide({done, tiles.block().rows()}, {0, tile.size()});
     });
   }
+
+  Scratch<T> maxima_;
 };
 
 template <class T>
@@ -69,10 +81,10 @@ class WeightsWorker {
     const Task& task = turn.task;
     const int64_t queries = task.block.queries.size();
     rows_.for_each_head(task.block, [&](Range keys) {
-      write_states(rows_.tiles, results_, [&](int64_t row) { return rows_.states[row]; });
+      write_states(rows_.tiles, results_, [&](int64_t row) { return rows_.state(row); });
       const T heads = results_.average_heads ? static_cast<T>(problem_.heads) : 1;
-      for (int64_t row = 0; row < queries; ++row) {
-        factors_.data[row] = rows_.states[row].inverse_sum() / heads;
+      for (int64_t row = 0; row < queries; row += kLanes<T>) {
+        store(factors_.data + row, inverses_of(load(rows_.sums.data + row)) / heads);
       }
       if (!results_.average_heads) {
         write_weights(rows_.terms, keys, factors_.data);
@@ -132,10 +144,9 @@ class DotGradientWorker {
         for (int64_t row = first; row < first + count; ++row) {
           read_rows(gradient.from(row - first, keys.begin), 1, keys.size(),
                     gradient_row_.from(0, keys.begin));
-          clear_where_unweighted(given, rows_.terms[row], keys);
           const Vec<T> lanes =
-              dot_lanes(given + keys.begin, rows_.terms[row] + keys.begin, keys.size());
-          dots[row] = reduce(lanes, Add{}) * rows_.states[row].inverse_sum();
+              weighted_lanes(given + keys.begin, rows_.terms[row] + keys.begin, keys.size());
+          dots[row] = reduce(lanes, Add{}) * rows_.state(row).inverse_sum();
         }
       });
     });

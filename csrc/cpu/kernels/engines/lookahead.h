@@ -6,9 +6,26 @@
 
 namespace attnops::cpu::ATTNOPS_ISA {
 
-/// Rows of tensors that a worker will soon touch. The products bring a few of their cache lines
-/// into L2 between register tiles, so that memory works while the multipliers do. The rows added
-/// last go first.
+/// The cache lines of some rows, in order.
+struct Lines {
+  const std::byte* next;
+  const std::byte* row_end;
+  int64_t row_stride, row_bytes;
+  int64_t left;
+
+  /// Brings the next line into L2. The caller counts it off `left`.
+  ATTNOPS_INLINE void fetch_one() {
+    __builtin_prefetch(next, 0, 2);
+    next += kCacheLine;
+    if (next >= row_end) [[unlikely]] {
+      row_end += row_stride;
+      next = row_end - row_bytes;
+    }
+  }
+};
+
+/// Rows of tensors that a worker will soon touch. The products fetch them as they go, so that
+/// memory works while the multipliers do. The rows added last go first.
 class Lookahead {
  public:
   void clear() { count_ = 0; }
@@ -18,43 +35,47 @@ class Lookahead {
       first = transposed(first);
       std::swap(rows, width);
     }
-    if (first.data == nullptr || first.column_stride != 1 || rows <= 0 ||
+    if (first.data == nullptr || first.column_stride != 1 || rows <= 0 || width <= 0 ||
         count_ == entries_.size()) {
       return;
     }
     const int shift = core::size_shift(first.dtype);
     const bool is_one_run = first.row_stride == width;
-    entries_[count_++] = {first.data, first.row_stride << shift,
-                          (is_one_run ? rows * width : width) << shift,
-                          is_one_run || first.row_stride == 0 ? 1 : rows, 0};
+    const int64_t row_bytes = (is_one_run ? rows * width : width) << shift;
+    entries_[count_++] = {
+        first.data, first.data + row_bytes, first.row_stride << shift, row_bytes,
+        (is_one_run || first.row_stride == 0 ? 1 : rows) * core::ceil_div(row_bytes, kCacheLine)};
+  }
+
+  /// Calls step() after each of up to `most` lines, and returns their number. A burst of fetches
+  /// would hold up the caller's own loads.
+  template <class Step>
+  ATTNOPS_INLINE int64_t fetch_between(int64_t most, const Step& step) {
+    if (count_ == 0) {
+      return 0;
+    }
+    Lines& entry = entries_[count_ - 1];
+    Lines lines = entry;  // in registers
+    const int64_t count = std::min(most, lines.left);
+    for (int64_t left = count; left > 0; --left) {
+      lines.fetch_one();
+      step();
+    }
+    entry.next = lines.next;
+    entry.row_end = lines.row_end;
+    entry.left -= count;
+    count_ -= entry.left == 0 ? 1 : 0;
+    return count;
   }
 
   ATTNOPS_INLINE void fetch(int64_t bytes) {
-    while (count_ > 0 && bytes > 0) {
-      Entry& entry = entries_[count_ - 1];
-      int64_t done = entry.done;
-      const int64_t end = std::min(done + bytes, entry.row_bytes);
-      bytes -= end - done;
-      for (; done < end; done += kCacheLine) {
-        __builtin_prefetch(entry.row + done, 0, 2);
-      }
-      entry.done = done;
-      if (done >= entry.row_bytes) {
-        entry.done = 0;
-        entry.row += entry.row_stride;
-        count_ -= --entry.rows == 0 ? 1 : 0;
-      }
+    for (int64_t lines = core::ceil_div(bytes, kCacheLine); lines > 0 && count_ > 0;) {
+      lines -= fetch_between(lines, [] {});
     }
   }
 
  private:
-  struct Entry {
-    const std::byte* row;
-    int64_t row_stride, row_bytes, rows;
-    int64_t done;  // bytes of `row`
-  };
-
-  std::array<Entry, 12> entries_{};
+  std::array<Lines, 12> entries_{};
   size_t count_ = 0;
 };
 

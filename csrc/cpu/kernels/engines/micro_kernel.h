@@ -32,7 +32,7 @@ struct MultiplyAdd {
 /// The Rows x Vectors tile of C at (row, column), with every sum in a register. Each sum runs over
 /// the depth in order, so an element's bits do not depend on the tile that it falls in.
 template <int Rows, int Vectors, class Step, class T, class Element>
-ATTNOPS_INLINE void multiply_tile(const Product<T, Element>& product, int64_t row, int64_t column) {
+ATTNOPS_INLINE void multiply_tile(const Product<T, Element>& product, int64_t row, int64_t column, Lookahead* lookahead) {
   const int64_t a_row_stride = product.a_row_stride;
   const T* a = product.a + row * a_row_stride;
   const Element* b = product.b + column;
@@ -44,8 +44,7 @@ ATTNOPS_INLINE void multiply_tile(const Product<T, Element>& product, int64_t ro
       sums[r][v] = Vec<T>{};
     }
   }
-#pragma GCC unroll 2
-  for (int64_t k = product.depth; k > 0; --k) {
+  const auto step = [&, a_step = product.a_depth_stride, b_step = product.b_stride]() __attribute__((always_inline)) {
     Vec<T> right[Vectors];
     ATTNOPS_UNROLL
     for (int v = 0; v < Vectors; ++v) {
@@ -59,8 +58,16 @@ ATTNOPS_INLINE void multiply_tile(const Product<T, Element>& product, int64_t ro
         sums[r][v] = Step{}(left, right[v], sums[r][v]);
       }
     }
-    a += product.a_depth_stride;
-    b += product.b_stride;
+    a += a_step;
+    b += b_step;
+  };
+  int64_t left = product.depth;
+  if (lookahead != nullptr) {
+    left -= lookahead->fetch_between(left, step);
+  }
+#pragma GCC unroll 2
+  for (; left > 0; --left) {
+    step();
   }
   const Vec<T> alpha = splat(product.alpha);
   const auto finish = [&](auto accumulate) __attribute__((always_inline)) {
@@ -94,12 +101,8 @@ constexpr int most_tile_rows(int64_t vectors) {
 /// The tiles that cover `rows` of one column strip.
 template <int Rows, int Vectors, class Step, class T>
 void multiply_strip(const Product<T>& product, Range rows, int64_t column, Lookahead& lookahead) {
-  // As much as memory delivers without holding up the tile's own loads. Shallow products belong to
-  // small heads, which have few tiles to fetch the next head in.
-  const int64_t fetched_bytes = (product.depth <= 32 ? 4 * product.depth : 48) * Rows * Vectors;
   for (int64_t row = rows.begin; row < rows.end; row += Rows) {
-    lookahead.fetch(fetched_bytes);
-    multiply_tile<Rows, Vectors, Step>(product, row, column);
+    multiply_tile<Rows, Vectors, Step>(product, row, column, &lookahead);
   }
 }
 

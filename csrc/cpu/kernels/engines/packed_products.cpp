@@ -39,9 +39,15 @@ template <class T>
 class PackedWeightedSums final : public WeightedSums<T> {
  public:
   explicit PackedWeightedSums(const ProductShape& shape)
-      : width_(shape.width), lookahead_(*shape.lookahead), readable_(shape.keys, shape.width) {}
+      : width_(shape.width), is_read_once_(shape.is_one_panel), lookahead_(*shape.lookahead), readable_(shape.keys, shape.width) {}
 
-  void load(const Slice& x, int64_t keys) override { x_ = readable_.copy(x, keys); }
+  void load(const Slice& x, int64_t keys) override {
+    // Rows that lie far apart crowd a few cache sets, which matters if many panels read them.
+    const bool is_compact = x.row_stride * sizeof(T) <= 512;
+    const bool in_place = x.dtype == kDTypeOf<T> && vector_readable<T>(x, width_) &&
+                          (is_compact || is_read_once_);
+    x_ = in_place ? Matrix<T>{x.as<T>(), x.row_stride} : readable_.copy(x, keys);
+  }
 
   void add(Matrix<T> weights, int64_t rows, Range keys, T alpha, Matrix<T> out) override {
     // Over like values, a sum's roundings all lean one way, so its error follows its length.
@@ -56,6 +62,7 @@ class PackedWeightedSums final : public WeightedSums<T> {
 
  private:
   int64_t width_;
+  bool is_read_once_;
   Lookahead& lookahead_;
   ReadableRows<T> readable_;
   Matrix<T> x_;

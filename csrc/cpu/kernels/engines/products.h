@@ -17,6 +17,7 @@ struct ProductShape {
   int64_t rows;
   int64_t keys;
   int64_t width;  // of X
+  bool is_one_panel;  // whether that is all that meets a tile
   Lookahead* lookahead;
 };
 
@@ -55,6 +56,7 @@ struct Products {
   std::unique_ptr<DotProducts<T>> (*dot_products)(const ProductShape&);
   std::unique_ptr<WeightedSums<T>> (*weighted_sums)(const ProductShape&);
   std::unique_ptr<KeySums<T>> (*key_sums)(const ProductShape&);
+  int64_t panel_rows = 0;  // if the engine needs another number than choose_tiling's
 };
 
 template <class Interface, class Implementation>
@@ -73,5 +75,8 @@ Products<T> streaming_products();
 /// Rounds both operands to bfloat16 and multiplies them in pairs. Only in the AVX-512 and NEON
 /// builds.
 Products<float> bfloat16_pair_products();
+
+/// The same on Intel's matrix unit. Only in the AVX-512 build.
+Products<float> amx_products();
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

@@ -10,17 +10,6 @@ namespace {
 
 constexpr int64_t kRunKeys = 16;
 
-/// Calls visit(first row, row count as a constant) for groups of Most, Most / 2, ... 1 rows.
-template <int Most, class Visit>
-ATTNOPS_INLINE void for_each_row_group(Range rows, const Visit& visit) {
-  for (; rows.size() >= Most; rows.begin += Most) {
-    visit(rows.begin, std::integral_constant<int, Most>());
-  }
-  if constexpr (Most > 1) {
-    for_each_row_group<Most / 2>(rows, visit);
-  }
-}
-
 /// The dot products of Rows rows with kLanes / Rows keys, reduced together into one vector.
 template <int Rows, class T, class Element>
 ATTNOPS_INLINE void dot_tile(Matrix<T> a, const Element* x, int64_t x_stride, int64_t first_key,
@@ -102,10 +91,16 @@ class StreamingDotProducts final : public DotProducts<T> {
         compute_transposed<Element>(a, rows, keys, alpha, out);
         return;
       }
+      const int64_t row_bytes = width_ * sizeof(Element);
+      for (int64_t row = 0; keys.end % kLanes<T> != 0 && row < rows; ++row) {
+        store(out[row] + core::round_down(keys.end, kLanes<T>), Vec<T>{});
+      }
       for (int64_t first = keys.begin; first < keys.end; first += kLanes<T>) {
+        const int64_t end = std::min(first + kLanes<T>, keys.end);
         for_each_row_group<std::min(4, kLanes<T>)>({0, rows}, [&](int64_t row, auto count) {
-          for (int64_t key = first; key < first + kLanes<T>; key += kLanes<T> / count) {
-            lookahead_.fetch(kLanes<T> / count * width_ * sizeof(Element) * count / rows);
+          for (int64_t key = first; key < end; key += kLanes<T> / count) {
+            // As much as this reads: its share of the keys, or with few of those its rows.
+            lookahead_.fetch(rows > keys.size() ? 2 * count * row_bytes : kLanes<T> * row_bytes / rows);
             dot_tile<count()>(a.from(row), x_.as<Element>(), x_.row_stride, key, keys.end - 1,
                               width_, alpha, out.from(row));
           }
@@ -166,7 +161,7 @@ template <int Rows, int Vectors, class T, class Element>
 ATTNOPS_INLINE void multiply_across(const Product<T, Element>& product, int64_t row,
                                     Range columns) {
   for (; columns.size() >= Vectors * kLanes<T>; columns.begin += Vectors * kLanes<T>) {
-    multiply_tile<Rows, Vectors, MultiplyAdd>(product, row, columns.begin);
+    multiply_tile<Rows, Vectors, MultiplyAdd>(product, row, columns.begin, nullptr);
   }
   if constexpr (Vectors > 1) {
     multiply_across<Rows, Vectors / 2>(product, row, columns);

@@ -27,7 +27,7 @@ class PanelGradients {
         dropout_(setup),
         values_(setup.products.dot_products(setup.shape(problem_.value_depth, lookahead))),
         value_sums_(setup.products.key_sums(setup.shape(problem_.value_depth, lookahead))),
-        rows_(setup.tiling.block_rows),
+        row_terms_(4, setup.tiling.block_rows + kLanes<T>),
         out_gradient_(setup.tiling.block_rows, problem_.value_depth),
         out_(kLanes<T>, results_.is_weights ? kSummedKeys : problem_.value_depth),
         logit_gradient_(setup.tiling.panel_rows, setup.tiling.tile_keys) {}
@@ -38,7 +38,9 @@ class PanelGradients {
     tiles.for_each_run(results_.softmax, [&](int64_t first, const Slice& softmax, int64_t queries) {
       for (int64_t query = 0; query < queries; ++query) {
         const core::SoftmaxState<T> state = state_at<T>(softmax, query);
-        rows_[first + query] = {state.shift(), state.inverse_sum(), 0, 0};
+        shifts_[first + query] = state.shift();
+        inverse_sums_[first + query] = state.inverse_sum();
+        baselines_[first + query] = lse_gradients_[first + query] = 0;
       }
     });
     if (!results_.is_weights) {
@@ -58,16 +60,15 @@ class PanelGradients {
       tiles.for_each_run(gradients_.lse,
                          [&](int64_t first, const Slice& gradient, int64_t queries) {
                            for (int64_t query = 0; query < queries; ++query) {
-                             RowTerms& terms = rows_[first + query];
-                             terms.lse_gradient = *gradient.from(query).as<T>();
-                             terms.baseline -= terms.lse_gradient;
+lse_gradients_[first + query] = *gradient.from(query).as<T>();
+baselines_[first + query] -= lse_gradients_[first + query];
                            }
                          });
     }
     // A row without keys passes nothing back, whatever arrives.
     for (int64_t row = 0; row < tiles.block().rows(); ++row) {
-      if (rows_[row].inverse_sum == 0) {
-        rows_[row].baseline = rows_[row].lse_gradient = 0;
+      if (inverse_sums_[row] == 0) {
+        baselines_[row] = lse_gradients_[row] = 0;
         clear(out_gradient_.from(row), 1);
       }
     }
@@ -85,20 +86,28 @@ class PanelGradients {
       }
       values_->compute(out_gradient, panel.rows.size(), keys, dropout_.gain(), logit_gradient_);
     }
-    for (int64_t r = 0; r < panel.rows.size(); ++r) {
-      const RowTerms& terms = rows_[panel.rows.begin + r];
-      rough ? to_weights<Precision::Rough>(panel.logits[r], keys, terms.shift, terms.inverse_sum)
-            : to_weights<Precision::Full>(panel.logits[r], keys, terms.shift, terms.inverse_sum);
+    if (wants_logits && results_.is_weights) {
+      tiles.for_each_run(gradients_.out, panel.rows, [&](int64_t first, const Slice& given, int64_t count) {
+        read_rows(given.from(0, tiles.tile().begin + keys.begin), count, keys.size(),
+                  logit_gradient_.from(first - panel.rows.begin, keys.begin));
+      });
     }
-    for (int64_t r = 0; r < panel.rows.size(); ++r) {
+    // Dropout holds the mask of one row at a time.
+    const int64_t step = dropout_ ? 1 : kLanes<T>;
+    for (int64_t first = 0; first < panel.rows.size(); first += step) {
+      const int64_t count = std::min(step, panel.rows.size() - first);
+      const int64_t row = panel.rows.begin + first;
+      const Matrix<T> weights = panel.logits.from(first);
+      rough ? to_weights<Precision::Rough>(weights, count, keys, shifts_ + row, inverse_sums_ + row)
+            : to_weights<Precision::Full>(weights, count, keys, shifts_ + row, inverse_sums_ + row);
       if (dropout_) {
-        dropout_.draw(tiles, panel.rows.begin + r, keys);
+        dropout_.draw(tiles, row, keys);
       }
       if (wants_logits) {
-        through_softmax(tiles, panel, r);
+        through_softmax(weights, logit_gradient_.from(first), count, keys, load(baselines_ + row));
       }
       if (dropout_) {
-        dropout_.apply(panel.logits[r], keys);
+        dropout_.apply(weights.data, keys);
       }
     }
     if (value_gradient.data != nullptr) {
@@ -108,24 +117,20 @@ class PanelGradients {
     return logit_gradient_;
   }
 
-  T lse_gradient(int64_t row) const { return rows_[row].lse_gradient; }
+  T lse_gradient(int64_t row) const { return lse_gradients_[row]; }
 
   /// What dLogits gains when each row's residual is added to its baseline. Overwrites the logits.
   Matrix<T> correction(const Panel<T>& panel, const T* residuals) const {
     for (int64_t r = 0; r < panel.rows.size(); ++r) {
       const int64_t row = panel.rows.begin + r;
-      to_weights<Precision::Full>(panel.logits[r], panel.keys, rows_[row].shift,
-                                  -residuals[row] * rows_[row].inverse_sum);
+      const T factor = -residuals[row] * inverse_sums_[row];
+      to_weights<Precision::Full>(panel.logits.from(r), 1, panel.keys, shifts_ + row, &factor);
     }
     return panel.logits;
   }
 
  private:
   static constexpr int64_t kSummedKeys = 512;
-
-  struct RowTerms {
-    T shift, inverse_sum, baseline, lse_gradient;
-  };
 
   T share_per_head() const { return 1 / static_cast<T>(problem_.heads); }
 
@@ -135,14 +140,9 @@ class PanelGradients {
       for (int64_t first = 0; first < queries; first += kLanes<T>) {
         const int64_t count = std::min<int64_t>(kLanes<T>, queries - first);
         read_rows<T>(out.from(first), count, problem_.value_depth, out_);
-        Vec<T> lanes[kLanes<T>] = {};
-        for (int64_t r = 0; r < count; ++r) {
-          lanes[r] = dot_lanes(out_[r], out_gradient_[first_row + first + r], problem_.value_depth);
-        }
-        const Vec<T> dots = reduce_each<T>(lanes, Add{});
-        for (int64_t r = 0; r < count; ++r) {
-          rows_[first_row + first + r].baseline = dots[r];
-        }
+        // The lanes past `count` are 0, as the later rows' baselines still are.
+        store(baselines_ + first_row + first,
+              row_dots<T>(out_, out_gradient_.from(first_row + first), count, {0, problem_.value_depth}));
       }
     });
   }
@@ -154,52 +154,46 @@ class PanelGradients {
       const auto row_of = [&](const core::View& view) {
         return view.slice(problem_.batch_shape, tiles.block().batch, row.head).from(row.query);
       };
+      const Range keys = tiles.visible_keys(row);
       Vec<T> lanes{};
-      for (int64_t key = row.keys.begin; key < row.keys.end; key += kSummedKeys) {
-        const int64_t count = std::min(kSummedKeys, row.keys.end - key);
+      for (int64_t key = keys.begin; key < keys.end; key += kSummedKeys) {
+        const int64_t count = std::min(kSummedKeys, keys.end - key);
         read_rows(row_of(results_.out).from(0, key), 1, count, out_.from(0));
         read_rows(row_of(gradients_.out).from(0, key), 1, count, out_.from(1));
-        clear_where_unweighted(out_[1], out_[0], {0, count});
-        lanes += dot_lanes(out_[0], out_[1], count);
+        lanes += weighted_lanes(out_[1], out_[0], count);
       }
-      rows_[r].baseline = reduce(lanes, Add{});
+      baselines_[r] = reduce(lanes, Add{});
     }
   }
 
   void look_up_baselines(const LogitTiles<T>& tiles) {
     for (int64_t r = 0; r < tiles.block().rows(); ++r) {
       const int64_t head = tiles.block().batch * problem_.heads + tiles.row(r).head;
-      rows_[r].baseline =
+      baselines_[r] =
           weight_dots_[head * problem_.queries + tiles.row(r).query] * share_per_head();
     }
   }
 
-  ATTNOPS_INLINE void through_softmax(const LogitTiles<T>& tiles, const Panel<T>& panel,
-                                      int64_t r) {
-    const Range keys = panel.keys;
-    const T* weights = panel.logits[r];
-    T* gradient = logit_gradient_[r];
+  /// Turns dP into dLogits, for up to a vector of rows.
+  ATTNOPS_INLINE void through_softmax(Matrix<T> weights, Matrix<T> gradient, int64_t rows, Range keys,
+                                      Vec<T> baselines) {
     if (results_.is_weights) {
-      const Row& row = tiles.row(panel.rows.begin + r);
-      const Slice given = gradients_.out.slice(problem_.batch_shape, tiles.block().batch, row.head);
-      read_rows(given.from(row.query, tiles.tile().begin + keys.begin), 1, keys.size(),
-                logit_gradient_.from(r, keys.begin));
-      clear_where_unweighted(gradient, weights, keys);
-      if (results_.average_heads) {
-        scale_row(gradient + keys.begin, keys.size(), share_per_head());
-      }
+      const T share = results_.average_heads ? share_per_head() : 1;
+      for_each_vector<T>(rows, keys, [=](int64_t r, int64_t key) {
+        store(gradient[r] + key, where_weighted(load(gradient[r] + key), load(weights[r] + key)) * share);
+      });
     } else if (dropout_) {
-      dropout_.apply(gradient, keys);
+      dropout_.apply(gradient.data, keys);
     }
-    T baseline = rows_[panel.rows.begin + r].baseline;
     if (whole_rows_) {
       // Cheaper than reading `out`, and free of its rounding: a lone key gets exactly no gradient.
-      baseline +=
-          reduce(dot_lanes(weights + keys.begin, gradient + keys.begin, keys.size()), Add{});
+      baselines += row_dots(weights, gradient, rows, keys);
     }
-    for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
-      store(gradient + key, load(weights + key) * (load(gradient + key) - baseline));
-    }
+    T baseline[kLanes<T>];
+    store(baseline, baselines);
+    for_each_vector<T>(rows, keys, [&, weights, gradient](int64_t r, int64_t key) {
+      store(gradient[r] + key, load(weights[r] + key) * (load(gradient[r] + key) - baseline[r]));
+    });
   }
 
   const core::Problem& problem_;
@@ -209,7 +203,11 @@ class PanelGradients {
   DropoutRows<T> dropout_;
   std::unique_ptr<DotProducts<T>> values_;
   std::unique_ptr<KeySums<T>> value_sums_;
-  std::vector<RowTerms> rows_;
+  Scratch<T> row_terms_;  // a vector may be loaded from any row of the block
+  T* shifts_ = row_terms_[0];
+  T* inverse_sums_ = row_terms_[1];
+  T* baselines_ = row_terms_[2];
+  T* lse_gradients_ = row_terms_[3];
   Scratch<T> out_gradient_, out_, logit_gradient_;
   bool whole_rows_ = false;
 };

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <atomic>
 #include <vector>
 
-#include "cpu/aten_runtime.h"
-#include "cpu/schedule.h"
+#include "cpu/execute.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {
 
@@ -29,15 +27,12 @@ class LaneSums {
     if (copies_.size() < 2) {
       return;
     }
-    constexpr int64_t kRun = 2048;
-    std::atomic<int64_t> next = 0;
-    run_on_threads(threads_for(4.0 * static_cast<double>(elements_ * std::ssize(copies_))), [&] {
-      for (int64_t first = next.fetch_add(kRun); first < elements_; first = next.fetch_add(kRun)) {
-        for (const std::vector<T>& copy : copies_) {
-          const int64_t end = std::min<int64_t>(first + kRun, std::ssize(copy));
-          for (int64_t index = first; index < end; ++index) {
-            total_[index] += copy[index];
-          }
+    const int64_t threads = threads_for(4.0 * static_cast<double>(elements_ * std::ssize(copies_)));
+    share_out(elements_, threads, [&](core::Range share) {
+      for (const std::vector<T>& copy : copies_) {
+        const int64_t end = std::min<int64_t>(share.end, std::ssize(copy));
+        for (int64_t index = share.begin; index < end; ++index) {
+          total_[index] += copy[index];
         }
       }
     });

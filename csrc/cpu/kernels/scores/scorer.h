@@ -10,9 +10,6 @@ namespace attnops::cpu::ATTNOPS_ISA {
 struct Row {
   int64_t head;
   int64_t query;
-  int64_t position;
-  Range keys;  // visible, the dense mask aside
-  Slice mask;  // this row of it
 };
 
 /// Where a panel's share of the gradients goes. Each is null if it is not wanted.

@@ -107,13 +107,12 @@ void LogitTiles<T>::start_block(const Block& block) {
   block_ = block;
   sequence_ = core::sequence_of(problem_, block.batch);
   block_.keys = core::visible_keys(problem_, sequence_, block.queries).within(block.keys);
-  const core::Band band = sequence_.band(problem_.window);
+  band_ = sequence_.band(problem_.window);
+  batch_mask_ = problem_.mask.slice(problem_.batch_shape, block.batch, 0);
   Row* row = rows_.data();
   for (int64_t head = block.heads.begin; head < block.heads.end; ++head) {
-    const Slice mask = problem_.mask.slice(problem_.batch_shape, block.batch, head);
     for (int64_t query = block.queries.begin; query < block.queries.end; ++query) {
-      *row++ = {head, query, sequence_.first_position + query, band.seen_by(0, query),
-                mask.from(query)};
+      *row++ = {head, query};
     }
   }
   for_each_run(problem_.query, [&](int64_t first, const Slice& queries, int64_t count) {
@@ -169,7 +168,7 @@ core::Reach<1> LogitTiles<T>::reach_of(Range rows) const {
   const Row& last = rows_[rows.end - 1];
   const Range queries =
       first.head == last.head ? Range{first.query, last.query + 1} : block_.queries;
-  return core::reach_of(sequence_.band(problem_.window), core::Box<1>{queries});
+  return core::reach_of(band_, core::Box<1>{queries});
 }
 
 template <class T>
@@ -178,8 +177,8 @@ Range LogitTiles<T>::seen_by(Range rows, const core::Reach<1>& reach) const {
   if (problem_.mask && !keys.empty()) {
     Range unmasked;
     for (int64_t r = rows.begin; r < rows.end && unmasked.size() < keys.size(); ++r) {
-      if (r == rows.begin || rows_[r].mask.data != rows_[r - 1].mask.data) {
-        unmasked = unmasked.hull(trim_hidden(rows_[r].mask, keys));
+      if (r == rows.begin || mask_of(rows_[r]).data != mask_of(rows_[r - 1]).data) {
+        unmasked = unmasked.hull(trim_hidden(mask_of(rows_[r]), keys));
       }
     }
     keys = unmasked;
@@ -195,24 +194,29 @@ void LogitTiles<T>::compute(Range rows, Range keys, const core::Reach<1>& reach)
   expect_pairs(problem_.mask, rows.shifted(rows.size()), keys);
   scorer_->compute(rows, keys, logits_);
   const bool has_biases = problem_.mask || problem_.relative_bias || problem_.alibi_slopes;
-  const bool all_visible =
-      !reach.needs_mask({keys.shifted(tile_.begin)}) && keys.end % kLanes<T> == 0;
-  if (all_visible && !has_biases && problem_.softcap == 0) {
-    return;
-  }
   if (stages_mask_) {
-    stage_mask(rows, keys);
+    for_each_run(problem_.mask, rows, [&](int64_t first, const Slice& mask, int64_t count) {
+      read_rows(mask.from(0, tile_.begin + keys.begin), count, keys.size(),
+                staged_mask_.from(first - rows.begin));
+    });
   }
-  for (int64_t r = 0; r < rows.size(); ++r) {
-    const Row& row = rows_[rows.begin + r];
+  for (int64_t r = 0; (has_biases || problem_.softcap > 0) && r < rows.size(); ++r) {
     if (problem_.softcap > 0) {
       cap(r, keys);
     }
     if (has_biases) {
-      add_biases(row, r, keys);
+      add_biases(rows_[rows.begin + r], r, keys);
     }
-    if (!all_visible) {
-      hide_outside(row.keys.shifted(-tile_.begin).within(keys), keys, logits_[r]);
+  }
+  const Matrix<T> logits = logits_;
+  if (reach.needs_mask({keys.shifted(tile_.begin)})) {
+    for (int64_t r = 0; r < rows.size(); ++r) {
+      hide_outside(visible_keys(rows_[rows.begin + r]).shifted(-tile_.begin).within(keys), keys,
+                   logits[r]);
+    }
+  } else if (keys.end % kLanes<T> != 0) {
+    for (int64_t r = 0; r < rows.size(); ++r) {
+      hide_outside(keys, keys, logits[r]);
     }
   }
 }
@@ -236,23 +240,12 @@ void LogitTiles<T>::cap(int64_t panel_row, Range keys) {
 }
 
 template <class T>
-void LogitTiles<T>::stage_mask(Range rows, Range keys) {
-  for (int64_t first = rows.begin; first < rows.end;) {
-    const Row& row = rows_[first];
-    const int64_t count = std::min(rows.end - first, block_.queries.end - row.query);
-    read_rows(row.mask.from(0, tile_.begin + keys.begin), count, keys.size(),
-              staged_mask_.from(first - rows.begin));
-    first += count;
-  }
-}
-
-template <class T>
 void LogitTiles<T>::add_biases(const Row& row, int64_t panel_row, Range keys) {
-  const int64_t position = row.position - tile_.begin;
+  const int64_t position = position_in_tile(row);
   T* logits = logits_[panel_row];
   if (problem_.mask) {
     apply_mask_row(stages_mask_ ? staged_mask_.from(panel_row).slice()
-                                : row.mask.from(0, tile_.begin + keys.begin),
+                                : mask_of(row).from(0, tile_.begin + keys.begin),
                    keys.size(), logits + keys.begin, staged_mask_.data);
   }
   if (problem_.relative_bias) {
@@ -272,8 +265,9 @@ template <class T>
 void LogitTiles<T>::add_gradients(const Panel<T>& panel, Matrix<T> gradient, const core::View& mask,
                                   double* relative_bias, const ScoreGradients<T>& targets) {
   const Range keys = panel.keys;
+  const bool has_row_work = mask || relative_bias != nullptr || problem_.softcap > 0;
   EndBins ends;
-  for (int64_t r = 0; r < panel.rows.size(); ++r) {
+  for (int64_t r = 0; has_row_work && r < panel.rows.size(); ++r) {
     const Row& row = rows_[panel.rows.begin + r];
     T* values = gradient[r];
     if (mask) {
@@ -288,7 +282,7 @@ void LogitTiles<T>::add_gradients(const Panel<T>& panel, Matrix<T> gradient, con
     if (relative_bias != nullptr) {
       const int64_t radius = problem_.relative_radius;
       double* table = relative_bias + row.head * problem_.relative_bias.head_stride;
-      add_relative_bias_gradient(values, radius, row.position - tile_.begin, keys, table, ends);
+      add_relative_bias_gradient(values, radius, position_in_tile(row), keys, table, ends);
       if (r + 1 == panel.rows.size() || rows_[panel.rows.begin + r + 1].head != row.head) {
         ends.move_to(table, radius);
       }

@@ -69,16 +69,20 @@ class LogitTiles {
   }
 
   /// For a view with a row per query, calls visit(row of the block, rows, count) for each run of
-  /// the block's rows that lie evenly spaced in it.
+  /// these rows of the block that lie evenly spaced in it.
+  template <class Visit>
+  void for_each_run(const core::View& view, Range rows, const Visit& visit) const {
+    while (!rows.empty()) {
+      const Row& first = rows_[rows.begin];
+      const int64_t count = std::min(rows.size(), block_.queries.end - first.query);
+      visit(rows.begin, query_rows(view, first.head).from({first.query}), count);
+      rows.begin += count;
+    }
+  }
+
   template <class Visit>
   void for_each_run(const core::View& view, const Visit& visit) const {
-    for (int64_t head = block_.heads.begin; head < block_.heads.end; ++head) {
-      const int64_t first = (head - block_.heads.begin) * block_.queries.size();
-      query_rows(view, head)
-          .for_each_run({block_.queries}, [&](int64_t number, const Slice& rows, int64_t count) {
-            visit(first + number, rows, count);
-          });
-    }
+    for_each_run(view, {0, block_.rows()}, visit);
   }
 
   /// Calls visit(rows, count) for the rows of padding that follow this block in each of its heads.
@@ -109,11 +113,13 @@ class LogitTiles {
   Lookahead& lookahead() { return lookahead_; }
   /// In a block's last tile, unless the block is too short for fetching to repay its cost.
   bool should_expect_next() const {
-    return tile_.end == block_.keys.end && block_.rows() * block_.keys.size() >= 512;
+    return tile_.end == block_.keys.end && block_.rows() * (block_.keys.size() + 16) >= 512;
   }
   const Block& block() const { return block_; }
   Range tile() const { return tile_; }
   const Row& row(int64_t index) const { return rows_[index]; }
+  /// The dense mask aside.
+  Range visible_keys(const Row& row) const { return band_.seen_by(0, row.query); }
 
  private:
   core::TileShape<1> tile_shape() const {
@@ -133,12 +139,21 @@ class LogitTiles {
         .from({tile_.begin});
   }
 
+  Slice mask_of(const Row& row) const {
+    Slice mask = batch_mask_.from(row.query);
+    mask.data += row.head * problem_.mask.head_stride << core::size_shift(mask.dtype);
+    return mask;
+  }
+
+  int64_t position_in_tile(const Row& row) const {
+    return sequence_.first_position + row.query - tile_.begin;
+  }
+
   void expect_keys(const Block& block, const core::Sequence& sequence, int64_t first);
   core::Reach<1> reach_of(Range rows) const;
   Range seen_by(Range rows, const core::Reach<1>& reach) const;
   void compute(Range rows, Range keys, const core::Reach<1>& reach);
   void cap(int64_t panel_row, Range keys);
-  void stage_mask(Range rows, Range keys);
   void add_biases(const Row& row, int64_t panel_row, Range keys);
 
   const core::Problem& problem_;
@@ -148,6 +163,8 @@ class LogitTiles {
   std::unique_ptr<Scorer<T>> scorer_;
   Block block_;
   core::Sequence sequence_;
+  core::Band band_{};
+  Slice batch_mask_;  // head 0 of the block's batch entry
   Range tile_;
   std::vector<Row> rows_;
   Scratch<T> queries_, logits_;

@@ -3,8 +3,10 @@
 #include "core/problem.h"
 #include "cpu/kernels/vectors/exponential.h"
 #include "cpu/kernels/vectors/matrix.h"
+#include "cpu/kernels/vectors/shuffle.h"
 
-// The steps of a softmax, over the whole vectors that cover `keys` in one row.
+// The steps of a softmax, over the whole vectors that cover `keys`. They take up to as many rows as
+// a vector has lanes, and a number for each row travels in one vector.
 namespace attnops::cpu::ATTNOPS_ISA {
 
 /// bfloat16 keeps a weight to 4e-3, forty times the error of the rough exponential.
@@ -12,50 +14,113 @@ inline bool rough_weights_suffice(const core::Problem& problem) {
   return problem.dtype() == core::DType::BFloat16;
 }
 
+/// Rows that share one loop over the keys. Short rows would spend their time on entering it.
+template <class T>
+constexpr int kRowsAbreast = std::min(4, kLanes<T>);
+
+/// Lane r of the result combines all of term(r, key). The lanes past `rows` hold `initial`.
+template <class T, class Combine, class Term>
+ATTNOPS_INLINE Vec<T> reduce_rows(int64_t rows, Range keys, T initial, Combine combine,
+                                  const Term& term) {
+  Vec<T> lanes[kLanes<T>];
+  ATTNOPS_UNROLL
+  for (int r = 0; r < kLanes<T>; ++r) {
+    lanes[r] = splat(initial);
+  }
+  for_each_row_group<kRowsAbreast<T>>(
+      {0, rows}, [&]<int Count>(int64_t first, std::integral_constant<int, Count>) __attribute__((always_inline)) {
+        Vec<T> totals[Count];
+        std::fill_n(totals, Count, splat(initial));
+        for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
+          ATTNOPS_UNROLL
+          for (int r = 0; r < Count; ++r) {
+            totals[r] = combine(totals[r], term(first + r, key));
+          }
+        }
+        ATTNOPS_UNROLL
+        for (int r = 0; r < Count; ++r) {
+          lanes[first + r] = totals[r];
+        }
+      });
+  return reduce_each<T>(lanes, combine);
+}
+
+/// Calls visit(row, key) for each vector.
+template <class T, class Visit>
+ATTNOPS_INLINE void for_each_vector(int64_t rows, Range keys, const Visit& visit) {
+  for_each_row_group<kRowsAbreast<T>>(
+      {0, rows}, [&]<int Count>(int64_t first, std::integral_constant<int, Count>) __attribute__((always_inline)) {
+        for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
+          ATTNOPS_UNROLL
+          for (int r = 0; r < Count; ++r) {
+            visit(first + r, key);
+          }
+        }
+      });
+}
+
 /// May pass over NaN, which the exponentials then carry into the sum.
 template <class T>
-ATTNOPS_INLINE Vec<T> maximum_lanes(const T* logits, Range keys) {
-  Vec<T> even = splat(-kInfinity<T>);
-  Vec<T> odd = even;
-  int64_t key = keys.begin;
-  for (; key + kLanes<T> < keys.end; key += 2 * kLanes<T>) {
-    even = maximum(even, load(logits + key));
-    odd = maximum(odd, load(logits + key + kLanes<T>));
-  }
-  if (key < keys.end) {
-    even = maximum(even, load(logits + key));
-  }
-  return maximum(even, odd);
+ATTNOPS_INLINE Vec<T> row_maxima(Matrix<T> logits, int64_t rows, Range keys) {
+  return reduce_rows(rows, keys, -kInfinity<T>, Maximum{},
+                     [=](int64_t r, int64_t key) { return load(logits[r] + key); });
 }
 
-/// Replaces each logit by exp(logit - shift). The lanes of the result add up to their sum.
+/// As core::SoftmaxState::shift.
+template <class V>
+ATTNOPS_INLINE V shifts_of(V maxima) {
+  return maxima == -kInfinity<LaneOf<V>> ? V{} : maxima;
+}
+
+/// As core::SoftmaxState::inverse_sum.
+template <class V>
+ATTNOPS_INLINE V inverses_of(V sums) {
+  return sums == 0 ? V{} : 1 / sums;
+}
+
+/// Replaces each logit by exp(logit - its row's shift), and returns the rows' sums.
 template <Precision Exp = Precision::Full, class T>
-ATTNOPS_INLINE Vec<T> exponentiate(T* logits, Range keys, T shift) {
-  Vec<T> sum{};
-#pragma GCC unroll 2
-  for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
-    const Vec<T> term = exponential<Exp>(load(logits + key) - shift);
-    store(logits + key, term);
-    sum += term;
-  }
-  return sum;
+ATTNOPS_INLINE Vec<T> exponentiate(Matrix<T> logits, int64_t rows, Range keys, Vec<T> shifts) {
+  T shift[kLanes<T>];
+  store(shift, shifts);
+  return reduce_rows(rows, keys, T{0}, Add{},
+                     [&, logits](int64_t r, int64_t key) __attribute__((always_inline)) {
+                       const Vec<T> term = softmax_term<Exp>(load(logits[r] + key) - shift[r]);
+                       store(logits[r] + key, term);
+                       return term;
+                     });
 }
 
-/// Replaces each logit by its weight.
+/// Replaces each logit by its weight. This takes any number of rows.
 template <Precision Exp, class T>
-ATTNOPS_INLINE void to_weights(T* logits, Range keys, T shift, T inverse_sum) {
-#pragma GCC unroll 2
-  for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
-    store(logits + key, exponential<Exp>(load(logits + key) - shift) * inverse_sum);
-  }
+ATTNOPS_INLINE void to_weights(Matrix<T> logits, int64_t rows, Range keys, const T* shifts,
+                               const T* inverse_sums) {
+  for_each_vector<T>(rows, keys, [=](int64_t r, int64_t key) __attribute__((always_inline)) {
+    store(logits[r] + key, softmax_term<Exp>(load(logits[r] + key) - shifts[r]) * inverse_sums[r]);
+  });
+}
+
+template <class T>
+ATTNOPS_INLINE Vec<T> row_dots(Matrix<T> a, Matrix<T> b, int64_t rows, Range keys) {
+  return reduce_rows(rows, keys, T{0}, Add{},
+                     [=](int64_t r, int64_t key) { return load(a[r] + key) * load(b[r] + key); });
 }
 
 /// A loss such as log(weight) has no finite gradient at a weight of 0, and needs none.
+template <class V>
+ATTNOPS_INLINE V where_weighted(V gradient, V weights) {
+  return weights == 0 ? V{} : gradient;
+}
+
+/// The lanes of the result add up to one row's weights . their gradient.
 template <class T>
-ATTNOPS_INLINE void clear_where_unweighted(T* gradient, const T* weights, Range keys) {
-  for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
-    store(gradient + key, load(weights + key) == 0 ? Vec<T>{} : load(gradient + key));
+ATTNOPS_INLINE Vec<T> weighted_lanes(const T* gradient, const T* weights, int64_t keys) {
+  Vec<T> sum{};
+  for (int64_t key = 0; key < keys; key += kLanes<T>) {
+    const Vec<T> weight = load(weights + key);
+    sum = multiply_add(where_weighted(load(gradient + key), weight), weight, sum);
   }
+  return sum;
 }
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

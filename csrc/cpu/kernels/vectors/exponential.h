@@ -57,32 +57,10 @@ ATTNOPS_INLINE V polynomial(V x, const std::array<LaneOf<V>, Terms>& coefficient
   return sum;
 }
 
-enum class Precision : uint8_t { Full, Rough };
-
-/// Within 1e-4, relatively. Only floats have a rough form.
-ATTNOPS_INLINE Vec<float> rough_exponential(Vec<float> x) {
-#if defined(ATTNOPS_X86) && ATTNOPS_VECTOR_BYTES == 64
-  constexpr std::array kFromZeroToOne = {0.695116786F, 0.227644991F, 0.0770670443F};
-  const Vec<float> exponent = x * std::numbers::log2e_v<float>;
-  const Vec<float> fraction = _mm512_reduce_ps(exponent, _MM_FROUND_FLOOR | _MM_FROUND_NO_EXC);
-  const __mmask16 is_normal = _mm512_cmp_ps_mask(exponent, splat(-126.0F), _CMP_NLT_UQ);
-  return _mm512_maskz_scalef_ps(
-      is_normal, multiply_add(polynomial(fraction, kFromZeroToOne), fraction, splat(1.0F)),
-      exponent);
-#else
-  constexpr std::array kAroundZero = {0.693282927F, 0.242210959F, 0.0550089311F};
-  const auto [power, fraction] = split_exponential(x);
-  return power * multiply_add(polynomial(fraction, kAroundZero), fraction, splat(1.0F));
-#endif
-}
-
 /// exp(0) is exactly 1, exp(-inf) exactly 0, and exp(NaN) is NaN.
-template <Precision Wanted = Precision::Full, class V>
+template <class V>
 ATTNOPS_INLINE V exponential(V x) {
   using T = LaneOf<V>;
-  if constexpr (Wanted == Precision::Rough && sizeof(T) == 4) {
-    return rough_exponential(x);
-  }
   const auto [power, fraction] = split_exponential(x);
   if constexpr (sizeof(T) == 4) {
     return power * multiply_add(polynomial(fraction, kMinimaxCoefficients), fraction, splat(T{1}));
@@ -90,6 +68,62 @@ ATTNOPS_INLINE V exponential(V x) {
     return power *
            multiply_add(polynomial(fraction, kTaylorCoefficients<T>), fraction, splat(T{1}));
   }
+}
+
+/// Rough is within 1e-4, relatively. Only floats have a rough form.
+enum class Precision : uint8_t { Full, Rough };
+
+/// The same for a logit less its row's largest. It may round x * log2(e), which matters no more
+/// than the rounding of that difference does.
+template <Precision Wanted, class V>
+ATTNOPS_INLINE V softmax_term(V x) {
+  if constexpr (sizeof(LaneOf<V>) == 8) {
+    return exponential(x);
+  } else {
+#if defined(ATTNOPS_X86) && ATTNOPS_VECTOR_BYTES == 64
+    // Minimax fits from 0 to 1.
+    constexpr std::array kRough = {0.695116786F, 0.227644991F, 0.0770670443F};
+    constexpr std::array kFull = {0.693151295F, 0.240164444F, 0.0557999164F, 0.00901702698F, 0.00186713168F};
+    const V exponent = x * std::numbers::log2e_v<float>;
+    const V fraction = _mm512_reduce_ps(exponent, _MM_FROUND_FLOOR | _MM_FROUND_NO_EXC);
+    const V slope = Wanted == Precision::Rough ? polynomial(fraction, kRough) : polynomial(fraction, kFull);
+    const __mmask16 is_normal = _mm512_cmp_ps_mask(exponent, splat(-126.0F), _CMP_NLT_UQ);
+    return _mm512_maskz_scalef_ps(is_normal, multiply_add(slope, fraction, splat(1.0F)), exponent);
+#else
+    constexpr std::array kRough = {0.693282927F, 0.242210959F, 0.0550089311F};
+    const auto [power, fraction] = split_exponential(x);
+    return Wanted == Precision::Rough
+               ? power * multiply_add(polynomial(fraction, kRough), fraction, splat(1.0F))
+               : exponential(x);
+#endif
+  }
+}
+
+/// For a softmax's sum, which is 0, NaN, or finite and not far under 1.
+template <class V>
+ATTNOPS_INLINE V logarithm(V x) {
+  using T = LaneOf<V>;
+  using Bits = UnsignedLike<T>;
+  constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1;
+  constexpr T kWhole = Bits{1} << kMantissaBits;  // its lowest bit counts ones
+  constexpr auto kOne = std::bit_cast<Bits>(T{1});
+  // log(m) = 2 atanh(s), for s = (m - 1) / (m + 1)
+  constexpr auto kSeries = [] {
+    std::array<T, sizeof(T) == 4 ? 5 : 11> coefficients{};
+    for (size_t n = 0; n < coefficients.size(); ++n) {
+      coefficients[n] = T{2} / static_cast<T>(2 * n + 1);
+    }
+    return coefficients;
+  }();
+  // x = m * 2^exponent, with m within a factor of sqrt(2) of 1.
+  const auto bits = std::bit_cast<Vec<Bits>>(x);
+  const auto biased = std::bit_cast<Vec<Bits>>(x * std::numbers::sqrt2_v<T>) >> kMantissaBits;
+  const auto m = std::bit_cast<V>(bits - (biased << kMantissaBits) + kOne);
+  const V exponent = std::bit_cast<V>(biased | std::bit_cast<Bits>(kWhole)) -
+                     (kWhole + (std::numeric_limits<T>::max_exponent - 1));
+  const V s = (m - 1) / (m + 1);
+  const V log = multiply_add(exponent, splat(std::numbers::ln2_v<T>), s * polynomial(s * s, kSeries));
+  return x > 0 ? log : x - kInfinity<T>;
 }
 
 template <class V>

@@ -58,6 +58,17 @@ void clear(Matrix<T> matrix, int64_t rows) {
   std::fill_n(matrix.data, rows * matrix.stride, T{0});
 }
 
+/// Calls visit(first row, row count as a constant) for groups of Most, Most / 2, ... 1 rows.
+template <int Most, class Visit>
+ATTNOPS_INLINE void for_each_row_group(Range rows, const Visit& visit) {
+  for (; rows.size() >= Most; rows.begin += Most) {
+    visit(rows.begin, std::integral_constant<int, Most>());
+  }
+  if constexpr (Most > 1) {
+    for_each_row_group<Most / 2>(rows, visit);
+  }
+}
+
 // These run over whole vectors: `width` is rounded up.
 
 template <class T>

@@ -1,9 +1,11 @@
 #include "cpu/aten_runtime.h"
 
+#include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/Version.h>
+#include <ATen/native/CPUBlas.h>
 
 namespace attnops::cpu {
 
@@ -29,6 +31,27 @@ void run_on_threads(int64_t threads, const std::function<void()>& work) {
     places = at::TensorIteratorConfig().add_owned_const_input(bytes).build();
   }
   places.for_each([&](char**, const int64_t*, int64_t, int64_t) { work(); }, /*grain_size=*/1);
+}
+
+bool onednn_has_amx() {
+  return at::native::cpublas::could_pack(at::kBFloat16);
+}
+
+bool onednn_is_enabled() {
+  return at::hasMKLDNN() && at::globalContext().userEnabledMkldnn();
+}
+
+void multiply_with_onednn(const CellProduct& product) {
+  // B's stride counts cells for oneDNN too.
+  at::native::cpublas::brgemm(product.rows, product.columns, 2 * product.depth, 2 * product.a_stride,
+                              product.b_stride, product.c_stride, /*add_C=*/false,
+                              reinterpret_cast<const at::BFloat16*>(product.a),
+                              reinterpret_cast<const at::BFloat16*>(product.b), product.c,
+                              /*is_vnni=*/true);
+}
+
+void release_onednn_tiles() {
+  at::native::cpublas::brgemm_release(/*is_vnni=*/true);
 }
 
 }  // namespace attnops::cpu

@@ -16,4 +16,27 @@ int64_t available_threads();
 /// Calls `work` once on each of up to `threads` intra-op threads, and at least once.
 void run_on_threads(int64_t threads, const std::function<void()>& work);
 
+/// Whether oneDNN has AMX for bfloat16: the CPU, the system and ONEDNN_MAX_CPU_ISA all allow it.
+bool onednn_has_amx();
+
+/// False under torch.backends.mkldnn.enabled = False.
+bool onednn_is_enabled();
+
+/// C = A B, with sizes and strides in cells of two bfloat16, as in pair_products.h. C is float.
+struct CellProduct {
+  int64_t rows, columns, depth;
+  const float* a;
+  int64_t a_stride;
+  const float* b;
+  int64_t b_stride;
+  float* c;
+  int64_t c_stride;
+};
+
+/// Takes AMX where there is one, and otherwise needs AVX-512's bfloat16 dot product.
+void multiply_with_onednn(const CellProduct& product);
+
+/// Ends this thread's run of those products. Other code may then reshape the tiles.
+void release_onednn_tiles();
+
 }  // namespace attnops::cpu

@@ -24,6 +24,7 @@ extern const Kernels kKernels;
 namespace avx512 {
 extern const Kernels kKernels;
 extern const Kernels kBFloat16DotKernels;
+extern const Kernels kAmxKernels;
 }  // namespace avx512
 namespace neon {
 extern const Kernels kKernels;
@@ -65,6 +66,7 @@ std::vector<Path> find_runnable_paths() {
   }
   if (has_avx512 && has_bf16) {
     paths.push_back({"avx512_bf16", &avx512::kBFloat16DotKernels});
+    paths.push_back({"amx", &avx512::kAmxKernels});
   }
 #elif defined(__aarch64__)
   paths.push_back({"neon", &neon::kKernels});
@@ -85,6 +87,12 @@ const Path* default_path() {
   const std::string capability = aten_cpu_capability();
   const Path* chosen = &runnable_paths().front();
   for (const Path& path : runnable_paths()) {
+#ifdef __x86_64__
+    // Without AMX, that path is only for tests.
+    if (path.name == "amx" && !onednn_has_amx()) {
+      continue;
+    }
+#endif
     // ATen's narrowest code on Arm is NEON already.
     if (capability == "AVX512" || (capability == "AVX2" && path.name == "avx2") ||
         path.name.starts_with("neon")) {

@@ -60,3 +60,14 @@ foreach(path IN LISTS paths)
   endif()
   math(EXPR sample "${sample} + 1")
 endforeach()
+
+# This path differs from avx512_bf16 in bfloat16 alone. It runs without AMX too: through oneDNN on
+# any CPU with avx512_bf16, and in the sanitized build through plain loops.
+if(TARGET attnops_cpu_avx512)
+  set(flags --cpu_path=amx --gtest_filter=*BFloat16*:Random*-*/PlantedError.* --seed_count=400)
+  add_operator_test(operators.amx operators attnops_tests ${flags} --first_seed=1100000)
+  if(ATTNOPS_SANITIZED_TESTS)
+    add_operator_test(sanitized.amx sanitized attnops_tests_sanitized ${flags} --first_seed=1200000)
+    sample_test(sanitized.amx 5 0)
+  endif()
+endif()

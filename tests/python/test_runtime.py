@@ -15,7 +15,7 @@ THREAD_FOLDER = Path("/proc/self/task")
 PATHS_BY_CAPABILITY = {
     "DEFAULT": {"neon", "neon_bf16"} if platform.machine() == "aarch64" else {"portable"},
     "AVX2": {"avx2"},
-    "AVX512": {"avx512", "avx512_bf16"},
+    "AVX512": {"avx512", "avx512_bf16", "amx"},
 }
 
 

@@ -135,7 +135,8 @@ FmaPeak measure_fma_peak(const std::string& cpu_path, int threads) {
   if (cpu_path == "avx512") {
     return peak_of(avx512_loop<float>, avx512_loop<double>, threads);
   }
-  if (cpu_path == "avx512_bf16") {
+  // AMX too is held to the peak of the vector units, which it can pass.
+  if (cpu_path == "avx512_bf16" || cpu_path == "amx") {
     FmaPeak peak = peak_of(avx512_loop<float>, avx512_loop<double>, threads);
     peak.bfloat16 = best_rate(bfloat16_dot_loop, threads);
     return peak;

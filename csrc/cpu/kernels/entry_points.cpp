@@ -1,4 +1,5 @@
 // Chooses the accumulation type and the products for a call.
+#include "cpu/aten_runtime.h"
 #include "cpu/kernels/passes.h"
 #include "cpu/paths.h"
 
@@ -7,13 +8,27 @@ namespace {
 
 using core::Problem;
 
+/// What a path multiplies bfloat16 with.
+enum class BFloat16Unit : uint8_t { None, Dot, Amx };
+
 /// Forward and backward must choose alike. Only then do they round the logits alike, and with huge
 /// logits one rounding step is the difference between a weight of 1 and of 0.
-template <class T, bool HasBFloat16Dot>
+template <class T, BFloat16Unit Unit>
 Products<T> choose_products(const Problem& problem) {
-  // With few rows, packing the keys costs more than it saves.
   const int64_t rows = problem.group * problem.queries;
-  if constexpr (HasBFloat16Dot && std::is_same_v<T, float>) {
+  // A packed product would leave most lanes empty.
+  if (problem.keys <= kLanes<T> / 4 && problem.depth >= 8 * kLanes<T>) {
+    return streaming_products<T>();
+  }
+  if constexpr (Unit == BFloat16Unit::Amx && std::is_same_v<T, float>) {
+    // Each product costs a look-up in oneDNN's cache and a new shape for the tiles.
+    if (problem.dtype() == core::DType::BFloat16 && rows >= 16 && problem.keys >= 64 &&
+        onednn_is_enabled()) {
+      return amx_products();
+    }
+  }
+  // With few rows, packing the keys costs more than it saves.
+  if constexpr (Unit != BFloat16Unit::None && std::is_same_v<T, float>) {
     if (problem.dtype() == core::DType::BFloat16 && rows > 4) {
       return bfloat16_pair_products();
     }
@@ -23,37 +38,46 @@ Products<T> choose_products(const Problem& problem) {
                                                                  : streaming_products<T>();
 }
 
-template <bool HasBFloat16Dot, class Pass>
-void with_setup(const Problem& problem, bool for_backward, const Pass& pass) {
-  const Tiling fit = choose_tiling(problem, for_backward);
-  if (problem.dtype() == core::DType::Float64) {
-    pass(Setup<double>{problem, choose_products<double, HasBFloat16Dot>(problem), fit});
-  } else {
-    pass(Setup<float>{problem, choose_products<float, HasBFloat16Dot>(problem), fit});
+template <class T, BFloat16Unit Unit>
+Setup<T> setup_of(const Problem& problem, bool for_backward) {
+  const Products<T> products = choose_products<T, Unit>(problem);
+  Tiling tiling = choose_tiling(problem, for_backward);
+  if (products.panel_rows > 0) {
+    tiling.panel_rows = std::min(products.panel_rows, tiling.block_rows);
   }
+  return {problem, products, tiling};
 }
 
-template <bool HasBFloat16Dot>
+template <BFloat16Unit Unit, class Pass>
+void with_setup(const Problem& problem, bool for_backward, const Pass& pass) {
+  problem.dtype() == core::DType::Float64 ? pass(setup_of<double, Unit>(problem, for_backward))
+                                          : pass(setup_of<float, Unit>(problem, for_backward));
+}
+
+template <BFloat16Unit Unit>
 void run_forward(const Problem& problem, const core::Results& results) {
-  with_setup<HasBFloat16Dot>(problem, false, [&](const auto& setup) {
+  with_setup<Unit>(problem, false, [&](const auto& setup) {
     results.is_weights ? weights_forward(setup, results) : attention_forward(setup, results);
   });
 }
 
-template <bool HasBFloat16Dot>
+template <BFloat16Unit Unit>
 void run_backward(const Problem& problem, const core::Results& results,
                   const core::Gradients& gradients) {
-  with_setup<HasBFloat16Dot>(problem, true,
-                             [&](const auto& setup) { backward(setup, results, gradients); });
+  with_setup<Unit>(problem, true, [&](const auto& setup) { backward(setup, results, gradients); });
 }
+
+template <BFloat16Unit Unit>
+constexpr Kernels kKernelsWith = {run_forward<Unit>, run_backward<Unit>, merge, merge_backward};
 
 }  // namespace
 
-extern const Kernels kKernels = {run_forward<false>, run_backward<false>, merge, merge_backward};
-
+extern const Kernels kKernels = kKernelsWith<BFloat16Unit::None>;
 #if ATTNOPS_VECTOR_BYTES == 64 || defined(ATTNOPS_NEON)
-extern const Kernels kBFloat16DotKernels = {run_forward<true>, run_backward<true>, merge,
-                                            merge_backward};
+extern const Kernels kBFloat16DotKernels = kKernelsWith<BFloat16Unit::Dot>;
+#endif
+#if ATTNOPS_VECTOR_BYTES == 64
+extern const Kernels kAmxKernels = kKernelsWith<BFloat16Unit::Amx>;
 #endif
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

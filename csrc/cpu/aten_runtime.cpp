@@ -43,9 +43,9 @@ bool onednn_is_enabled() {
 
 void multiply_with_onednn(const CellProduct& product) {
   // B's stride counts cells for oneDNN too.
-  at::native::cpublas::brgemm(product.rows, product.columns, 2 * product.depth, 2 * product.a_stride,
-                              product.b_stride, product.c_stride, /*add_C=*/false,
-                              reinterpret_cast<const at::BFloat16*>(product.a),
+  at::native::cpublas::brgemm(product.rows, product.columns, 2 * product.depth,
+                              2 * product.a_stride, product.b_stride, product.c_stride,
+                              /*add_C=*/false, reinterpret_cast<const at::BFloat16*>(product.a),
                               reinterpret_cast<const at::BFloat16*>(product.b), product.c,
                               /*is_vnni=*/true);
 }

@@ -182,7 +182,7 @@ Tiling choose_tiling(const Problem& problem, bool for_backward) {
   const int64_t key_bytes = (problem.dtype() == core::DType::Float64 ? 8 : 4) *
                             std::max<int64_t>(1, problem.depth + problem.value_depth);
   // With few rows, a backward pass mostly moves tiles, and short ones stay in L1 as it does.
-  const bool moves_tiles = for_backward && rows > 4 && rows <= 64 && keys > 256;
+  const bool moves_tiles = for_backward && rows <= 64 && keys > 256;
   const int64_t fitting =
       core::round_down((moves_tiles ? kTileBytes / 8 : kTileBytes) / key_bytes, core::kDropoutRun);
   const int64_t tile_keys = std::min(keys, core::clamp(fitting, 64, kMostTileKeys));
@@ -190,7 +190,9 @@ Tiling choose_tiling(const Problem& problem, bool for_backward) {
   const int64_t panel_rows = for_backward || tile_keys <= 128 ? 48 : 24;
   // With few keys there is little to pack again, and wide rows are better kept in L1.
   const bool moves_rows = keys == core::kDropoutRun && key_bytes >= 1024;
-  const int64_t block_rows = std::min<int64_t>(rows, !moves_rows ? 528 : key_bytes < 2048 ? 48 : 24);
+  const int64_t block_rows = std::min<int64_t>(rows, !moves_rows        ? 528
+                                                     : key_bytes < 2048 ? 48
+                                                                        : 24);
   return {block_rows, std::min(panel_rows, block_rows), tile_keys};
 }
 

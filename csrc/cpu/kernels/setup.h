@@ -15,7 +15,8 @@ struct Setup {
   Tiling tiling;
 
   ProductShape shape(int64_t width, Lookahead& lookahead) const {
-    return {tiling.panel_rows, tiling.tile_keys, width, tiling.block_rows <= tiling.panel_rows, &lookahead};
+    return {tiling.panel_rows, tiling.tile_keys, width, tiling.block_rows <= tiling.panel_rows,
+            &lookahead};
   }
 };
 

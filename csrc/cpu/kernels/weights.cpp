@@ -17,7 +17,10 @@ template <class T>
 class WeightRows {
  public:
   WeightRows(const Setup<T>& setup, int64_t max_rows)
-      : tiles(setup, false), terms(max_rows, setup.problem.keys), sums(1, max_rows), maxima_(1, max_rows) {}
+      : tiles(setup, false),
+        terms(max_rows, setup.problem.keys),
+        sums(1, max_rows),
+        maxima_(1, max_rows) {}
 
   /// Calls visit(keys) for each head. Terms outside `keys` count as 0, and are not stored.
   template <class Visit>
@@ -56,9 +59,10 @@ class WeightRows {
         hide(panel.rows, {0, panel.keys.begin});
         hide(panel.rows, {padded<T>(panel.keys.end), tile.size()});
         const Matrix<T> target = terms.from(panel.rows.begin, tile.begin);
-        for_each_vector<T>(panel.rows.size(), panel.keys, [target, logits = panel.logits](int64_t r, int64_t key) {
-          store(target[r] + key, load(logits[r] + key));
-        });
+        for_each_vector<T>(panel.rows.size(), panel.keys,
+                           [target, logits = panel.logits](int64_t r, int64_t key) {
+                             store(target[r] + key, load(logits[r] + key));
+                           });
       });
       hide({done, tiles.block().rows()}, {0, tile.size()});
     });

@@ -17,8 +17,15 @@ void multiply_tiles(const CellProduct& product) {
 #else
   // The build that tests these kernels on any CPU.
   Lookahead nothing;
-  multiply<PairStep, float>({product.a, product.a_stride, 1, product.b, product.b_stride, product.depth,
-                             {product.c, product.c_stride}, 1, false},
+  multiply<PairStep, float>({product.a,
+                             product.a_stride,
+                             1,
+                             product.b,
+                             product.b_stride,
+                             product.depth,
+                             {product.c, product.c_stride},
+                             1,
+                             false},
                             product.rows, product.columns, nothing);
 #endif
 }
@@ -47,7 +54,8 @@ class TileMultiplier {
   }
 
  private:
-  void multiply_whole_tiles(const Product<float>& product, int64_t rows, int64_t width, int64_t depth) {
+  void multiply_whole_tiles(const Product<float>& product, int64_t rows, int64_t width,
+                            int64_t depth) {
     const bool has_row_per_key = product.a_depth_stride != 1;
     if (sums_.data == nullptr) {
       // B's rows are as long as C's can be.
@@ -55,8 +63,9 @@ class TileMultiplier {
       a_ = Scratch<float>(has_row_per_key ? kMostTileKeys : 0, pairs(kPanelRows));
     }
     if (has_row_per_key) {
-      read_transposed<float>(Matrix<float>{const_cast<float*>(product.a), product.a_depth_stride}.slice(),
-                             depth, rows, a_);
+      read_transposed<float>(
+          Matrix<float>{const_cast<float*>(product.a), product.a_depth_stride}.slice(), depth, rows,
+          a_);
     }
     multiply_tiles({.rows = core::round_up(rows, kTile),
                     .columns = core::round_up(width, kTile),

@@ -32,7 +32,8 @@ struct MultiplyAdd {
 /// The Rows x Vectors tile of C at (row, column), with every sum in a register. Each sum runs over
 /// the depth in order, so an element's bits do not depend on the tile that it falls in.
 template <int Rows, int Vectors, class Step, class T, class Element>
-ATTNOPS_INLINE void multiply_tile(const Product<T, Element>& product, int64_t row, int64_t column, Lookahead* lookahead) {
+ATTNOPS_INLINE void multiply_tile(const Product<T, Element>& product, int64_t row, int64_t column,
+                                  Lookahead* lookahead) {
   const int64_t a_row_stride = product.a_row_stride;
   const T* a = product.a + row * a_row_stride;
   const Element* b = product.b + column;
@@ -44,23 +45,24 @@ ATTNOPS_INLINE void multiply_tile(const Product<T, Element>& product, int64_t ro
       sums[r][v] = Vec<T>{};
     }
   }
-  const auto step = [&, a_step = product.a_depth_stride, b_step = product.b_stride]() __attribute__((always_inline)) {
-    Vec<T> right[Vectors];
-    ATTNOPS_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      right[v] = load_as<T>(b + v * kLanes<T>);
-    }
-    ATTNOPS_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      const Vec<T> left = splat(a[r * a_row_stride]);
-      ATTNOPS_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        sums[r][v] = Step{}(left, right[v], sums[r][v]);
-      }
-    }
-    a += a_step;
-    b += b_step;
-  };
+  const auto step = [&, a_step = product.a_depth_stride, b_step = product.b_stride]()
+                        __attribute__((always_inline)) {
+                          Vec<T> right[Vectors];
+                          ATTNOPS_UNROLL
+                          for (int v = 0; v < Vectors; ++v) {
+                            right[v] = load_as<T>(b + v * kLanes<T>);
+                          }
+                          ATTNOPS_UNROLL
+                          for (int r = 0; r < Rows; ++r) {
+                            const Vec<T> left = splat(a[r * a_row_stride]);
+                            ATTNOPS_UNROLL
+                            for (int v = 0; v < Vectors; ++v) {
+                              sums[r][v] = Step{}(left, right[v], sums[r][v]);
+                            }
+                          }
+                          a += a_step;
+                          b += b_step;
+                        };
   int64_t left = product.depth;
   if (lookahead != nullptr) {
     left -= lookahead->fetch_between(left, step);
@@ -102,6 +104,10 @@ constexpr int most_tile_rows(int64_t vectors) {
 template <int Rows, int Vectors, class Step, class T>
 void multiply_strip(const Product<T>& product, Range rows, int64_t column, Lookahead& lookahead) {
   for (int64_t row = rows.begin; row < rows.end; row += Rows) {
+    // A shallow product has too few steps to fetch as much as it writes.
+    if (product.depth <= 8) {
+      lookahead.fetch(Rows * Vectors * kVectorBytes / 2);
+    }
     multiply_tile<Rows, Vectors, Step>(product, row, column, &lookahead);
   }
 }

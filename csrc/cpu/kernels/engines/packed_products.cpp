@@ -39,13 +39,16 @@ template <class T>
 class PackedWeightedSums final : public WeightedSums<T> {
  public:
   explicit PackedWeightedSums(const ProductShape& shape)
-      : width_(shape.width), is_read_once_(shape.is_one_panel), lookahead_(*shape.lookahead), readable_(shape.keys, shape.width) {}
+      : width_(shape.width),
+        is_read_once_(shape.is_one_panel),
+        lookahead_(*shape.lookahead),
+        readable_(shape.keys, shape.width) {}
 
   void load(const Slice& x, int64_t keys) override {
     // Rows that lie far apart crowd a few cache sets, which matters if many panels read them.
     const bool is_compact = x.row_stride * sizeof(T) <= 512;
-    const bool in_place = x.dtype == kDTypeOf<T> && vector_readable<T>(x, width_) &&
-                          (is_compact || is_read_once_);
+    const bool in_place =
+        x.dtype == kDTypeOf<T> && vector_readable<T>(x, width_) && (is_compact || is_read_once_);
     x_ = in_place ? Matrix<T>{x.as<T>(), x.row_stride} : readable_.copy(x, keys);
   }
 

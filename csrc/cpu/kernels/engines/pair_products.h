@@ -110,10 +110,9 @@ class PairDotProducts final : public DotProducts<float> {
 
   void compute(Matrix<float> a, int64_t rows, Range keys, float alpha, Matrix<float> out) override {
     pair_columns(a, rows, width_, a_);
-    multiply_(
-        {a_.data, a_.stride, 1, transposed_.data + keys.begin, transposed_.stride, pairs(width_),
-         out.from(0, keys.begin), alpha, false},
-        rows, keys.size());
+    multiply_({a_.data, a_.stride, 1, transposed_.data + keys.begin, transposed_.stride,
+               pairs(width_), out.from(0, keys.begin), alpha, false},
+              rows, keys.size());
   }
 
  private:
@@ -154,9 +153,9 @@ class PairWeightedSums final : public WeightedSums<float> {
   void add(Matrix<float> weights, int64_t rows, Range keys, float alpha,
            Matrix<float> out) override {
     pair_columns(weights.from(0, keys.begin), rows, keys.size(), weights_);
-    multiply_({weights_.data, weights_.stride, 1, x_[keys.begin / 2], x_.stride,
-                               pairs(keys.size()), out, alpha, true},
-                              rows, width_);
+    multiply_({weights_.data, weights_.stride, 1, x_[keys.begin / 2], x_.stride, pairs(keys.size()),
+               out, alpha, true},
+              rows, width_);
   }
 
  private:
@@ -180,8 +179,8 @@ class PairKeySums final : public KeySums<float> {
     pair_rows(weights.data + keys.begin, weights.stride, rows, keys.size(), weights_);
     pair_rows(b.data, b.stride, rows, width_, b_);
     multiply_({weights_.data, 1, weights_.stride, b_.data, b_.stride, pairs(rows),
-                               out.from(keys.begin), alpha, true},
-                              keys.size(), width_);
+               out.from(keys.begin), alpha, true},
+              keys.size(), width_);
   }
 
  private:

@@ -16,7 +16,7 @@ namespace attnops::cpu::ATTNOPS_ISA {
 struct ProductShape {
   int64_t rows;
   int64_t keys;
-  int64_t width;  // of X
+  int64_t width;      // of X
   bool is_one_panel;  // whether that is all that meets a tile
   Lookahead* lookahead;
 };

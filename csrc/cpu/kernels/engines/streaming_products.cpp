@@ -100,7 +100,8 @@ class StreamingDotProducts final : public DotProducts<T> {
         for_each_row_group<std::min(4, kLanes<T>)>({0, rows}, [&](int64_t row, auto count) {
           for (int64_t key = first; key < end; key += kLanes<T> / count) {
             // As much as this reads: its share of the keys, or with few of those its rows.
-            lookahead_.fetch(rows > keys.size() ? 2 * count * row_bytes : kLanes<T> * row_bytes / rows);
+            lookahead_.fetch(rows > keys.size() ? 2 * count * row_bytes
+                                                : kLanes<T> * row_bytes / rows);
             dot_tile<count()>(a.from(row), x_.as<Element>(), x_.row_stride, key, keys.end - 1,
                               width_, alpha, out.from(row));
           }

@@ -60,8 +60,8 @@ class PanelGradients {
       tiles.for_each_run(gradients_.lse,
                          [&](int64_t first, const Slice& gradient, int64_t queries) {
                            for (int64_t query = 0; query < queries; ++query) {
-lse_gradients_[first + query] = *gradient.from(query).as<T>();
-baselines_[first + query] -= lse_gradients_[first + query];
+                             lse_gradients_[first + query] = *gradient.from(query).as<T>();
+                             baselines_[first + query] -= lse_gradients_[first + query];
                            }
                          });
     }
@@ -87,10 +87,11 @@ baselines_[first + query] -= lse_gradients_[first + query];
       values_->compute(out_gradient, panel.rows.size(), keys, dropout_.gain(), logit_gradient_);
     }
     if (wants_logits && results_.is_weights) {
-      tiles.for_each_run(gradients_.out, panel.rows, [&](int64_t first, const Slice& given, int64_t count) {
-        read_rows(given.from(0, tiles.tile().begin + keys.begin), count, keys.size(),
-                  logit_gradient_.from(first - panel.rows.begin, keys.begin));
-      });
+      tiles.for_each_run(
+          gradients_.out, panel.rows, [&](int64_t first, const Slice& given, int64_t count) {
+            read_rows(given.from(0, tiles.tile().begin + keys.begin), count, keys.size(),
+                      logit_gradient_.from(first - panel.rows.begin, keys.begin));
+          });
     }
     // Dropout holds the mask of one row at a time.
     const int64_t step = dropout_ ? 1 : kLanes<T>;
@@ -142,7 +143,8 @@ baselines_[first + query] -= lse_gradients_[first + query];
         read_rows<T>(out.from(first), count, problem_.value_depth, out_);
         // The lanes past `count` are 0, as the later rows' baselines still are.
         store(baselines_ + first_row + first,
-              row_dots<T>(out_, out_gradient_.from(first_row + first), count, {0, problem_.value_depth}));
+              row_dots<T>(out_, out_gradient_.from(first_row + first), count,
+                          {0, problem_.value_depth}));
       }
     });
   }
@@ -169,18 +171,18 @@ baselines_[first + query] -= lse_gradients_[first + query];
   void look_up_baselines(const LogitTiles<T>& tiles) {
     for (int64_t r = 0; r < tiles.block().rows(); ++r) {
       const int64_t head = tiles.block().batch * problem_.heads + tiles.row(r).head;
-      baselines_[r] =
-          weight_dots_[head * problem_.queries + tiles.row(r).query] * share_per_head();
+      baselines_[r] = weight_dots_[head * problem_.queries + tiles.row(r).query] * share_per_head();
     }
   }
 
   /// Turns dP into dLogits, for up to a vector of rows.
-  ATTNOPS_INLINE void through_softmax(Matrix<T> weights, Matrix<T> gradient, int64_t rows, Range keys,
-                                      Vec<T> baselines) {
+  ATTNOPS_INLINE void through_softmax(Matrix<T> weights, Matrix<T> gradient, int64_t rows,
+                                      Range keys, Vec<T> baselines) {
     if (results_.is_weights) {
       const T share = results_.average_heads ? share_per_head() : 1;
       for_each_vector<T>(rows, keys, [=](int64_t r, int64_t key) {
-        store(gradient[r] + key, where_weighted(load(gradient[r] + key), load(weights[r] + key)) * share);
+        store(gradient[r] + key,
+              where_weighted(load(gradient[r] + key), load(weights[r] + key)) * share);
       });
     } else if (dropout_) {
       dropout_.apply(gradient.data, keys);

@@ -87,6 +87,7 @@ template <class T>
 LogitTiles<T>::LogitTiles(const Setup<T>& setup, bool for_backward)
     : problem_(setup.problem),
       tiling_(setup.tiling),
+      only_streams_(!for_backward && tiling_.block_rows == 1),
       scorer_(problem_.score == core::Score::Additive ? make_additive_scorer(setup)
                                                       : make_dot_scorer(setup, lookahead_)),
       rows_(tiling_.block_rows),
@@ -125,7 +126,7 @@ template <class T>
 void LogitTiles<T>::expect_keys(const Block& block, const core::Sequence& sequence, int64_t first) {
   const int64_t count = std::min(tiling_.tile_keys, block.keys.end - first);
   const auto expect = [&](const core::View& view, int64_t heads_per_head, int64_t width) {
-    if (view && count > 0) {
+    if (view && count > 0 && !(only_streams_ && view.first.row_stride == width)) {
       const Slice head =
           view.slice(problem_.batch_shape, block.batch, block.heads.begin / heads_per_head);
       lookahead_.add(sequence.key_rows(head).from({first}), count, width);

@@ -158,6 +158,8 @@ class LogitTiles {
 
   const core::Problem& problem_;
   Tiling tiling_;
+  /// One row's forward pass only reads through memory. The CPU's own prefetcher then does better.
+  bool only_streams_;
   bool on_grid_ = false;
   Lookahead lookahead_;
   std::unique_ptr<Scorer<T>> scorer_;

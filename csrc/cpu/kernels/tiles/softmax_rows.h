@@ -28,20 +28,21 @@ ATTNOPS_INLINE Vec<T> reduce_rows(int64_t rows, Range keys, T initial, Combine c
     lanes[r] = splat(initial);
   }
   for_each_row_group<kRowsAbreast<T>>(
-      {0, rows}, [&]<int Count>(int64_t first, std::integral_constant<int, Count>) __attribute__((always_inline)) {
-        Vec<T> totals[Count];
-        std::fill_n(totals, Count, splat(initial));
-        for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
-          ATTNOPS_UNROLL
-          for (int r = 0; r < Count; ++r) {
-            totals[r] = combine(totals[r], term(first + r, key));
-          }
-        }
-        ATTNOPS_UNROLL
-        for (int r = 0; r < Count; ++r) {
-          lanes[first + r] = totals[r];
-        }
-      });
+      {0, rows}, [&]<int Count>(int64_t first, std::integral_constant<int, Count>)
+                     __attribute__((always_inline)) {
+                       Vec<T> totals[Count];
+                       std::fill_n(totals, Count, splat(initial));
+                       for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
+                         ATTNOPS_UNROLL
+                         for (int r = 0; r < Count; ++r) {
+                           totals[r] = combine(totals[r], term(first + r, key));
+                         }
+                       }
+                       ATTNOPS_UNROLL
+                       for (int r = 0; r < Count; ++r) {
+                         lanes[first + r] = totals[r];
+                       }
+                     });
   return reduce_each<T>(lanes, combine);
 }
 
@@ -49,14 +50,15 @@ ATTNOPS_INLINE Vec<T> reduce_rows(int64_t rows, Range keys, T initial, Combine c
 template <class T, class Visit>
 ATTNOPS_INLINE void for_each_vector(int64_t rows, Range keys, const Visit& visit) {
   for_each_row_group<kRowsAbreast<T>>(
-      {0, rows}, [&]<int Count>(int64_t first, std::integral_constant<int, Count>) __attribute__((always_inline)) {
-        for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
-          ATTNOPS_UNROLL
-          for (int r = 0; r < Count; ++r) {
-            visit(first + r, key);
-          }
-        }
-      });
+      {0, rows}, [&]<int Count>(int64_t first, std::integral_constant<int, Count>)
+                     __attribute__((always_inline)) {
+                       for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
+                         ATTNOPS_UNROLL
+                         for (int r = 0; r < Count; ++r) {
+                           visit(first + r, key);
+                         }
+                       }
+                     });
 }
 
 /// May pass over NaN, which the exponentials then carry into the sum.

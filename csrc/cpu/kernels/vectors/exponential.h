@@ -83,10 +83,12 @@ ATTNOPS_INLINE V softmax_term(V x) {
 #if defined(ATTNOPS_X86) && ATTNOPS_VECTOR_BYTES == 64
     // Minimax fits from 0 to 1.
     constexpr std::array kRough = {0.695116786F, 0.227644991F, 0.0770670443F};
-    constexpr std::array kFull = {0.693151295F, 0.240164444F, 0.0557999164F, 0.00901702698F, 0.00186713168F};
+    constexpr std::array kFull = {0.693151295F, 0.240164444F, 0.0557999164F, 0.00901702698F,
+                                  0.00186713168F};
     const V exponent = x * std::numbers::log2e_v<float>;
     const V fraction = _mm512_reduce_ps(exponent, _MM_FROUND_FLOOR | _MM_FROUND_NO_EXC);
-    const V slope = Wanted == Precision::Rough ? polynomial(fraction, kRough) : polynomial(fraction, kFull);
+    const V slope =
+        Wanted == Precision::Rough ? polynomial(fraction, kRough) : polynomial(fraction, kFull);
     const __mmask16 is_normal = _mm512_cmp_ps_mask(exponent, splat(-126.0F), _CMP_NLT_UQ);
     return _mm512_maskz_scalef_ps(is_normal, multiply_add(slope, fraction, splat(1.0F)), exponent);
 #else
@@ -122,7 +124,8 @@ ATTNOPS_INLINE V logarithm(V x) {
   const V exponent = std::bit_cast<V>(biased | std::bit_cast<Bits>(kWhole)) -
                      (kWhole + (std::numeric_limits<T>::max_exponent - 1));
   const V s = (m - 1) / (m + 1);
-  const V log = multiply_add(exponent, splat(std::numbers::ln2_v<T>), s * polynomial(s * s, kSeries));
+  const V log =
+      multiply_add(exponent, splat(std::numbers::ln2_v<T>), s * polynomial(s * s, kSeries));
   return x > 0 ? log : x - kInfinity<T>;
 }
 

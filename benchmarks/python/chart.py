@@ -7,7 +7,7 @@ from pathlib import Path
 from matplotlib import pyplot  # type: ignore[import-not-found, unused-ignore]
 
 TICKS = [1, 2, 4, 8, 16, 32, 64]
-PEERS = {"ONNX Runtime": "s", "FlexAttention": "^"}
+PEERS = {"ONNX Runtime": "s", "OpenVINO": "D", "zentorch": "v", "FlexAttention": "^"}
 
 
 def main() -> None:

@@ -1,7 +1,8 @@
-"""The target cases that a peer can run, and each library's way to compute them."""
+"""Each library's way to compute a case."""
 
+import importlib
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -9,80 +10,17 @@ import numpy
 import onnx
 import onnxruntime  # type: ignore[import-not-found, import-untyped, unused-ignore]
 import torch
+from peer_cases import Case
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import attnops
 
-DENSE = (4, 12, 512, 512, 64)
-REACH = 128  # of a window and of a relative bias
-SHAPES = {  # B, H, L, S, D
-    "dense": DENSE,
-    "long": (1, 8, 2048, 2048, 64),
-    "causal": DENSE,
-    "long-causal": (1, 8, 2048, 2048, 128),
-    "cross": (8, 8, 64, 1500, 64),
-    "short": (64, 8, 32, 32, 32),
-    "tiny": (128, 4, 10, 10, 32),
-    "learned-bias": DENSE,
-    "decode": (8, 8, 1, 512, 64),
-    "decode-gqa": (1, 32, 1, 4096, 128),
-    "window": (1, 8, 4096, 4096, 64),
-    "lengths": (8, 8, 512, 512, 64),
-    "relative-bias": DENSE,
-    "cosine": DENSE,
-}
-
-
-@dataclass
-class Case:
-    inputs: list[Tensor]
-    options: dict[str, Any] = field(default_factory=dict)  # of attnops.attention
-    # The same, for those without such options. The rules take (batch, head, query, key).
-    is_visible: Callable[..., Tensor] | None = None
-    bias: Callable[..., Tensor] | None = None
-    is_real: Tensor | bool = True  # which outputs mean anything
-
-    def dense_mask(self) -> Tensor | None:
-        rule = self.is_visible or self.bias
-        if rule is None or self.options.get("is_causal"):
-            return None
-        batch, heads, queries, _ = self.inputs[0].shape
-        keys = self.inputs[1].size(2)
-        # Each index has one axis, so the mask has only the axes that it depends on.
-        grid = numpy.ogrid[:batch, :heads, :queries, :keys]
-        mask = rule(*map(torch.from_numpy, grid))
-        if mask.dtype == torch.bool:
-            mask = torch.where(mask, 0.0, -torch.inf)
-        return mask.expand(-1, -1, queries, keys).contiguous()
-
-
-def make_case(name: str) -> Case:
-    batch, heads, queries, keys, dim = SHAPES[name]
-    key_heads = 8 if name == "decode-gqa" else heads
-    inputs = [torch.randn(batch, heads, queries, dim), *torch.randn(2, batch, key_heads, keys, dim)]
-    if name.endswith("causal"):
-        return Case(inputs, {"is_causal": True}, lambda b, h, i, j: j <= i)
-    if name == "window":
-        options = {"window_left": REACH, "window_right": REACH}
-        return Case(inputs, options, lambda b, h, i, j: (j - i).abs() <= REACH)
-    if name == "lengths":
-        lengths = torch.linspace(32, keys, batch).long()
-        is_real = torch.arange(queries).view(-1, 1) < lengths.view(-1, 1, 1, 1)
-        both = {"query_lengths": lengths, "key_lengths": lengths}
-        return Case(inputs, both, lambda b, h, i, j: j < lengths[b], is_real=is_real)
-    if name == "learned-bias":
-        bias = torch.randn(heads, queries, keys)
-        return Case(inputs, {"attn_mask": bias}, bias=lambda b, h, i, j: bias[h, i, j])
-    if name == "relative-bias":
-        table = torch.randn(heads, 2 * REACH + 1)
-        return Case(
-            inputs,
-            {"relative_bias": table},
-            bias=lambda b, h, i, j: table[h, (j - i).clamp(-REACH, REACH) + REACH],
-        )
-    return Case(inputs, {"score": "cosine"} if name == "cosine" else {})
+# Without this package, importing OpenVINO reports nothing to its makers.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+openvino = importlib.import_module("openvino")
+importlib.import_module("zentorch")
 
 
 def by_onnx_runtime(case: Case) -> Callable[[], Tensor]:
@@ -114,6 +52,46 @@ def by_onnx_runtime(case: Case) -> Callable[[], Tensor]:
     return lambda: torch.from_numpy(session.run(None, feeds)[0])
 
 
+def by_openvino(case: Case) -> Callable[[], Tensor]:
+    """Its ScaledDotProductAttention operator, on the tensors' own memory."""
+    ops = openvino.opset13
+    q, k, _ = case.inputs
+    kind = {torch.float32: openvino.Type.f32, torch.bfloat16: openvino.Type.bf16}[q.dtype]
+    mask, out = case.dense_mask(), torch.empty_like(q)
+    # It has no grouped heads, so a group's single queries become one head's queries.
+    folded = (q.size(0), k.size(1), -1, q.size(3))
+    inputs = [q.view(folded), *case.inputs[1:], *([] if mask is None else [mask])]
+    parameters = [ops.parameter(list(x.shape), kind) for x in inputs]
+    nodes, scale = list(parameters), None
+    if "score" in case.options:
+        nodes[:2] = [ops.normalize_l2(x, [3], 1e-24, "max") for x in nodes[:2]]
+        scale = ops.convert(ops.constant(q.size(3) ** 0.5, openvino.Type.f32), kind)
+    result = ops.scaled_dot_product_attention(
+        *nodes, scale=scale, causal=case.options.get("is_causal", False)
+    )
+    settings = {
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        "INFERENCE_PRECISION_HINT": kind,
+        "ENABLE_HYPER_THREADING": True,
+        "ENABLE_CPU_PINNING": False,
+    }
+    model = openvino.compile_model(openvino.Model([result], parameters), "CPU", settings)
+    request = model.create_infer_request()
+
+    def shared(x: Tensor) -> Any:
+        return openvino.Tensor(x.view(torch.uint8).numpy(), openvino.Shape(list(x.shape)), kind)
+
+    for index, x in enumerate(inputs):
+        request.set_input_tensor(index, shared(x))
+    request.set_output_tensor(shared(out.view(folded)))
+
+    def run(_alive: object = inputs) -> Tensor:
+        request.infer(share_outputs=True)
+        return out
+
+    return run
+
+
 def ways_of(case: Case) -> dict[str, Callable[[], Tensor]]:
     """Masks are built here, outside the timing."""
     q, k, v = case.inputs
@@ -134,9 +112,19 @@ def ways_of(case: Case) -> dict[str, Callable[[], Tensor]]:
         flex["score_mod"] = lambda score, *indices: score + bias(*indices)
     torch.compiler.reset()
     sdpa = partial(functional.scaled_dot_product_attention, attn_mask=mask, is_causal=is_causal)
-    return {
+
+    def zentorch(*qkv: Tensor, scale: float | None = None, enable_gqa: bool = True) -> Any:
+        return torch.ops.zentorch.zentorch_sdpa(*qkv, 0.0, is_causal, attn_mask=mask, scale=scale)[
+            0
+        ]
+
+    ways = {
         "attnops": partial(attnops.attention, q, k, v, enable_gqa=True, **case.options),
         "sdpa": scored(sdpa),
-        "ONNX Runtime": by_onnx_runtime(case),
+        "OpenVINO": by_openvino(case),
+        "zentorch": scored(zentorch),
         "FlexAttention": torch.compile(scored(partial(flex_attention, **flex)), fullgraph=True),
     }
+    if q.dtype == torch.float32:
+        ways["ONNX Runtime"] = by_onnx_runtime(case)
+    return ways

@@ -1,4 +1,4 @@
-"""Times the float32 forward pass on the CPU, beside ONNX Runtime and compiled FlexAttention."""
+"""Times the forward pass on the CPU, beside ONNX Runtime, OpenVINO, zentorch and FlexAttention."""
 
 import argparse
 import json
@@ -7,34 +7,37 @@ from pathlib import Path
 import baseline
 import torch
 from interleaving import interleaved_medians
-from peer_ways import SHAPES, make_case, ways_of
+from peer_cases import SHAPES, make_case
+from peer_ways import ways_of
 from verdict import against_target
 
 TARGET = 1  # against the fastest of the others
 
 
 @torch.no_grad()
-def measure(name: str) -> dict[str, float]:
+def measure(name: str, dtype: torch.dtype) -> dict[str, float]:
     """Seconds by library, once each is seen to give native's result."""
     torch.manual_seed(0)
-    case = make_case(name)
+    case = make_case(name, dtype)
     ways = ways_of(case)
     expected = ways["sdpa"]() * case.is_real
+    bound = 1e-4 if dtype == torch.float32 else 0.03 * expected.abs().max().item()
     for way in ways.values():
-        torch.testing.assert_close(way() * case.is_real, expected, rtol=1e-4, atol=1e-4)
-    return interleaved_medians(ways, round_seconds=0.25)
+        torch.testing.assert_close(way() * case.is_real, expected, rtol=1e-4, atol=bound)
+    return interleaved_medians(ways, round_seconds=0.15)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=baseline.HELP)
     parser.add_argument("--case", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--json", type=Path, help="also write the seconds to this file")
     arguments = parser.parse_args()
     print(baseline.confirm(), end="\n\n")
     print(f"{'case':14}the fastest other's time over ours / target")
     report = {}
     for name in arguments.case:
-        seconds = measure(name)
+        seconds = measure(name, getattr(torch, arguments.dtype))
         ratio = (
             min(value for way, value in seconds.items() if way != "attnops") / seconds["attnops"]
         )

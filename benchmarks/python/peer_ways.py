@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy
 import onnx
 import onnxruntime  # type: ignore[import-not-found, import-untyped, unused-ignore]
 import torch
@@ -118,7 +117,7 @@ def ways_of(case: Case) -> dict[str, Callable[[], Tensor]]:
             0
         ]
 
-    ways = {
+    ways: dict[str, Callable[[], Tensor]] = {
         "attnops": partial(attnops.attention, q, k, v, enable_gqa=True, **case.options),
         "sdpa": scored(sdpa),
         "OpenVINO": by_openvino(case),

@@ -107,11 +107,17 @@ double best_rate(Loop loop, int threads) {
 }
 
 FmaPeak peak_of(Loop float32_loop, Loop float64_loop, int threads) {
-  const double float32 = best_rate(float32_loop, threads);
+  const double on_one_thread = best_rate(float32_loop, 1);
+  // New threads may share a core for a second or so, until the system spreads them.
+  constexpr int kMostTries = 10;
+  double float32 = 0;
+  for (int tries = 0; tries < kMostTries && float32 < 1.5 * on_one_thread; ++tries) {
+    float32 = threads == 1 ? on_one_thread : best_rate(float32_loop, threads);
+  }
   return {.float32 = float32,
           .float64 = best_rate(float64_loop, threads),
           .bfloat16 = float32,
-          .float32_on_one_thread = best_rate(float32_loop, 1)};
+          .float32_on_one_thread = on_one_thread};
 }
 
 }  // namespace

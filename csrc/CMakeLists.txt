@@ -1,14 +1,16 @@
 # The operators, as objects so that the tests can link them with other builds of the kernels.
-set(autograd_sources ops/attention_autograd.cpp ops/formulas.cpp ops/merge.cpp ops/public_ops.cpp)
-set(other_sources cpu/aten_runtime.cpp ops/api.cpp ops/attention_kernels.cpp ops/binding.cpp
-  ops/boxing.cpp ops/call.cpp ops/direct.cpp ops/outputs.cpp ops/placeholders.cpp
-  ops/private_ops.cpp ops/schemas.cpp ops/validate.cpp)
+set(autograd_sources ops/attention_autograd.cpp ops/derivatives.cpp ops/formulas.cpp ops/merge.cpp
+  ops/public_ops.cpp)
+set(other_sources cpu/aten_runtime.cpp ops/api.cpp ops/attention_kernels.cpp ops/attention_vmap.cpp
+  ops/binding.cpp ops/boxing.cpp ops/call.cpp ops/direct.cpp ops/outputs.cpp ops/placeholders.cpp
+  ops/private_ops.cpp ops/samples.cpp ops/schemas.cpp ops/validate.cpp)
 add_library(attnops_ops OBJECT ${autograd_sources} ${other_sources})
 # Most of the time to compile or lint a file goes to LibTorch's headers, above all autograd's.
 set_target_properties(attnops_ops PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${autograd_sources} PROPERTIES UNITY_GROUP autograd)
 set_source_files_properties(${other_sources} PROPERTIES UNITY_GROUP other)
 target_include_directories(attnops_ops PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(attnops_ops PRIVATE ops/unshipped)
 target_link_libraries(attnops_ops PUBLIC attnops::libtorch
   PRIVATE attnops::fmt attnops_warnings ${CMAKE_DL_LIBS})
 target_compile_definitions(attnops_ops PRIVATE ATTNOPS_VERSION="${PROJECT_VERSION}")
@@ -47,6 +49,7 @@ target_link_options(attnops INTERFACE LINKER:--no-as-needed)
 target_link_options(attnops PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(attnops PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
+add_subdirectory(activation)
 add_subdirectory(nn)
 if(attnops_has_distributed)
   add_subdirectory(distributed)

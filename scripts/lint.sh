@@ -31,12 +31,12 @@ sources() {
 }
 
 if [[ ${1:-} == --format ]]; then
-  sources '*.h' '*.cpp' '*.cu' | xargs -0 "$clang_tools/clang-format" -i
+  sources '*.h' '*.hpp' '*.cpp' '*.cu' | xargs -0 "$clang_tools/clang-format" -i
   ruff format
   exit
 fi
 
-sources '*.h' '*.cpp' '*.cu' | xargs -0 "$clang_tools/clang-format" --dry-run --Werror
+sources '*.h' '*.hpp' '*.cpp' '*.cu' | xargs -0 "$clang_tools/clang-format" --dry-run --Werror
 ruff format --check
 ruff check
 sources '*.py' ':!tests' | xargs -0 mypy --strict &

@@ -28,7 +28,7 @@ struct RingAttention : torch::autograd::Function<RingAttention> {
   static at::Tensor forward(AutogradContext* context, const ops::Call& call, const Ring& ring,
                             const Inputs&...) {
     const ops::ForwardOutputs outputs = ring_forward(ring, call);
-    ops::save_call(context, call, outputs);
+    ops::save_call(context, call, {outputs.out, outputs.softmax});
     context->saved_data["ring"] = c10::IValue::make_capsule(c10::make_intrusive<SavedRing>(ring));
     return outputs.out;
   }
@@ -36,7 +36,7 @@ struct RingAttention : torch::autograd::Function<RingAttention> {
   static variable_list backward(AutogradContext* context, const variable_list& given) {
     ATTNOPS_CHECK("ring_attention", !at::GradMode::is_enabled(),
                   "there is no second derivative, so create_graph must be false, got true");
-    ops::BackwardCall whole = ops::restore_call(context);
+    ops::BackwardCall whole = ops::restore_backward_call(context);
     whole.out_gradient = given[0];
     const auto saved =
         c10::static_intrusive_pointer_cast<SavedRing>(context->saved_data["ring"].toCapsule());
@@ -76,8 +76,12 @@ at::Tensor attend_in_ring(ops::Call call, const c10::intrusive_ptr<c10d::Process
   const std::vector<SliceLengths> slices = agree(*group, call, layout);
   const at::ScalarType dtype = call.query.scalar_type();
   widen_for_parameters(call);
-  return ops::apply_to<RingAttention>(call, Ring{group, Plan(ops::window_of(call), slices, layout)})
-      .to(dtype);
+  const Ring ring{group, Plan(ops::window_of(call), slices, layout)};
+  // The inputs repeat the call's, since autograd only finds the tensors that are arguments.
+  const auto apply = [&](auto... input) {
+    return RingAttention::apply(call, ring, std::optional<at::Tensor>(call.*input)...);
+  };
+  return std::apply(apply, ops::kDifferentiable).to(dtype);
 }
 
 Layout layout_of(bool is_zigzag) {

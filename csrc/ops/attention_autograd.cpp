@@ -1,7 +1,6 @@
-#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
-#include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
+#include "ops/check.h"
 #include "ops/direct.h"
 #include "ops/formulas.h"
 #include "ops/saved_call.h"
@@ -11,7 +10,10 @@ namespace attnops::ops {
 namespace {
 
 using torch::autograd::AutogradContext;
-using torch::autograd::variable_list;
+
+int64_t head_axis_of(const Call& call) {
+  return call.is_packed() ? -2 : -3;
+}
 
 ForwardOutputs call_below_autograd(const Call& call, bool keeps_all) {
   const at::AutoDispatchBelowADInplaceOrView guard;
@@ -32,95 +34,147 @@ at::Tensor fold_groups(const at::Tensor& gradient, const at::Tensor& input, int6
   return gradient.unflatten_symint(head_axis, {heads, groups / heads}).sum(head_axis);
 }
 
-InputGradients fused_gradients(BackwardCall& backward) {
+/// The input as the backward operator sees it: in the shape of the gradient that it returns.
+at::Tensor spread_to(at::Tensor input, const at::Tensor& gradient, int64_t head_axis) {
+  if (input.dim() >= 3 && !is_known_equal(input.sym_size(head_axis), 1) &&
+      !is_known_equal(input.sym_size(head_axis), gradient.sym_size(head_axis))) {
+    input = input.repeat_interleave_symint(gradient.sym_size(head_axis) / input.sym_size(head_axis),
+                                           head_axis);
+  }
+  return input.expand_symint(gradient.sym_sizes());
+}
+
+Formula formula_of(const Call& call) {
+  return [&call](const Tensors& inputs) { return attention_formula(with_inputs(call, inputs)); };
+}
+
+Tensors fused_gradients(BackwardCall& backward) {
   if (!backward.out_gradient.defined()) {
     backward.out_gradient = backward.out.new_zeros({}).expand_symint(backward.out.sym_sizes());
   }
-  InputGradients gradients =
-      is_plain_cpu_call(backward) ? backward_on_device(backward) : call_backward(backward);
-  const int64_t head_axis = backward.call.is_packed() ? -2 : -3;
-  gradients[1] = fold_groups(gradients[1], backward.call.key, head_axis);
-  gradients[2] = fold_groups(gradients[2], backward.call.value, head_axis);
-  return gradients;
+  InputGradients gradients = !at::GradMode::is_enabled() && is_plain_cpu_call(backward)
+                                 ? backward_on_device(backward)
+                                 : call_backward(backward);
+  gradients[1] = fold_groups(gradients[1], backward.call.key, head_axis_of(backward.call));
+  gradients[2] = fold_groups(gradients[2], backward.call.value, head_axis_of(backward.call));
+  return {gradients.begin(), gradients.end()};
 }
 
-variable_list differentiable_gradients(const BackwardCall& backward) {
-  variable_list inputs;
-  for (const auto field : kDifferentiable) {
-    inputs.push_back(backward.call.*field);
-  }
-  return differentiate(inputs, std::vector<bool>(backward.wanted.begin(), backward.wanted.end()),
-                       {backward.out_gradient, backward.lse_gradient},
-                       [&](const variable_list& aliases) {
-                         Call call = backward.call;
-                         for (size_t n = 0; n < aliases.size(); ++n) {
-                           call.*kDifferentiable[n] = aliases[n];
-                         }
-                         return attention_formula(call);
-                       });
-}
-
-struct Attention : torch::autograd::Function<Attention> {
-  /// Returns what is differentiable. The rest leaves through `outputs`, since compiled autograd
-  /// does not take a function that marks a result as not differentiable.
-  template <class... Inputs>
-  static variable_list forward(AutogradContext* context, const Call& call, ForwardOutputs* outputs,
-                               const Inputs&...) {
-    *outputs = call_below_autograd(call, /*keeps_all=*/true);
-    save_call(context, call, *outputs);
-    context->set_materialize_grads(false);
-    return call.has_lse() ? variable_list{outputs->out, outputs->lse} : variable_list{outputs->out};
-  }
-
-  static variable_list backward(AutogradContext* context, const variable_list& given) {
-    BackwardCall backward = restore_call(context);
+struct AttentionBackward : BackwardRule {
+  static Tensors backward(AutogradContext* context, const Tensors& given) {
+    BackwardCall backward = restore_backward_call(context);
     backward.out_gradient = given[0];
     backward.lse_gradient = backward.call.has_lse() ? given[1] : at::Tensor();
-    variable_list gradients;
-    if (at::GradMode::is_enabled()) {
-      gradients = differentiable_gradients(backward);
-    } else {
-      const InputGradients fused = fused_gradients(backward);
-      gradients.assign(fused.begin(), fused.end());
+    const Tensors inputs = inputs_of(backward.call);
+    if (std::ranges::any_of(inputs, has_tangent) || std::ranges::any_of(given, has_tangent)) {
+      return pull_back(formula_of(backward.call), inputs, wanted_inputs(context, inputs),
+                       {backward.out_gradient, backward.lse_gradient});
     }
-    gradients.insert(gradients.begin(), 2, at::Tensor());  // for `call` and `outputs`
-    return gradients;
+    return fused_gradients(backward);
   }
 };
 
-/// A forward-mode tangent counts too, so that it is refused rather than dropped.
+/// The derivative of _attention_backward. Its inputs are the call's, then the gradients of out and
+/// lse. The saved results are no inputs, since the formula derives them again.
+struct AttentionSecondBackward : BackwardRule {
+  static Tensors backward(AutogradContext* context, const Tensors& given) {
+    const SavedCall saved = restore_call(context);
+    Tensors inputs = inputs_of(saved.call);
+    inputs.insert(inputs.end(), saved.others.begin(), saved.others.end());
+    Tensors given_by_input(kGradientCount);
+    std::vector<bool> is_given(kGradientCount);
+    auto next = given.begin();
+    for (const int64_t input : context->saved_data["inputs"].toIntVector()) {
+      is_given[input] = next->defined();
+      given_by_input[input] = *next++;
+    }
+    const auto gradient_formula = [&](Tensors all) {
+      const Tensors result_gradients(all.begin() + kGradientCount, all.end());
+      all.resize(kGradientCount);
+      for (size_t n = 0; n < all.size(); ++n) {
+        if (is_given[n]) {
+          all[n] = spread_to(all[n], given_by_input[n], head_axis_of(saved.call));
+        }
+      }
+      return pull_back(formula_of(saved.call), all, is_given, result_gradients);
+    };
+    return pull_back(gradient_formula, inputs, wanted_inputs(context, inputs), given_by_input);
+  }
+};
+
 /// Autograd has no part in a call on inference tensors alone, or where it is excluded.
-bool is_differentiated(const Call& call) {
-  bool found = false;
+Tracking tracking_of_call(const Call& call) {
+  Tracking tracking = Tracking::None;
   bool has_autograd = false;
   for_each_tensor(call, [&](const Declaration&, const at::Tensor& tensor) {
     has_autograd |= tensor.defined() && !tensor.is_inference();
-    found |= tensor.defined() && ((tensor.requires_grad() && at::GradMode::is_enabled()) ||
-                                  tensor._fw_grad(0).defined());
+    tracking = std::max(tracking, tracking_of(tensor));
   });
-  return found && has_autograd &&
-         !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality);
+  return has_autograd &&
+                 !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality)
+             ? tracking
+             : Tracking::None;
 }
 
 void attention_autograd(const c10::OperatorHandle&, torch::jit::Stack* stack) {
   push_outputs(*stack, forward_with_autograd(pop_forward_call(*stack), /*keeps_all=*/true));
 }
 
+void attention_backward_autograd(const c10::OperatorHandle&, torch::jit::Stack* stack) {
+  const BackwardCall backward = pop_backward_call(*stack);
+  Tensors inputs = inputs_of(backward.call);
+  inputs.insert(inputs.end(), {backward.out_gradient, backward.lse_gradient});
+  const Tracking tracking = tracking_of(inputs);
+  ATTNOPS_CHECK("_attention_backward",
+                tracking == Tracking::None || (tracking == Tracking::Backward && !backward.is_part),
+                "there is no derivative in forward mode or with is_part, got a tensor that needs "
+                "one");
+  InputGradients gradients;
+  {
+    const at::AutoDispatchBelowADInplaceOrView guard;
+    gradients = call_backward(backward);
+  }
+  if (tracking == Tracking::Backward) {
+    Tensors results;
+    std::vector<int64_t> their_inputs;
+    for (int64_t n = 0; n < std::ssize(gradients); ++n) {
+      if (gradients[n].defined()) {
+        results.push_back(gradients[n]);
+        their_inputs.push_back(n);
+      }
+    }
+    record<AttentionSecondBackward>(inputs, results, [&](AutogradContext* context) {
+      save_call(context, backward.call, {backward.out_gradient, backward.lse_gradient});
+      context->saved_data["inputs"] = their_inputs;
+    });
+  }
+  push_gradients(*stack, gradients);
+}
+
 }  // namespace
 
 ForwardOutputs forward_with_autograd(const Call& call, bool keeps_all) {
-  if (!is_differentiated(call)) {
-    return call_below_autograd(call, keeps_all);
+  const Tracking tracking = tracking_of_call(call);
+  ForwardOutputs outputs = call_below_autograd(call, keeps_all || tracking == Tracking::Backward);
+  if (tracking == Tracking::Backward) {
+    record<AttentionBackward>(
+        inputs_of(call), call.has_lse() ? Tensors{outputs.out, outputs.lse} : Tensors{outputs.out},
+        [&](AutogradContext* context) {
+          save_call(context, call, {outputs.out, outputs.softmax});
+        });
+  } else if (tracking == Tracking::Forward) {
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    const Tensors results = attention_formula(call);
+    outputs.out = results[0];
+    outputs.lse = call.has_lse() ? results[1] : outputs.lse;
   }
-  ForwardOutputs outputs;
-  const variable_list tracked = apply_to<Attention>(call, &outputs);
-  return {tracked[0], call.has_lse() ? tracked[1] : outputs.lse, outputs.softmax};
+  return outputs;
 }
 
 TORCH_LIBRARY_IMPL(attnops, Autograd, library) {
   library.impl("_attention", torch::CppFunction::makeFromBoxedFunction<&attention_autograd>());
-  // A backward pass that records a graph takes the formula instead, and never comes here.
-  library.impl("_attention_backward", torch::autograd::autogradNotImplementedFallback());
+  library.impl("_attention_backward",
+               torch::CppFunction::makeFromBoxedFunction<&attention_backward_autograd>());
 }
 
 }  // namespace attnops::ops

@@ -68,6 +68,8 @@ constexpr size_t count_members(const Predicate& counts) {
 }
 
 constexpr size_t kFieldCount = count_members([](const Declaration&) { return true; });
+constexpr size_t kTensorCount =
+    count_members([](const Declaration& declared) { return declared.role != Role::Scalar; });
 constexpr size_t kGradientCount =
     count_members([](const Declaration& declared) { return declared.has_gradient(); });
 

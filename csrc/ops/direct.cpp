@@ -32,11 +32,8 @@ bool is_plain_cpu_call(const Call& call) {
 }
 
 bool is_plain_cpu_call(const BackwardCall& backward) {
-  const auto has_no_tangent = [](const at::Tensor& gradient) {
-    return is_plain(gradient) && (!gradient.defined() || !gradient._fw_grad(0).defined());
-  };
   return is_plain_cpu_call(backward.call) && is_plain(backward.out) && is_plain(backward.softmax) &&
-         has_no_tangent(backward.out_gradient) && has_no_tangent(backward.lse_gradient);
+         is_plain(backward.out_gradient) && is_plain(backward.lse_gradient);
 }
 
 ForwardOutputs attend(Call& call) {

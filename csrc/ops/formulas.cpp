@@ -1,13 +1,16 @@
 #include "ops/formulas.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/empty.h>
+#include <ATen/ops/dropout.h>
 #include <ATen/ops/stack.h>
-#include <torch/csrc/autograd/autograd.h>
+#include <torch/library.h>
 
 #include "core/dropout.h"
-#include "ops/validate.h"
+#include "ops/check.h"
+#include "ops/private_ops.h"
+#include "ops/schemas.h"
 
 namespace attnops::ops {
 namespace {
@@ -16,14 +19,26 @@ using at::Tensor;
 
 constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 
-Tensor indices(int64_t count, const Tensor& like) {
-  return at::arange(count, like.options().dtype(at::kLong));
+Tensor indices(const c10::SymInt& count, const Tensor& like) {
+  return at::arange(at::Scalar(count), like.options().dtype(at::kLong));
+}
+
+/// In these two, an undefined condition is false throughout.
+Tensor either(const Tensor& first, const Tensor& second) {
+  if (first.defined() && second.defined()) {
+    return first.logical_or(second);
+  }
+  return first.defined() ? first : second;
+}
+
+Tensor filled(const Tensor& tensor, const Tensor& where, double value) {
+  return where.defined() ? tensor.masked_fill(where, value) : tensor;
 }
 
 /// {weights, lse} along the last axis, with derivatives of every order free of NaN where all the
 /// logits are -inf.
 Tensors safe_softmax(const Tensor& logits) {
-  const Tensor shift = logits.size(-1) == 0
+  const Tensor shift = is_known_equal(logits.sym_size(-1), 0)
                            ? logits.detach().sum(-1, true)
                            : logits.detach().amax(-1, true).nan_to_num(NAN, INFINITY, 0);
   const Tensor terms = (logits - shift).exp();
@@ -34,12 +49,20 @@ Tensors safe_softmax(const Tensor& logits) {
           (shift + safe_sum.log()).masked_fill(empty, kMinusInfinity).squeeze(-1)};
 }
 
-/// (batches, heads, queries, keys), true where a weight is kept.
-Tensor dropout_mask(const Call& call, int64_t batches, int64_t heads, int64_t queries,
-                    int64_t keys) {
+/// (batch..., heads, queries, keys), true where a weight is kept.
+Tensor dropout_mask(const Call& call, const Shapes& shapes) {
+  ATTNOPS_CHECK(call.op, !varies_by_sample(call.seed),
+                "with dropout, a second or forward-mode derivative needs vmap's "
+                R"(randomness="same", got "different")");
+  const int64_t batches = c10::multiply_integers(C10_AS_INTARRAYREF_SLOW(shapes.batch));
+  const int64_t heads = shapes.heads.expect_int();
+  const int64_t queries = shapes.queries.expect_int();
+  const int64_t keys = shapes.keys.expect_int();
   const auto seed = static_cast<uint64_t>(call.seed.item<int64_t>());
   const int32_t threshold = core::dropout_threshold(call.dropout_p);
-  const Tensor mask = at::empty({batches, heads, queries, keys}, at::kBool);
+  // Past the dispatcher, where a transform would wrap it.
+  const c10::SymDimVector sizes = shapes.sizes(heads, queries, keys);
+  const Tensor mask = at::detail::empty_cpu(C10_AS_INTARRAYREF_SLOW(sizes), at::kBool);
   bool* kept = mask.mutable_data_ptr<bool>();
   for (int64_t row = 0; row < batches * heads * queries; ++row) {
     const core::DropoutRow coordinates{static_cast<uint64_t>(row % queries),
@@ -83,10 +106,11 @@ Tensor biased_logits(const Call& call, Tensor logits, const Tensor& distance) {
     logits = logits + call.attn_mask;
   }
   if (const Tensor& table = call.relative_bias; table.defined()) {
-    const int64_t radius = table.size(1) / 2;
-    const Tensor row_starts = indices(table.size(0), table).view({-1, 1, 1}) * table.size(1);
-    logits = logits +
-             table.to(logits.dtype()).take(row_starts + distance.clamp(-radius, radius) + radius);
+    const c10::SymInt last = table.sym_size(1) - 1;
+    const Tensor row_starts =
+        indices(table.sym_size(0), table).view({-1, 1, 1}) * at::Scalar(table.sym_size(1));
+    const Tensor columns = (distance + at::Scalar(last / 2)).clamp(0, at::Scalar(last));
+    logits = logits + table.to(logits.dtype()).flatten().index({row_starts + columns});
   }
   if (call.alibi_slopes.defined()) {
     logits = logits - call.alibi_slopes.to(logits.dtype()).view({-1, 1, 1}) * distance.abs();
@@ -95,68 +119,131 @@ Tensor biased_logits(const Call& call, Tensor logits, const Tensor& distance) {
 }
 
 Tensor hidden_by_position_or_mask(const Call& call, const Tensor& distance) {
-  Tensor hidden = (distance < -call.window_left.value_or(INT64_MAX)) |
-                  (distance > (call.is_causal ? 0 : call.window_right.value_or(INT64_MAX)));
+  Tensor hidden = call.window_left ? distance < -*call.window_left : Tensor();
+  if (call.is_causal || call.window_right) {
+    hidden = either(hidden, distance > (call.is_causal ? 0 : call.window_right.value_or(0)));
+  }
   if (const Tensor& mask = call.attn_mask; mask.defined()) {
-    hidden = hidden | (mask.is_floating_point() ? mask == kMinusInfinity : mask.logical_not());
+    hidden = either(hidden, mask.is_floating_point() ? mask == kMinusInfinity : mask.logical_not());
   }
   return hidden;
 }
 
-Tensors padded_formula(const Call& call) {
-  const Shapes shapes = validate(call);
-  const int64_t heads = shapes.heads.expect_int();
-  const int64_t queries = shapes.queries.expect_int();
-  const int64_t keys = shapes.keys.expect_int();
-  const at::ScalarType dtype = call.query.scalar_type();
+/// Where the queries and keys lie. Each broadcasts to (..., L, S).
+struct Places {
+  Tensor distance;                          // key index minus query position
+  Tensor query_is_padding, key_is_padding;  // (..., L, 1) and (..., S, 1), or undefined
+};
 
-  const auto length_of = [&](const Tensor& lengths, int64_t full) {
-    return lengths.defined() ? lengths.to(at::kLong).view({-1, 1, 1, 1})
-                             : call.query.new_full({}, full, at::kLong);
+Places padded_places(const Call& call, const Shapes& shapes) {
+  const Tensor query_index = indices(shapes.queries, call.query).unsqueeze(1);
+  const Tensor key_index = indices(shapes.keys, call.query).unsqueeze(1);
+  Places places{key_index.mT() - query_index - at::Scalar(call.query_offset), {}, {}};
+  const auto apply = [&](const Tensor& lengths, const Tensor& index, Tensor& is_padding, int sign) {
+    if (lengths.defined()) {
+      const Tensor length = lengths.to(at::kLong).view({-1, 1, 1, 1});
+      is_padding = index >= length;
+      places.distance = call.align_end ? places.distance + length * sign : places.distance;
+    } else if (call.align_end) {
+      places.distance = places.distance + at::Scalar(index.sym_size(0) * sign);
+    }
   };
-  const Tensor query_length = length_of(call.query_lengths, queries);
-  const Tensor key_length = length_of(call.key_lengths, keys);
-  const Tensor query_index = indices(queries, call.query).unsqueeze(1);
-  const Tensor key_index = indices(keys, call.query).unsqueeze(1);
-  const Tensor query_is_padding = query_index >= query_length;
-  const Tensor key_is_padding = key_index >= key_length;
-  Tensor position = query_index + call.query_offset.expect_int();
-  if (call.align_end) {
-    position = position + key_length - query_length;
-  }
-  const Tensor distance = key_index.mT() - position;
+  apply(call.query_lengths, query_index, places.query_is_padding, 1);
+  apply(call.key_lengths, key_index, places.key_is_padding, -1);
+  return places;
+}
 
+/// Dropout without a seed draws a mask of its own.
+Tensors formula_at(const Call& call, const Shapes& shapes, const Places& places) {
+  const at::ScalarType dtype = call.query.scalar_type();
   // With every batch entry and head spelled out, and clean padding.
   const auto prepare = [&](Tensor input, const Tensor& is_padding) {
     input = input.to(accumulation_type(dtype));
-    if (input.dim() >= 3 && input.size(-3) > 1) {
-      input = input.repeat_interleave(heads / input.size(-3), -3);
+    if (input.dim() >= 3 && !is_known_equal(input.sym_size(-3), shapes.heads)) {
+      input = input.repeat_interleave_symint(shapes.heads / input.sym_size(-3), -3);
     }
-    input = input.expand_symint(shapes.sizes(heads, input.size(-2), input.size(-1)));
-    return input.masked_fill(is_padding, 0);
+    input = input.expand_symint(shapes.sizes(shapes.heads, input.sym_size(-2), input.sym_size(-1)));
+    return filled(input, is_padding, 0);
   };
-  const Tensor scores =
-      scores_of(call, prepare(call.query, query_is_padding), prepare(call.key, key_is_padding))
-          .view_symint(shapes.sizes(heads, queries, keys)) *
-      scale_of(call, shapes.depth.expect_int());
+  const Tensor scores = scores_of(call, prepare(call.query, places.query_is_padding),
+                                  prepare(call.key, places.key_is_padding)) *
+                        scale_of(call, shapes.depth.guard_int(__FILE__, __LINE__));
   const Tensor hidden =
-      hidden_by_position_or_mask(call, distance) | query_is_padding | key_is_padding.mT();
+      either(either(hidden_by_position_or_mask(call, places.distance), places.query_is_padding),
+             places.key_is_padding.defined() ? places.key_is_padding.mT() : Tensor());
   const Tensors softmax =
-      safe_softmax(biased_logits(call, scores, distance).masked_fill(hidden, kMinusInfinity));
+      safe_softmax(filled(biased_logits(call, scores, places.distance), hidden, kMinusInfinity));
 
   Tensor weights = softmax[0];
   if (call.is_weights()) {
-    return {
-        (call.average_heads ? weights.sum(-3) / std::max<int64_t>(heads, 1) : weights).to(dtype),
-        softmax[1]};
+    return {(call.average_heads ? weights.sum(-3) / at::Scalar(shapes.heads.max(1)) : weights)
+                .to(dtype),
+            softmax[1]};
   }
   if (call.dropout_p > 0) {
-    const int64_t batches = c10::multiply_integers(C10_AS_INTARRAYREF_SLOW(shapes.batch));
-    weights = weights * dropout_mask(call, batches, heads, queries, keys).view(weights.sizes()) *
-              core::dropout_gain(call.dropout_p);
+    weights = call.seed.defined()
+                  ? weights * dropout_mask(call, shapes) * core::dropout_gain(call.dropout_p)
+                  : at::dropout(weights, call.dropout_p, /*train=*/true);
   }
-  const Tensor out = weights.matmul(prepare(call.value, key_is_padding));
+  const Tensor out = weights.matmul(prepare(call.value, places.key_is_padding));
   return {out.masked_fill(softmax[1].unsqueeze(-1) == kMinusInfinity, 0).to(dtype), softmax[1]};
+}
+
+Tensors padded_formula(const Call& call) {
+  const Shapes shapes = validate(call);
+  return formula_at(call, shapes, padded_places(call, shapes));
+}
+
+/// Reads no value, so it can be traced. Packed sequences become one, under a mask.
+Tensors traceable_formula(Call call) {
+  const bool is_packed = call.is_packed();
+  if (is_packed) {
+    call.op = "attention";
+    for (Tensor* input : {&call.query, &call.key, &call.value}) {
+      *input = input->transpose(0, 1).unsqueeze(0);
+    }
+  }
+  const Shapes shapes = validate(call);
+  call.seed = Tensor();
+  if (!is_packed) {
+    return formula_at(call, shapes, padded_places(call, shapes));
+  }
+  // Each is (tokens, 1).
+  struct Tokens {
+    Tensor sequence, position, is_padding;
+  };
+  const auto locate = [&](const Tensor& cu_seqlens, const c10::SymInt& count) {
+    const Tensor starts = cu_seqlens.to(at::kLong);
+    const at::Scalar sequences(starts.sym_size(0) - 1);
+    const Tensor index = indices(count, starts).unsqueeze(1);
+    const Tensor sequence = (index >= starts.slice(0, 1)).to(at::kLong).sum(1, true);
+    const Tensor origin = call.align_end ? (sequence + 1).clamp_max(sequences) : sequence;
+    return Tokens{sequence, index - starts.index({origin}), sequence >= sequences};
+  };
+  const Tokens queries = locate(call.cu_seqlens_q, shapes.queries);
+  const Tokens keys = locate(call.cu_seqlens_k, shapes.keys);
+  call.attn_mask = queries.sequence == keys.sequence.mT();
+  const Tensors results = formula_at(
+      call, shapes, {keys.position.mT() - queries.position, queries.is_padding, keys.is_padding});
+  return {results[0].squeeze(0).transpose(0, 1), results[1]};
+}
+
+/// The results of _attention. The softmax's state is only for its backward operator.
+void plain_attention(const c10::OperatorHandle&, torch::jit::Stack* stack) {
+  const Call call = pop_forward_call(*stack);
+  ForwardOutputs outputs = allocate_outputs(call, validate(call), /*keeps_all=*/true);
+  const Tensors results = traceable_formula(call);
+  outputs.out = results[0];
+  outputs.lse = call.has_lse() ? results[1] : outputs.lse;
+  push_outputs(*stack, outputs);
+}
+
+std::tuple<Tensor, Tensor> plain_merge(at::TensorList outputs, at::TensorList lses) {
+  validate_merge(outputs, lses);
+  Tensors parts = outputs.vec();
+  parts.insert(parts.end(), lses.begin(), lses.end());
+  const Tensors results = merge_formula(parts);
+  return {results[0], results[1]};
 }
 
 /// Moves packed tokens into a padded batch and back.
@@ -171,7 +258,7 @@ class Padding {
   /// (tokens, H, D) to (B, H, longest, D)
   Tensor pad(const Tensor& packed) const {
     return packed.new_zeros({is_real_.numel(), packed.size(1), packed.size(2)})
-        .index_copy(0, slots_, packed.slice(0, 0, slots_.numel()))
+        .index_put({slots_}, packed.slice(0, 0, slots_.numel()))
         .unflatten(0, is_real_.sizes())
         .transpose(1, 2);
   }
@@ -215,40 +302,12 @@ Tensors merge_formula(const Tensors& parts) {
   return {out.to(outputs.scalar_type()), softmax[1]};
 }
 
-Tensors differentiate(const Tensors& inputs, const std::vector<bool>& wanted,
-                      const Tensors& result_gradients,
-                      const std::function<Tensors(const Tensors&)>& formula) {
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  // A node of its own for each, or a tensor given twice would get the sum of both gradients twice.
-  Tensors aliases = inputs;
-  Tensors variables;
-  for (size_t n = 0; n < inputs.size(); ++n) {
-    if (wanted[n]) {
-      aliases[n] = variables.emplace_back(inputs[n].alias());
-    }
-  }
-  const Tensors results = formula(aliases);
-  Tensors roots;
-  Tensors root_gradients;
-  for (size_t n = 0; n < results.size(); ++n) {
-    if (result_gradients[n].defined() && results[n].requires_grad()) {
-      roots.push_back(results[n]);
-      root_gradients.push_back(result_gradients[n]);
-    }
-  }
-  const Tensors found =
-      roots.empty() ? Tensors(variables.size())
-                    : torch::autograd::grad(roots, variables, root_gradients, /*retain_graph=*/true,
-                                            /*create_graph=*/true, /*allow_unused=*/true);
-  Tensors gradients(inputs.size());
-  auto next = found.begin();
-  for (size_t n = 0; n < inputs.size(); ++n) {
-    if (wanted[n]) {
-      gradients[n] = next->defined() ? *next : inputs[n].new_zeros(inputs[n].sizes());
-      ++next;
-    }
-  }
-  return gradients;
+// Exporters put these in the place of _attention and merge_attention. They never stay in a graph.
+TORCH_LIBRARY_FRAGMENT(attnops, library) {
+  library.def(("_plain" + forward_schema()).c_str(),
+              torch::CppFunction::makeFromBoxedFunction<&plain_attention>());
+  library.def("_plain_merge_attention(Tensor[] outputs, Tensor[] lses) -> (Tensor, Tensor)",
+              &plain_merge);
 }
 
 }  // namespace attnops::ops

@@ -1,7 +1,7 @@
-// merge_attention's device kernels and autograd.
+// merge_attention's device kernels, autograd and vmap.
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros_like.h>
 #include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
-#include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
 #include "attnops/attention.h"
@@ -12,6 +12,8 @@
 #include "ops/formulas.h"
 #include "ops/placeholders.h"
 #include "ops/private_ops.h"
+#include "ops/recording.h"
+#include "ops/samples.h"
 
 namespace attnops::ops {
 namespace {
@@ -104,35 +106,72 @@ Tensors merge_backward(at::TensorList outputs, at::TensorList lses, const Tensor
   return gradients;
 }
 
-struct Merge : torch::autograd::Function<Merge> {
-  static Tensors forward(AutogradContext* context, at::TensorList outputs, at::TensorList lses) {
-    const at::AutoDispatchBelowADInplaceOrView guard;
-    const auto [out, lse] = merge_attention(outputs, lses);
-    Tensors parts = outputs.vec();
-    parts.insert(parts.end(), lses.begin(), lses.end());
-    context->save_for_backward(std::move(parts));
-    return {out, lse};
-  }
+Tensors call_merge_backward(at::TensorList outputs, at::TensorList lses, const Tensor& out_gradient,
+                            const Tensor& lse_gradient) {
+  static const auto op =
+      find_operator("attnops::_merge_attention_backward").typed<decltype(merge_backward)>();
+  return op.call(outputs, lses, out_gradient, lse_gradient);
+}
 
+struct MergeBackward : BackwardRule {
   static Tensors backward(AutogradContext* context, const Tensors& given) {
     const Tensors parts = context->get_saved_variables();
-    if (at::GradMode::is_enabled()) {
-      std::vector<bool> wanted(parts.size());
-      for (size_t n = 0; n < parts.size(); ++n) {
-        wanted[n] = context->needs_input_grad(n);
-      }
-      return differentiate(parts, wanted, given, merge_formula);
+    if (at::GradMode::is_enabled() || std::ranges::any_of(parts, has_tangent) ||
+        std::ranges::any_of(given, has_tangent)) {
+      return pull_back(merge_formula, parts, wanted_inputs(context, parts), given);
     }
-    static const auto op =
-        find_operator("attnops::_merge_attention_backward").typed<decltype(merge_backward)>();
-    const at::TensorList all(parts);
-    return op.call(all.slice(0, parts.size() / 2), all.slice(parts.size() / 2), given[0], given[1]);
+    const auto outputs = at::TensorList(parts).slice(0, parts.size() / 2);
+    const auto lses = at::TensorList(parts).slice(parts.size() / 2);
+    return call_merge_backward(outputs, lses,
+                               given[0].defined() ? given[0] : at::zeros_like(outputs[0]),
+                               given[1].defined() ? given[1] : at::zeros_like(lses[0]));
   }
 };
 
 std::tuple<Tensor, Tensor> merge_autograd(at::TensorList outputs, at::TensorList lses) {
-  const Tensors results = Merge::apply(outputs, lses);
+  Tensors parts = outputs.vec();
+  parts.insert(parts.end(), lses.begin(), lses.end());
+  const Tracking tracking = tracking_of(parts);
+  Tensors results(2);
+  if (tracking == Tracking::Forward) {
+    validate_merge(outputs, lses);
+    results = merge_formula(parts);
+  } else {
+    const at::AutoDispatchBelowADInplaceOrView guard;
+    std::tie(results[0], results[1]) = merge_attention(outputs, lses);
+  }
+  if (tracking == Tracking::Backward) {
+    record<MergeBackward>(parts, results,
+                          [&](AutogradContext* context) { context->save_for_backward(parts); });
+  }
   return {results[0], results[1]};
+}
+
+/// Under vmap, the samples become one more batch axis.
+std::tuple<Tensor, Tensor> merge_samples(at::TensorList outputs, at::TensorList lses) {
+  validate_merge(outputs, lses);
+  const Samples samples;
+  if (!samples.any_varies(outputs) && !samples.any_varies(lses)) {
+    return merge_attention(outputs, lses);
+  }
+  const auto [out, lse] = merge_attention(samples.in_front(outputs), samples.in_front(lses));
+  return {samples.from_front(out), samples.from_front(lse)};
+}
+
+Tensors merge_samples_backward(at::TensorList outputs, at::TensorList lses,
+                               const Tensor& out_gradient, const Tensor& lse_gradient) {
+  const Samples samples;
+  if (!samples.any_varies(outputs) && !samples.any_varies(lses) &&
+      !samples.any_varies({out_gradient, lse_gradient})) {
+    return call_merge_backward(outputs, lses, out_gradient, lse_gradient);
+  }
+  Tensors gradients =
+      call_merge_backward(samples.in_front(outputs), samples.in_front(lses),
+                          samples.in_front(out_gradient), samples.in_front(lse_gradient));
+  for (Tensor& gradient : gradients) {
+    gradient = samples.from_front(gradient);
+  }
+  return gradients;
 }
 
 void register_kernels(torch::Library& library) {
@@ -155,6 +194,11 @@ TORCH_LIBRARY_IMPL(attnops, CompositeExplicitAutograd, library) {
 
 TORCH_LIBRARY_IMPL(attnops, Meta, library) {
   register_kernels(library);
+}
+
+TORCH_LIBRARY_IMPL(attnops, FuncTorchBatched, library) {
+  library.impl("merge_attention", &merge_samples);
+  library.impl("_merge_attention_backward", &merge_samples_backward);
 }
 
 TORCH_LIBRARY_IMPL(attnops, Autograd, library) {

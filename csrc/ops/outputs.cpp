@@ -58,6 +58,16 @@ c10::SymDimVector out_sizes(const Call& call, const Shapes& shapes) {
   return sizes;
 }
 
+c10::SymDimVector gradient_sizes(const Call& call, const Shapes& shapes, TensorMember input) {
+  if (input == &Call::query) {
+    return shapes.sizes(shapes.heads, shapes.queries, shapes.depth);
+  }
+  if (input == &Call::key || input == &Call::value) {
+    return shapes.sizes(shapes.groups, shapes.keys, (call.*input).sym_size(-1));
+  }
+  return c10::SymDimVector((call.*input).sym_sizes());
+}
+
 ForwardOutputs allocate_outputs(const Call& call, const Shapes& shapes, bool keeps_all) {
   const c10::SymDimVector sizes = out_sizes(call, shapes);
   ForwardOutputs outputs;
@@ -83,12 +93,8 @@ InputGradients allocate_gradients(const Call& call, const Shapes& shapes,
     if (!wanted[n] || !input.defined()) {
       continue;
     }
-    if (field == &Call::query) {
-      gradients[n] =
-          empty_laid_out_like(input, shapes.sizes(shapes.heads, shapes.queries, shapes.depth));
-    } else if (field == &Call::key || field == &Call::value) {
-      gradients[n] =
-          empty_laid_out_like(input, shapes.sizes(shapes.groups, shapes.keys, input.sym_size(-1)));
+    if (field == &Call::query || field == &Call::key || field == &Call::value) {
+      gradients[n] = empty_laid_out_like(input, gradient_sizes(call, shapes, field));
     } else {
       const at::ScalarType dtype =
           field == &Call::attn_mask ? accumulation_type(call.query.scalar_type()) : at::kDouble;

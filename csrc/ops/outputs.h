@@ -15,8 +15,9 @@ struct ForwardOutputs {
 /// and key's and value's a head per group too. The others are zeroed, in core::Gradients' types.
 using InputGradients = std::array<at::Tensor, kDifferentiable.size()>;
 
-/// The shapes of a result's `out`.
+/// The shape of a result's `out`, and that of an input's gradient.
 c10::SymDimVector out_sizes(const Call& call, const Shapes& shapes);
+c10::SymDimVector gradient_sizes(const Call& call, const Shapes& shapes, TensorMember input);
 
 /// Unless it `keeps_all`, only what the public operator returns.
 ForwardOutputs allocate_outputs(const Call& call, const Shapes& shapes, bool keeps_all);

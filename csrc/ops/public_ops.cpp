@@ -44,6 +44,12 @@ void attend_boxed(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   }
 }
 
+void register_attend(torch::Library& library) {
+  for (const char* name : kAttentionOperators) {
+    library.impl(name, torch::CppFunction::makeFromBoxedFunction<&attend_boxed>());
+  }
+}
+
 template <c10::DeviceType Device>
 void attend_under_autocast(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(
@@ -83,9 +89,12 @@ TORCH_LIBRARY(attnops, library) {
 }
 
 TORCH_LIBRARY_IMPL(attnops, CompositeImplicitAutograd, library) {
-  for (const char* name : kAttentionOperators) {
-    library.impl(name, torch::CppFunction::makeFromBoxedFunction<&attend_boxed>());
-  }
+  register_attend(library);
+}
+
+// The seed is drawn inside a vmap, whose `randomness` then applies.
+TORCH_LIBRARY_IMPL(attnops, FuncTorchVmapMode, library) {
+  register_attend(library);
 }
 
 TORCH_LIBRARY_IMPL(attnops, AutocastCPU, library) {

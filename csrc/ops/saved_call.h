@@ -1,30 +1,29 @@
 #pragma once
 
-#include <torch/csrc/autograd/custom_function.h>
-
 #include <utility>
 #include <vector>
 
 #include "ops/private_ops.h"
+#include "ops/recording.h"
 
-// Carries a call from an autograd function's forward pass to its backward pass.
+// Carries a call from an autograd node's forward pass to its backward pass.
 namespace attnops::ops {
 
-/// Function::apply(call, extra..., the tensors of kDifferentiable). Those repeat the call's, since
-/// autograd only finds the tensors that are arguments.
-template <class Function, class... Extra>
-auto apply_to(const Call& call, const Extra&... extra) {
-  return std::apply(
-      [&](auto... member) {
-        return Function::apply(call, extra..., std::optional<at::Tensor>(call.*member)...);
-      },
-      kDifferentiable);
+/// The tensors of kDifferentiable.
+inline Tensors inputs_of(const Call& call) {
+  return std::apply([&](auto... member) { return Tensors{call.*member...}; }, kDifferentiable);
+}
+
+/// The call, with the first of `inputs` in the place of those.
+inline Call with_inputs(Call call, const Tensors& inputs) {
+  for (size_t n = 0; n < kDifferentiable.size(); ++n) {
+    call.*kDifferentiable[n] = inputs[n];
+  }
+  return call;
 }
 
 /// Tensors are saved as such, so that version checks and hooks see them.
-inline void save_call(torch::autograd::AutogradContext* context, Call call,
-                      const ForwardOutputs& outputs) {
-  std::vector<at::Tensor> tensors = {outputs.out, outputs.softmax};
+inline void save_call(torch::autograd::AutogradContext* context, Call call, Tensors tensors) {
   for_each_tensor(call, [&](const Declaration&, at::Tensor& tensor) {
     tensors.push_back(std::exchange(tensor, {}));
   });
@@ -36,22 +35,31 @@ inline void save_call(torch::autograd::AutogradContext* context, Call call,
   context->saved_data["call"] = list;
 }
 
-/// All but the results' gradients, of a function that apply_to called.
-inline BackwardCall restore_call(torch::autograd::AutogradContext* context) {
-  const std::vector<at::Tensor> tensors = context->get_saved_variables();
-  BackwardCall backward;
+struct SavedCall {
+  Call call;
+  Tensors others;
+};
+
+inline SavedCall restore_call(torch::autograd::AutogradContext* context) {
+  SavedCall saved{{}, context->get_saved_variables()};
   auto scalar = context->saved_data["call"].toListRef().begin();
-  for_each_field(backward.call, [&](const Declaration&, auto& field) { unbox(*scalar++, field); });
-  auto next = tensors.begin();
-  backward.out = *next++;
-  backward.softmax = *next++;
-  for_each_tensor(backward.call, [&](const Declaration&, at::Tensor& tensor) { tensor = *next++; });
-  // Absent inputs have no edge, so they shift the numbers of the later ones.
-  size_t edge = 0;
-  for (size_t n = 0; n < kDifferentiable.size(); ++n) {
-    backward.wanted[n] =
-        (backward.call.*kDifferentiable[n]).defined() && context->needs_input_grad(edge++);
-  }
+  for_each_field(saved.call, [&](const Declaration&, auto& field) { unbox(*scalar++, field); });
+  const auto first = saved.others.end() - kTensorCount;
+  auto next = first;
+  for_each_tensor(saved.call,
+                  [&](const Declaration&, at::Tensor& tensor) { tensor = std::move(*next++); });
+  saved.others.erase(first, saved.others.end());
+  return saved;
+}
+
+/// All but the results' gradients, of a node on inputs_of(call) that saved {out, softmax}.
+inline BackwardCall restore_backward_call(torch::autograd::AutogradContext* context) {
+  SavedCall saved = restore_call(context);
+  BackwardCall backward;
+  backward.call = std::move(saved.call);
+  backward.out = saved.others[0];
+  backward.softmax = saved.others[1];
+  std::ranges::copy(wanted_inputs(context, inputs_of(backward.call)), backward.wanted.begin());
   return backward;
 }
 

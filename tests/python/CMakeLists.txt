@@ -1,4 +1,5 @@
-set(topics autograd compile cuda native opcheck runtime schemas subclasses torchscript weights)
+set(topics autograd compile cuda native opcheck runtime schemas subclasses torchscript
+  transforms weights)
 if(ATTNOPS_BUILD_EXAMPLES)
   list(APPEND topics examples seq2seq)
 endif()

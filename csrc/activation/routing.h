@@ -1,0 +1,29 @@
+#pragma once
+
+#include <torch/library.h>
+
+#include "ops/call.h"
+
+// What the kernels that stand in for PyTorch's have in common.
+namespace attnops::activation {
+
+/// Where a call goes: to attnops, or on to PyTorch for a reason that docs/switch.md explains.
+enum class Route : uint8_t { Taken, Pinned, Cuda, Traced, Checkpointed, Unsupported };
+
+void count(Route route);
+
+bool takes_cuda();
+
+/// Whether sdpa_kernel has ruled out a back end that the device could use.
+bool is_pinned(bool is_cuda);
+
+/// Whether both attnops and PyTorch accept the call, and mean the same by it.
+bool is_covered(const ops::Call& call);
+
+// Each kernel has no state. The dispatcher swaps kernels without a lock, so a thread that calls
+// meanwhile may pair one's function with another's state.
+void register_sdpa(torch::Library& library, c10::DispatchKey key);
+void register_fused_cpu(torch::Library& library);
+void register_multihead(torch::Library& library);
+
+}  // namespace attnops::activation

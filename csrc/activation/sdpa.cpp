@@ -1,0 +1,105 @@
+// Stands in for scaled_dot_product_attention, above autograd.
+#include <ATen/SDPBackend.h>
+#include <ATen/SavedTensorHooks.h>
+#include <ATen/ops/_fused_sdp_choice_native.h>
+#include <ATen/ops/scaled_dot_product_attention_native.h>
+#include <c10/core/AutogradState.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
+#include <torch/csrc/autograd/graph_task.h>
+
+#include "activation/routing.h"
+#include "attnops/attention.h"
+#include "cuda/device.h"
+
+namespace attnops::activation {
+namespace {
+
+/// A compiler, an exporter or a tensor subclass must see PyTorch's operators. Ours would stay in
+/// its graph, and in its cache on disk, after the switch is off.
+bool is_traced(const ops::Call& call) {
+  bool found = c10::impl::dispatch_mode_enabled();
+  ops::for_each_tensor(call, [&](const ops::Declaration&, const at::Tensor& tensor) {
+    found |= tensor.defined() && tensor.key_set().has(c10::DispatchKey::Python);
+  });
+  return found;
+}
+
+/// Activation checkpointing runs a call again, perhaps after the switch has moved. Both runs must
+/// save the same tensors and draw the same dropout mask, so both take PyTorch's route.
+bool may_be_checkpointed() {
+  const c10::AutogradState& state = c10::AutogradState::get_tls_state();
+  const bool is_in_custom_function = !state.get_fw_grad_mode() && !state.get_inference_mode();
+  return is_in_custom_function || !at::SavedTensorDefaultHooks::get_tls_state().stack.empty() ||
+         torch::autograd::get_current_graph_task_id() != -1;
+}
+
+std::optional<at::Tensor> mask_of(const ops::Call& call) {
+  return call.attn_mask.defined() ? std::optional(call.attn_mask) : std::nullopt;
+}
+
+/// Whether PyTorch gives this call, which it accepts, to its fused CPU operator.
+bool is_fused_on_cpu(const ops::Call& call) {
+  const auto is_empty = [](const at::Tensor& tensor) {
+    return TORCH_GUARD_OR_FALSE(tensor.sym_numel().sym_eq(0));
+  };
+  return call.query.is_cpu() && !is_empty(call.query) && !is_empty(call.key) &&
+         !is_empty(call.value) &&
+         at::native::_fused_sdp_choice_cpp(
+             call.query, call.key, call.value, mask_of(call), call.dropout_p, call.is_causal,
+             call.scale, call.enable_gqa) == static_cast<int64_t>(at::SDPBackend::flash_attention);
+}
+
+Route route_of(const ops::Call& call) {
+  const bool is_cuda = call.query.is_cuda();
+  if (is_cuda && !takes_cuda()) {
+    return Route::Cuda;
+  }
+  if (is_pinned(is_cuda)) {
+    return Route::Pinned;
+  }
+  if (is_traced(call)) {
+    return Route::Traced;
+  }
+  if (may_be_checkpointed()) {
+    return Route::Checkpointed;
+  }
+  // Whether a mask may come with is_causal depends on PyTorch's release and back end.
+  const bool is_supported =
+      is_covered(call) && !(call.is_causal && call.attn_mask.defined()) &&
+      (!is_cuda || std::max(call.query.size(-1), call.value.size(-1)) <= cuda::kMaxHeadSize);
+  return is_supported ? Route::Taken : Route::Unsupported;
+}
+
+at::Tensor sdpa(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                const std::optional<at::Tensor>& attn_mask, double dropout_p, bool is_causal,
+                std::optional<double> scale, bool enable_gqa) {
+  const auto options = AttentionOptions()
+                           .attn_mask(attn_mask.value_or(at::Tensor()))
+                           .dropout_p(dropout_p)
+                           .is_causal(is_causal)
+                           .scale(scale)
+                           .enable_gqa(enable_gqa);
+  const ops::Call call = ops::call_with("attention", query, key, value, options);
+  const Route route = route_of(call);
+  if (route != Route::Taken) {
+    at::Tensor out = at::native::scaled_dot_product_attention(
+        query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa);
+    // Otherwise fused_cpu.cpp has had its turn, and has counted the call.
+    if (!is_fused_on_cpu(call)) {
+      count(route);
+    }
+    return out;
+  }
+  at::Tensor out = attention(query, key, value, options);
+  count(route);
+  // The caller may count on PyTorch's layout: the query's where it fuses, and else contiguous.
+  return out.is_contiguous() || query.is_cuda() || is_fused_on_cpu(call) ? out : out.contiguous();
+}
+
+}  // namespace
+
+void register_sdpa(torch::Library& library, c10::DispatchKey key) {
+  library.impl("scaled_dot_product_attention", torch::dispatch(key, TORCH_FN(sdpa)));
+}
+
+}  // namespace attnops::activation

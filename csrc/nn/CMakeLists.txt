@@ -18,6 +18,7 @@ add_library(attnops_nn OBJECT
   position_embedding.cpp
   positions.cpp
   printing.cpp
+  real_tokens.cpp
   recurrent_encoder_decoder.cpp
   settings.cpp
   state_dict.cpp

@@ -5,6 +5,8 @@
 #include "attnops/nn/encoder_layer.h"
 #include "nn/assembly.h"
 #include "nn/checks.h"
+#include "nn/layer_blocks.h"
+#include "nn/real_tokens.h"
 
 namespace attnops::nn {
 
@@ -31,11 +33,31 @@ void EncoderImpl::pretty_print(std::ostream& stream) const {
 
 at::Tensor EncoderImpl::forward(const at::Tensor& source, const SequenceMasks& masks) {
   detail::Assembly::check(*this);
-  at::Tensor x = source;
-  for (const auto& layer : *layers) {
-    x = layer->as<EncoderLayer>()->forward(x, masks);
+  std::optional<detail::RealTokens> real;
+  if (!layers->is_empty()) {
+    detail::check_source(*layers[0]->as<EncoderLayer>(), source, masks);
+    real = detail::RealTokens::find(source, masks);
   }
-  return norm ? norm->forward(x) : x;
+  if (!real) {
+    at::Tensor x = source;
+    for (const auto& layer : *layers) {
+      x = layer->as<EncoderLayer>()->forward(x, masks);
+    }
+    return norm ? norm->forward(x) : x;
+  }
+
+  at::Tensor tokens = real->pack(source);
+  for (const auto& module : *layers) {
+    EncoderLayerImpl& layer = *module->as<EncoderLayer>();
+    detail::check_source(layer, source, masks);
+    tokens = detail::encode(layer, tokens, [&](const at::Tensor& x) {
+      // The packed operator takes no mask.
+      return real->has_gaps
+                 ? real->pack(detail::attend_within(layer, real->unpack(x), masks))
+                 : layer.self_attn->forward_packed(x, x, x, real->packing, real->packing);
+    });
+  }
+  return real->unpack(norm ? norm->forward(tokens) : tokens);
 }
 
 }  // namespace attnops::nn

@@ -37,21 +37,24 @@ void EncoderLayerImpl::pretty_print(std::ostream& stream) const {
 }
 
 at::Tensor EncoderLayerImpl::forward(const at::Tensor& source, const SequenceMasks& masks) {
-  detail::Assembly::check(*this);
-  const at::Tensor& lengths = masks.source_lengths();
-  kEncoderLayerChecks.features({"source", source}, linear1->weight);
-  kEncoderLayerChecks.padding(detail::source_padding(masks), {"source", source});
+  detail::check_source(*this, source, masks);
+  return detail::encode(
+      *this, source, [&](const at::Tensor& x) { return detail::attend_within(*this, x, masks); });
+}
 
-  const auto attend_to_self = [&](const at::Tensor& x) {
-    return self_attn(
-        x, x, x,
-        AttentionMasks().query_lengths(lengths).key_lengths(lengths).key_mask(masks.source_mask()));
-  };
-  const auto feed_forward = [&](const at::Tensor& x) {
-    return detail::feed_forward(x, linear1, linear2, options, is_training());
-  };
-  const at::Tensor x = detail::residual(source, attend_to_self, norm1, options, is_training());
-  return detail::residual(x, feed_forward, norm2, options, is_training());
+void detail::check_source(const EncoderLayerImpl& layer, const at::Tensor& source,
+                          const SequenceMasks& masks) {
+  Assembly::check(layer);
+  kEncoderLayerChecks.features({"source", source}, layer.linear1->weight);
+  kEncoderLayerChecks.padding(source_padding(masks), {"source", source});
+}
+
+at::Tensor detail::attend_within(EncoderLayerImpl& layer, const at::Tensor& x,
+                                 const SequenceMasks& masks) {
+  const at::Tensor& lengths = masks.source_lengths();
+  return layer.self_attn(
+      x, x, x,
+      AttentionMasks().query_lengths(lengths).key_lengths(lengths).key_mask(masks.source_mask()));
 }
 
 }  // namespace attnops::nn

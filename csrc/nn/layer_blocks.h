@@ -2,6 +2,7 @@
 
 #include <torch/nn/modules/linear.h>
 
+#include "attnops/nn/encoder_layer.h"
 #include "attnops/nn/layer_options.h"
 #include "attnops/nn/multihead_attention.h"
 #include "attnops/nn/norm.h"
@@ -28,6 +29,21 @@ at::Tensor residual(const at::Tensor& x, const Block& block, Norm& norm,
     return x + drop_out(block(norm(x)), options.dropout(), is_training);
   }
   return norm(x + drop_out(block(x), options.dropout(), is_training));
+}
+
+/// An encoder layer's checks, and its attention within a padded batch.
+void check_source(const EncoderLayerImpl& layer, const at::Tensor& source,
+                  const SequenceMasks& masks);
+at::Tensor attend_within(EncoderLayerImpl& layer, const at::Tensor& x, const SequenceMasks& masks);
+
+/// An encoder layer's two blocks, on tokens in any arrangement that `attend` takes.
+template <typename Attend>
+at::Tensor encode(EncoderLayerImpl& layer, const at::Tensor& source, const Attend& attend) {
+  const auto transform = [&](const at::Tensor& x) {
+    return feed_forward(x, layer.linear1, layer.linear2, layer.options, layer.is_training());
+  };
+  const at::Tensor x = residual(source, attend, layer.norm1, layer.options, layer.is_training());
+  return residual(x, transform, layer.norm2, layer.options, layer.is_training());
 }
 
 }  // namespace attnops::nn::detail

@@ -76,5 +76,33 @@ TEST_F(LayerTest, AStackWithoutAFinalNormEndsWithItsLastLayer) {
                                                        small_layer(), source[0])));
 }
 
+TEST_F(LayerTest, AStackThatDropsTrailingPaddingEqualsItsLayersOnThePaddedBatch) {
+  const at::Tensor lengths = at::tensor({7, 0, 5}, at::kInt);
+  const at::Tensor is_in_length = at::arange(kSourceLength) < lengths.unsqueeze(1);
+  const at::Tensor gaps = at::tensor({0, 1, 0, 1, 1, 1, 0}).to(at::kBool).expand({kBatch, -1});
+  const std::vector<std::pair<SequenceMasks, at::Tensor>> cases = {
+      {SequenceMasks().source_lengths(lengths), is_in_length},
+      {SequenceMasks().source_mask(is_in_length), is_in_length},
+      {SequenceMasks().source_lengths(lengths).source_mask(gaps), is_in_length & gaps}};
+  for (const auto& [name, options] : layer_variants()) {
+    SCOPED_TRACE(name);
+    Encoder stack = randomised(Encoder(StackOptions(options, 2).final_norm(true)));
+    for (const auto& [masks, is_real] : cases) {
+      const at::Tensor source = random_features(kSourceLength);
+      at::Tensor padded = source;
+      for (const auto& layer : *stack->layers) {
+        padded = layer->as<EncoderLayer>()->forward(padded, masks);
+      }
+      const at::Tensor output = stack(source, masks);
+      EXPECT_FALSE(output[2].slice(0, 5).any().item<bool>()) << "the padding was computed";
+      const at::Tensor actual = output.index({is_real});
+      const at::Tensor expected = stack->norm(padded).index({is_real});
+      EXPECT_TRUE(close(actual, expected));
+      EXPECT_TRUE(close(torch::autograd::grad({actual.sin().sum()}, {source})[0],
+                        torch::autograd::grad({expected.sin().sum()}, {source})[0]));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace attnops::nn::test

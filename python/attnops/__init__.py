@@ -2,8 +2,10 @@
 
 from importlib.metadata import version as _version
 
-from attnops import nn
-from attnops._convert import convert
+from attnops import _integrations, nn
+from attnops._activation import activate, activated, activation_counts, deactivate
+from attnops._convert import convert, revert
+from attnops._flat_batch import flatten_batch
 from attnops._operators import (
     attention,
     attention_packed,
@@ -15,16 +17,24 @@ from attnops._operators import (
 
 __version__ = _version("attnops")
 __all__ = [
+    "activate",
+    "activated",
+    "activation_counts",
     "attention",
     "attention_packed",
     "attention_weights",
     "attention_with_lse",
     "build_info",
     "convert",
+    "deactivate",
+    "flatten_batch",
     "merge_attention",
     "nn",
     "register_transformers",
+    "revert",
 ]
+
+_integrations.install()
 
 
 def register_transformers() -> None:

@@ -1,10 +1,11 @@
-"""Puts attnops into a model that already exists."""
+"""Puts attnops into a model that already exists, and takes it out again."""
 
 import warnings
 from typing import TypeVar
 
 import torch
 
+from attnops._encoder import TransformerEncoder
 from attnops.nn import MultiheadAttention
 
 Model = TypeVar("Model", bound=torch.nn.Module)
@@ -17,12 +18,9 @@ def convert(model: Model) -> Model:
     hold. Subclasses and wrapped `forward`s have behaviour of their own, and are left alone with a
     warning.
     """
-    if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
-        raise TypeError(
-            f"model must be a torch.nn.Module that is not yet scripted, got {type(model).__name__}"
-        )
+    _check_model(model)
     for name, module in model.named_modules():
-        if type(module) is torch.nn.MultiheadAttention and "forward" not in vars(module):
+        if _is_exactly(module, torch.nn.MultiheadAttention):
             module.__class__ = MultiheadAttention
         if isinstance(module, MultiheadAttention):
             module._refuse_fast_path()
@@ -35,6 +33,10 @@ def convert(model: Model) -> Model:
             warnings.warn(f"attnops.convert left '{name}' alone: {reason}", stacklevel=2)
     for module in model.modules():
         if isinstance(module, torch.nn.TransformerEncoder) and _has_attnops(module):
+            if _is_exactly(module, torch.nn.TransformerEncoder) and getattr(
+                module, "use_nested_tensor", False
+            ):
+                module.__class__ = TransformerEncoder
             module.use_nested_tensor = False
     if not _has_attnops(model):
         warnings.warn(
@@ -43,6 +45,38 @@ def convert(model: Model) -> Model:
             stacklevel=2,
         )
     return model
+
+
+def revert(model: Model) -> Model:
+    """Undoes `convert`, in place, for tools that insist on torch.nn's own classes."""
+    _check_model(model)
+    for name, module in model.named_modules():
+        if isinstance(module, MultiheadAttention):
+            if _is_exactly(module, MultiheadAttention):
+                module._allow_fast_path()
+                module.__class__ = torch.nn.MultiheadAttention  # type: ignore[assignment]
+            else:
+                warnings.warn(
+                    f"attnops.revert left '{name}' alone: it is a subclass, or its forward has "
+                    "been wrapped",
+                    stacklevel=2,
+                )
+    for module in model.modules():
+        if _is_exactly(module, TransformerEncoder) and not _has_attnops(module):
+            module.__class__ = torch.nn.TransformerEncoder
+            module.use_nested_tensor = True  # type: ignore[assignment]
+    return model
+
+
+def _check_model(model: object) -> None:
+    if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        raise TypeError(
+            f"model must be a torch.nn.Module that is not yet scripted, got {type(model).__name__}"
+        )
+
+
+def _is_exactly(module: torch.nn.Module, kind: type) -> bool:
+    return type(module) is kind and "forward" not in vars(module)
 
 
 def _has_attnops(model: torch.nn.Module) -> bool:

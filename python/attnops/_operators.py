@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.jit import is_scripting  # type: ignore[attr-defined, unused-ignore]
 
+from attnops._jagged import any_nested, attend_jagged
 from attnops._library import load_library
 
 load_library()
@@ -50,8 +51,32 @@ def attention(
 ) -> Tensor:
     """query (..., Hq, L, D), key (..., Hk, S, D), value (..., Hv, S, Dv) -> (..., Hq, L, Dv).
 
-    The first eight arguments are those of `scaled_dot_product_attention`.
+    The first eight arguments are those of `scaled_dot_product_attention`. The inputs may also be
+    jagged nested tensors of (B, H, length, D).
     """
+    if not is_scripting():  # noqa: SIM102 (TorchScript skips only the body of this exact test)
+        if any_nested(query, key, value):
+            return attend_jagged(
+                query,
+                key,
+                value,
+                attn_mask=attn_mask,
+                dropout_p=dropout_p,
+                is_causal=is_causal,
+                scale=scale,
+                enable_gqa=enable_gqa,
+                score=score,
+                score_weight=score_weight,
+                softcap=softcap,
+                window_left=window_left,
+                window_right=window_right,
+                align_end=align_end,
+                relative_bias=relative_bias,
+                alibi_slopes=alibi_slopes,
+                query_offset=query_offset,
+                query_lengths=query_lengths,
+                key_lengths=key_lengths,
+            )
     result: Tensor = torch.ops.attnops.attention(
         query,
         key,

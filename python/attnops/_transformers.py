@@ -8,14 +8,10 @@ import transformers
 from torch import Tensor
 
 from attnops._operators import attention, attention_weights, attention_with_lse
-from attnops._transformers_arguments import (
-    account_for,
-    same_sequence_mask,
-    selection_mask,
-    window_options,
-)
+from attnops._transformers_arguments import account_for, selection_mask, window_options
 from attnops._transformers_mask import LazyMask, make_mask
 from attnops._transformers_models import warn_of_models_that_bypass
+from attnops._transformers_packing import Split, attend_packed, given_split, same_sequence_mask
 from attnops.nn import _join_masks
 
 
@@ -48,6 +44,7 @@ def attend(
     """Inputs are (B, H, length, D). The results are (B, L, H, D) and, on request, (B, H, L, S)."""
     account_for(others)
     options: dict[str, Any] = {"scale": scaling, "softcap": softcap, "enable_gqa": True}
+    splits: list[Split] = []
     if attention_mask is None:
         # The rule of transformers' own fused back ends. A mask would hold both of these.
         is_causal = getattr(module, "is_causal", False) if is_causal is None else is_causal
@@ -57,21 +54,30 @@ def attend(
         options["attn_mask"] = attention_mask
     elif attention_mask.shape == (query.size(0), 1, query.size(2), key.size(2)):
         options |= attention_mask.options
+        if attention_mask.starts is not None:
+            splits.append((attention_mask.starts, attention_mask.starts))
     else:
         options["attn_mask"] = attention_mask.dense()
 
     # As in transformers' flash back end, a padded batch's sequences are its rows.
-    is_padded = isinstance(attention_mask, LazyMask) and attention_mask.is_padded
-    for mask in (
-        None if is_padded else same_sequence_mask(cu_seq_lens_q, cu_seq_lens_k, query, key),
-        selection_mask(indices, query, key),
-        position_bias,
-    ):
+    if not (isinstance(attention_mask, LazyMask) and attention_mask.is_padded):
+        splits += given_split(cu_seq_lens_q, cu_seq_lens_k)
+    for mask in (selection_mask(indices, query, key), position_bias):
         if mask is not None:
             options["attn_mask"] = _join_masks(options.get("attn_mask"), mask)
-
     if s_aux is not None:
         sinks = s_aux.view(-1, 1, 1)
+
+    wants_weights = output_attentions or _is_collecting_weights()
+    # The packed operator gives neither an lse nor weights.
+    if splits and sinks is None and not wants_weights:
+        packed = attend_packed(query, key, value, splits, options | {"dropout_p": dropout})
+        if packed is not None:
+            return packed, None
+    for split in splits:
+        mask = same_sequence_mask(split, query, key)
+        options["attn_mask"] = _join_masks(options.get("attn_mask"), mask)
+
     share = None
     if sinks is None:
         output = attention(query, key, value, dropout_p=dropout, **options)
@@ -82,7 +88,7 @@ def attend(
         output = output * share
 
     weights = None
-    if output_attentions or _is_collecting_weights():
+    if wants_weights:
         with nullcontext() if output_attentions else _outside_checkpoints():
             weights = attention_weights(query, key, **options)
             output, weights = _linked(output, weights if share is None else weights * share, value)

@@ -84,27 +84,6 @@ def window_options(size: int | tuple[int, int] | None, is_causal: bool) -> dict[
     }
 
 
-def same_sequence_mask(
-    query_starts: Tensor | None, key_starts: Tensor | None, query: Tensor, key: Tensor
-) -> Tensor | None:
-    """(B, 1, L, S). The starts count through the batch's rows laid end to end."""
-    if query_starts is None and key_starts is None:
-        return None
-    if query_starts is None or key_starts is None or query_starts.shape != key_starts.shape:
-        shapes = [None if x is None else list(x.shape) for x in (query_starts, key_starts)]
-        raise ValueError(
-            f"cu_seq_lens_q and cu_seq_lens_k must have one shape, got {shapes[0]} and {shapes[1]}"
-        )
-
-    def sequence_numbers(starts: Tensor, heads: Tensor) -> Tensor:
-        batch, _, length, _ = heads.shape
-        tokens = torch.arange(batch * length, device=heads.device).view(batch, 1, length)
-        return torch.bucketize(tokens, starts.flatten().to(tokens), right=True)
-
-    of_queries, of_keys = sequence_numbers(query_starts, query), sequence_numbers(key_starts, key)
-    return of_queries.unsqueeze(3) == of_keys.unsqueeze(2)
-
-
 def selection_mask(indices: Tensor | None, query: Tensor, key: Tensor) -> Tensor | None:
     """(B, 1, L, S), from the keys that each query has chosen, (B, L, k). A negative one is none."""
     if indices is None:

@@ -25,6 +25,7 @@ class LazyMask(Tensor):
     """
 
     options: dict[str, Any]
+    starts: Tensor | None  # of packed sequences, through the batch's rows laid end to end
     is_padded: bool
     dense: Callable[[], Any]
 
@@ -37,6 +38,7 @@ class LazyMask(Tensor):
             cls, shape, dtype=dtype, device=request["device"]
         )
         mask.options = pattern | padding
+        mask.starts = mask.options.pop("starts", None)
         mask.is_padded = bool(padding)
         mask.dense = cache(partial(_dense_mask, request | {"allow_is_bidirectional_skip": False}))
         return mask
@@ -47,7 +49,7 @@ class LazyMask(Tensor):
     ) -> object:
         def materialise(mask: LazyMask) -> object:
             # The operator may write to it, and then the options would no longer describe it.
-            mask.options = {"attn_mask": mask.dense()}
+            mask.options, mask.starts = {"attn_mask": mask.dense()}, None
             return mask.dense()
 
         dense_args, dense_kwargs = tree_map_only(LazyMask, materialise, (args, kwargs or {}))
@@ -87,7 +89,8 @@ def _dense_mask(request: dict[str, Any]) -> Tensor | None:
 
 
 def _pattern_options(request: dict[str, Any]) -> dict[str, Any] | None:
-    """None for a pattern that options cannot describe, such as chunks or packed sequences."""
+    """None for a pattern that options cannot describe, such as chunks."""
+    given_rule, packing = _without_packing(request)
     known: list[tuple[str, tuple[int, ...], dict[str, Any]]] = [
         ("causal_mask_function", (), {"is_causal": True}),
         ("bidirectional_mask_function", (), {}),
@@ -101,9 +104,44 @@ def _pattern_options(request: dict[str, Any]) -> dict[str, Any] | None:
     for name, sizes, options in known:
         # A rule that transformers renames only costs its models a dense mask.
         rule = getattr(masking_utils, name, None)
-        if rule and _is_same_rule(rule(*sizes) if sizes else rule, request["mask_function"]):
-            return options
+        if rule and _is_same_rule(rule(*sizes) if sizes else rule, given_rule):
+            return options | packing
     return None
+
+
+def _without_packing(request: dict[str, Any]) -> tuple[object, dict[str, Tensor]]:
+    """The rule within each sequence, and their starts, if `position_ids` split the batch."""
+    whole = request["mask_function"]
+    parts = _captured(whole, "and_masks").get("mask_functions", ())
+    if len(parts) != 2:
+        return whole, {}
+    numbers = _captured(parts[1], "packed_sequence_mask_function").get("packed_sequence_mask")
+    if (
+        numbers is None
+        or numbers.is_meta
+        or numbers.shape != (request["batch_size"], request["q_length"])
+        or request["kv_length"] != request["q_length"]
+        or request.get("q_offset", 0) != 0
+        or request.get("kv_offset", 0) != 0
+        or (numbers.diff() < 0).any()
+    ):
+        return whole, {}
+    # The known rules depend on distances alone, which the sequences' own positions keep.
+    within = _captured(parts[0], "remap_positions_for_packed_sequence").get("mask_function")
+    is_first = functional.pad(numbers.diff() > 0, [1, 0], value=True).flatten()
+    starts = functional.pad(is_first, [0, 1], value=True).nonzero().squeeze(1)
+    return within or parts[0], {"starts": starts}
+
+
+def _captured(rule: object, maker_name: str) -> dict[str, Any]:
+    """The variables of a closure, if that function of transformers made it."""
+    maker = getattr(masking_utils, maker_name, None)
+    if not isinstance(rule, FunctionType) or not isinstance(maker, FunctionType):
+        return {}
+    if not any(rule.__code__ is constant for constant in maker.__code__.co_consts):
+        return {}
+    cells = (cell.cell_contents for cell in rule.__closure__ or ())
+    return dict(zip(rule.__code__.co_freevars, cells, strict=True))
 
 
 def _is_same_rule(first: object, second: object) -> bool:

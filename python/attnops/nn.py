@@ -5,7 +5,8 @@ from torch import Tensor
 from torch.jit import is_scripting  # type: ignore[attr-defined, unused-ignore]
 from torch.nn import functional
 
-from attnops._operators import attention, attention_weights
+from attnops._jagged import Packed, any_nested, pack_inputs, refuse_with_jagged, unpack_like
+from attnops._operators import attention, attention_packed, attention_weights
 
 __all__ = ["MultiheadAttention"]
 
@@ -49,9 +50,12 @@ class MultiheadAttention(torch.nn.MultiheadAttention):
     """
 
     def _reset_parameters(self) -> None:
-        self._qkv_same_embed_dim = self.in_proj_weight is not None
+        self._allow_fast_path()
         super()._reset_parameters()  # type: ignore[no-untyped-call, unused-ignore]
         self._refuse_fast_path()
+
+    def _allow_fast_path(self) -> None:
+        self._qkv_same_embed_dim = self.in_proj_weight is not None
 
     def _refuse_fast_path(self) -> None:
         """While this is true, an evaluating TransformerEncoderLayer skips our `forward`."""
@@ -69,9 +73,19 @@ class MultiheadAttention(torch.nn.MultiheadAttention):
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
         """As in torch.nn. The weights cost a second pass, so turn off `need_weights` if you can."""
+        if not is_scripting():  # noqa: SIM102 (TorchScript skips only the body of this exact test)
+            if any_nested(query, key, value):
+                packed = pack_inputs(query, key, value, ("batch", "length", "features"))
+                refuse_with_jagged(
+                    key_padding_mask=key_padding_mask,
+                    need_weights=need_weights,
+                    attn_mask=attn_mask,
+                )
+                return unpack_like(query, self._forward_packed(*packed, is_causal), 1), None
         self._check_inputs(query, key, value)
         is_batched = query.dim() == 3
         q, k, v = self._project(query, key, value)
+        q, k, v = self._split_heads(q), self._split_heads(k), self._split_heads(v)
         batch, queries, keys = q.size(0), q.size(2), k.size(2)
         extra_keys = int(self.bias_k is not None) + int(self.add_zero_attn)
 
@@ -113,11 +127,29 @@ class MultiheadAttention(torch.nn.MultiheadAttention):
         )
         return output, weights
 
+    def _forward_packed(self, query: Packed, key: Packed, value: Packed, is_causal: bool) -> Tensor:
+        refuse_with_jagged(add_bias_kv=self.bias_k is not None, add_zero_attn=self.add_zero_attn)
+        if not self.batch_first:
+            raise ValueError("with jagged inputs, batch_first must be True, got False")
+        widths = {"query": self.embed_dim, "key": self.kdim, "value": self.vdim}
+        for (name, width), packed in zip(widths.items(), (query, key, value), strict=True):
+            if packed.tokens.size(1) != width:
+                raise ValueError(f"{name} must have {width} features, got {packed.tokens.size(1)}")
+        q, k, v = (
+            x.view(-1, self.num_heads, self.head_dim)
+            for x in self._project(query.tokens, key.tokens, value.tokens)
+        )
+        dropout_p = float(self.dropout) if self.training else 0.0
+        attended = attention_packed(
+            q, k, v, query.starts, key.starts, query.longest, key.longest, dropout_p, is_causal
+        )
+        return functional.linear(attended.flatten(1), self.out_proj.weight, self.out_proj.bias)
+
     def _check_inputs(self, query: Tensor, key: Tensor, value: Tensor) -> None:
         if query.is_nested or key.is_nested or value.is_nested:
             raise TypeError(
-                "query, key and value must be dense, got a nested tensor. Pad it, or if a "
-                "TransformerEncoder made it, call attnops.convert on that"
+                "in TorchScript, query, key and value must be dense, got a nested tensor. Pad it, "
+                "or if a TransformerEncoder made it, call attnops.convert on that"
             )
         if query.dim() not in [2, 3] or key.dim() != query.dim():
             raise ValueError(
@@ -132,7 +164,6 @@ class MultiheadAttention(torch.nn.MultiheadAttention):
         _check_shape(value, "value", rows + [self.vdim])
 
     def _project(self, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each result is (B, H, length, D)."""
         weight, bias = self.in_proj_weight, self.in_proj_bias
         if weight is not None and query is key and key is value:
             q, k, v = functional.linear(query, weight, bias).chunk(3, -1)
@@ -146,9 +177,10 @@ class MultiheadAttention(torch.nn.MultiheadAttention):
             q = functional.linear(query, q_weight, None if bias is None else bias[:width])
             k = functional.linear(key, k_weight, None if bias is None else bias[width:-width])
             v = functional.linear(value, v_weight, None if bias is None else bias[-width:])
-        return self._split_heads(q), self._split_heads(k), self._split_heads(v)
+        return q, k, v
 
     def _split_heads(self, features: Tensor) -> Tensor:
+        """To (B, H, length, D)."""
         heads = torch.unflatten(features, -1, [self.num_heads, self.head_dim])
         if features.dim() == 2:
             return heads.transpose(0, 1).unsqueeze(0)

@@ -3,6 +3,7 @@
 import copy
 import functools
 import io
+import pickle
 
 import pytest
 import torch
@@ -34,7 +35,10 @@ def kernel_calls(model, **call):
     """Counted by the profiler: a hook or a dispatch mode would itself turn the fast path off."""
     with torch.no_grad(), torch.profiler.profile() as profile:
         model.eval()(**call)
-    return sum(event.name == "attnops::attention" for event in profile.events())
+    return sum(
+        event.name in ("attnops::attention", "attnops::attention_packed")
+        for event in profile.events()
+    )
 
 
 def reloaded(model):
@@ -112,3 +116,66 @@ def test_a_wrapped_forward_keeps_working():
     with pytest.warns(UserWarning, match="left '0' alone: its forward has been wrapped"):
         attnops.convert(nn.ModuleList([wrapped, nn.MultiheadAttention(8, 2)]))
     assert_close(wrapped(x, x, x), expected)
+
+
+def encoder_and_call(lengths=(7, 0, 4), **options):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, **options)
+    encoder = nn.TransformerEncoder(layer, 2, nn.LayerNorm(16)).eval()
+    nn.init.normal_(encoder.norm.bias)
+    is_padding = torch.arange(7) >= torch.tensor(lengths).unsqueeze(1)
+    return encoder, {"src": torch.randn(3, 7, 16), "src_key_padding_mask": is_padding}
+
+
+def rows_of_linear_layers(model, **call):
+    with torch.no_grad(), torch.profiler.profile(record_shapes=True) as profile:
+        model(**call)
+    return {event.input_shapes[1][0] for event in profile.events() if event.name == "aten::addmm"}
+
+
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+@pytest.mark.parametrize("then", [lambda model: model, reloaded])
+@torch.no_grad()
+def test_an_evaluating_encoder_drops_its_padding_as_the_fast_path_does(activation, then):
+    encoder, call = encoder_and_call(activation=activation)
+    expected = encoder(**call)
+    encoder = then(attnops.convert(encoder))
+    assert_close(encoder(**call), expected)
+    assert rows_of_linear_layers(encoder, **call) == {11}
+
+
+@pytest.mark.parametrize("reason", ["gaps", "bias", "hook", "subclass", "norm_first"])
+def test_it_keeps_the_padding_where_something_could_tell(reason):
+    class Mixing(nn.Linear):
+        def forward(self, x):
+            return super().forward(x.cumsum(1))
+
+    encoder, call = encoder_and_call((7, 2, 4), norm_first=reason == "norm_first")
+    padding = call["src_key_padding_mask"]
+    changed = {"gaps": padding.flip(1), "bias": padding * -0.5}
+    call["src_key_padding_mask"] = changed.get(reason, padding)
+    if reason == "hook":
+        encoder.layers[1].register_forward_hook(lambda module, inputs, out: out.cumsum(1))
+    if reason == "subclass":
+        encoder.layers[1].linear2.__class__ = Mixing
+    expected = encoder(**call)  # With gradients, there is no fast path.
+    with torch.no_grad():
+        assert_close(attnops.convert(encoder)(**call), expected)
+
+
+def test_revert_leaves_the_stock_model():
+    def described(model):
+        flags = "_qkv_same_embed_dim", "use_nested_tensor"
+        return [(type(x), *(getattr(x, flag, None) for flag in flags)) for x in model.modules()]
+
+    model = nn.ModuleList([transformer(), nn.MultiheadAttention(8, 2, kdim=4)])
+    stock, parameters = described(model), list(model.parameters())
+    assert described(attnops.convert(model)) != stock
+    assert attnops.revert(model) is model
+    assert described(model) == stock
+    assert all(a is b for a, b in zip(parameters, model.parameters(), strict=True))
+    assert b"attnops" not in pickle.dumps(model)
+
+
+def test_the_paths_that_pickles_hold_are_frozen():
+    encoder = attnops.convert(transformer()).encoder
+    assert pickle.loads(b"cattnops._encoder\nTransformerEncoder\n.") is type(encoder)

@@ -1,10 +1,12 @@
-"""PyTorch's own samples for scaled_dot_product_attention, given to attnops.attention unchanged."""
+"""PyTorch's own samples for attention, given unchanged to attnops.attention and to the switch."""
 
 import pytest
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.common_modules import module_db
+from torch.utils._pytree import tree_leaves
 
 import attnops
 
@@ -65,3 +67,50 @@ def test_samples_with_dropout_have_right_gradients():
                 return attnops.attention(*inputs, **options)
 
         assert torch.autograd.gradcheck(attend, (sample.input, *sample.args), fast_mode=True)
+
+
+def off_and_on(run):
+    """Each is the results, then the gradients of the leaves that `run` returns beside them."""
+
+    def once():
+        results, leaves = run()
+        results = [x for x in tree_leaves(results) if x is not None]
+        tracked = [x.sin().sum() for x in results if x.requires_grad]
+        return results, torch.autograd.grad(tracked, leaves) if tracked else ()
+
+    return once(), attnops.activated()(once)()
+
+
+def test_samples_give_native_s_results_through_the_switch():
+    samples = list(OPINFO.sample_inputs("cpu", torch.float64, requires_grad=True))
+    attnops.activation_counts(reset=True)
+    for sample in samples:
+        inputs, options = (sample.input, *sample.args), sample.kwargs | {"dropout_p": 0.0}
+        off, on = off_and_on(lambda x=inputs, options=options: (OPINFO(*x, **options), x))
+        assert_close(on, off)
+        assert on[0][0].stride() == off[0][0].stride()
+    assert attnops.activation_counts() == (len(samples), {})
+
+
+@pytest.mark.parametrize("mode", ["train", "eval"])
+@pytest.mark.parametrize("need_weights", [False, True])
+def test_the_attention_module_s_samples_through_the_switch(mode, need_weights):
+    (info,) = (each for each in module_db if each.module_cls is torch.nn.MultiheadAttention)
+    is_training = mode == "train"
+    samples = info.module_inputs_func(
+        info, device="cpu", dtype=torch.float64, requires_grad=is_training, training=is_training
+    )
+    attnops.activation_counts(reset=True)
+    for sample in samples:
+        built, called = sample.constructor_input, sample.forward_input
+        module = info.module_cls(*built.args, **built.kwargs).double().train(is_training)
+
+        @torch.set_grad_enabled(is_training)
+        def run(module=module, called=called):
+            results = module(*called.args, **called.kwargs | {"need_weights": need_weights})
+            return results, list(module.parameters())
+
+        assert_close(*off_and_on(run), equal_nan=True)
+    taken, passed = attnops.activation_counts()
+    assert passed == {}
+    assert need_weights or taken == len(samples) > 0

@@ -1,0 +1,45 @@
+"""FlopCounterMode. As for PyTorch's own kernels, masks and windows do not lower the count."""
+
+import math
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attnops._integrations.arguments import by_name
+
+
+def _pairs(call: dict[str, Any], softmax: Tensor) -> int:
+    """Of a query and a key, over all heads."""
+    if call["op"] != "attention_packed":
+        return math.prod(softmax.shape[:-1]) * call["key"].size(-2)  # type: ignore[no-any-return]
+    query_starts, key_starts = call["cu_seqlens_q"], call["cu_seqlens_k"]
+    if type(query_starts) is Tensor and not query_starts.is_meta:
+        pairs = int((query_starts.diff().long() * key_starts.diff()).sum())
+    else:
+        pairs = (query_starts.size(0) - 1) * call["max_seqlen_q"] * call["max_seqlen_k"]
+    return softmax.size(1) * pairs
+
+
+def _depths(call: dict[str, Any]) -> tuple[int, int]:
+    return call["query"].size(-1), 0 if call["value"] is None else call["value"].size(-1)
+
+
+def _forward(*args: object, out_val: tuple[Tensor, ...], **kwargs: object) -> int:
+    call = by_name(torch.ops.attnops._attention.default, args, kwargs)
+    return 2 * _pairs(call, out_val[2]) * sum(_depths(call))
+
+
+def _backward(*args: object, **kwargs: object) -> int:
+    """The scores again, and two gradients for each of the two products."""
+    call = by_name(torch.ops.attnops._attention_backward.default, args, kwargs)
+    depth, value_depth = _depths(call)
+    return 2 * _pairs(call, call["softmax"]) * (3 * depth + 2 * value_depth)
+
+
+def register(flop_counter: ModuleType) -> None:
+    operators = torch.ops.attnops
+    # A program may have its own formulas for these.
+    flop_counter.flop_registry.setdefault(operators._attention, _forward)
+    flop_counter.flop_registry.setdefault(operators._attention_backward, _backward)

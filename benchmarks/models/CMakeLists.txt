@@ -1,3 +1,7 @@
 add_executable(attnops_model_bench main.cpp)
 target_link_libraries(attnops_model_bench PRIVATE attnops_bench_common)
 attnops_compile_as_client(attnops_model_bench)
+
+add_executable(plain_libtorch plain_libtorch.cpp)
+target_link_libraries(plain_libtorch PRIVATE CLI11::CLI11)
+attnops_compile_as_client(plain_libtorch)

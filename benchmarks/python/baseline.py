@@ -17,8 +17,8 @@ HELP = (
     "Set ATTNOPS_BASELINE=stock to time PyTorch as it is installed."
 )
 
-_BUILD_DIR = Path(os.environ.get("ATTNOPS_BUILD_DIR", Path(__file__).parents[2] / "build"))
-_LIBRARY = _BUILD_DIR.resolve() / "lib/libattnops_mkl_override.so"
+BUILD_DIR = Path(os.environ.get("ATTNOPS_BUILD_DIR", Path(__file__).parents[2] / "build")).resolve()
+_LIBRARY = BUILD_DIR / "lib/libattnops_mkl_override.so"
 _REMEDY = "Set ATTNOPS_BASELINE=stock to time PyTorch as it is installed."
 
 # confirm() reports a missing library, so that --help works without it.

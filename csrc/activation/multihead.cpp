@@ -55,9 +55,7 @@ std::optional<Tensor> visible_keys(Tensor mask, std::optional<int64_t> type, int
   if (!type || *type < 0 || *type > 2 || !mask.is_cpu() || !mask.sizes().equals(shapes.at(*type))) {
     return std::nullopt;
   }
-  for (int64_t axis = 0; axis < mask.dim(); ++axis) {
-    mask = mask.stride(axis) == 0 ? mask.narrow(axis, 0, 1) : mask;
-  }
+  mask = without_repeats(mask);
   return (*type == 1 ? mask.unsqueeze(1).unsqueeze(1) : mask).logical_not();
 }
 

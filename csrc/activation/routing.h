@@ -20,6 +20,14 @@ bool is_pinned(bool is_cuda);
 /// Whether both attnops and PyTorch accept the call, and mean the same by it.
 bool is_covered(const ops::Call& call);
 
+/// A view of a mask in which each expanded axis has size 1.
+inline at::Tensor without_repeats(at::Tensor mask) {
+  for (int64_t axis = 0; axis < mask.dim(); ++axis) {
+    mask = mask.stride(axis) == 0 ? mask.narrow(axis, 0, 1) : mask;
+  }
+  return mask;
+}
+
 // Each kernel has no state. The dispatcher swaps kernels without a lock, so a thread that calls
 // meanwhile may pair one's function with another's state.
 void register_sdpa(torch::Library& library, c10::DispatchKey key);

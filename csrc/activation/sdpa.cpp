@@ -73,12 +73,12 @@ Route route_of(const ops::Call& call) {
 at::Tensor sdpa(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                 const std::optional<at::Tensor>& attn_mask, double dropout_p, bool is_causal,
                 std::optional<double> scale, bool enable_gqa) {
-  const auto options = AttentionOptions()
-                           .attn_mask(attn_mask.value_or(at::Tensor()))
-                           .dropout_p(dropout_p)
-                           .is_causal(is_causal)
-                           .scale(scale)
-                           .enable_gqa(enable_gqa);
+  auto options = AttentionOptions()
+                     .attn_mask(attn_mask.value_or(at::Tensor()))
+                     .dropout_p(dropout_p)
+                     .is_causal(is_causal)
+                     .scale(scale)
+                     .enable_gqa(enable_gqa);
   const ops::Call call = ops::call_with("attention", query, key, value, options);
   const Route route = route_of(call);
   if (route != Route::Taken) {
@@ -90,8 +90,21 @@ at::Tensor sdpa(const at::Tensor& query, const at::Tensor& key, const at::Tensor
     }
     return out;
   }
-  at::Tensor out = attention(query, key, value, options);
   count(route);
+  // PyTorch's unfused route saves neither the mask nor the output, and its fused one saves a copy
+  // of a bool mask. So the caller may change those before the backward pass.
+  const bool saves = at::GradMode::is_enabled() && !query.is_cuda() &&
+                     (query.requires_grad() || key.requires_grad() || value.requires_grad() ||
+                      (call.attn_mask.defined() && call.attn_mask.requires_grad()));
+  const bool is_unfused = saves && !is_fused_on_cpu(call);
+  if (const at::Tensor& mask = call.attn_mask; saves && mask.defined() && !mask.requires_grad() &&
+                                               (is_unfused || !mask.is_floating_point())) {
+    options.attn_mask(without_repeats(mask).clone());
+  }
+  at::Tensor out = attention(query, key, value, options);
+  if (is_unfused) {
+    return out.clone(at::MemoryFormat::Contiguous);
+  }
   // The caller may count on PyTorch's layout: the query's where it fuses, and else contiguous.
   return out.is_contiguous() || query.is_cuda() || is_fused_on_cpu(call) ? out : out.contiguous();
 }

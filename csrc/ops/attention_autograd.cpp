@@ -66,7 +66,7 @@ struct AttentionBackward : BackwardRule {
     backward.out_gradient = given[0];
     backward.lse_gradient = backward.call.has_lse() ? given[1] : at::Tensor();
     const Tensors inputs = inputs_of(backward.call);
-    if (std::ranges::any_of(inputs, has_tangent) || std::ranges::any_of(given, has_tangent)) {
+    if (needs_formula(inputs, given)) {
       return pull_back(formula_of(backward.call), inputs, wanted_inputs(context, inputs),
                        {backward.out_gradient, backward.lse_gradient});
     }

@@ -57,9 +57,13 @@ class GradientLevel {
 
 }  // namespace
 
-bool has_tangent(const at::Tensor& tensor) {
-  return holds_at_any_level(tensor,
-                            [](const at::Tensor& each) { return each._fw_grad(0).defined(); });
+bool needs_formula(const Tensors& inputs, const Tensors& result_gradients) {
+  const auto needs = [](const at::Tensor& tensor) {
+    return holds_at_any_level(tensor, [](const at::Tensor& each) {
+      return each._fw_grad(0).defined() || each.key_set().has(c10::DispatchKey::Batched);
+    });
+  };
+  return std::ranges::any_of(inputs, needs) || std::ranges::any_of(result_gradients, needs);
 }
 
 bool varies_by_sample(const at::Tensor& tensor) {

@@ -12,8 +12,9 @@ namespace attnops::ops {
 using Tensors = std::vector<at::Tensor>;
 using Formula = std::function<Tensors(const Tensors&)>;
 
-/// Whether forward mode gives the tensor a tangent, under any of torch.func's wrappers.
-bool has_tangent(const at::Tensor& tensor);
+/// Whether a backward pass must take the formula: in forward mode, or under the older vmap of
+/// `is_grads_batched`, for which the backward operators have no rule.
+bool needs_formula(const Tensors& inputs, const Tensors& result_gradients);
 
 /// Whether a vmap, at any depth, gives the tensor a value for each sample.
 bool varies_by_sample(const at::Tensor& tensor);

@@ -116,8 +116,7 @@ Tensors call_merge_backward(at::TensorList outputs, at::TensorList lses, const T
 struct MergeBackward : BackwardRule {
   static Tensors backward(AutogradContext* context, const Tensors& given) {
     const Tensors parts = context->get_saved_variables();
-    if (at::GradMode::is_enabled() || std::ranges::any_of(parts, has_tangent) ||
-        std::ranges::any_of(given, has_tangent)) {
+    if (at::GradMode::is_enabled() || needs_formula(parts, given)) {
       return pull_back(merge_formula, parts, wanted_inputs(context, parts), given);
     }
     const auto outputs = at::TensorList(parts).slice(0, parts.size() / 2);

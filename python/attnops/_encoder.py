@@ -63,7 +63,14 @@ class TransformerEncoder(nn.TransformerEncoder):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
     ) -> Tensor:
-        if not is_scripting():  # noqa: SIM102 (TorchScript skips only the body of this exact test)
+        if not is_scripting():
+            if isinstance(src, torch.fx.Proxy):
+                # torch.fx keeps only torch.nn's own modules whole, and cannot trace this one.
+                tracer: Any = src.tracer
+                arguments = src, mask, src_key_padding_mask, is_causal
+                return tracer.create_proxy(
+                    "call_module", tracer.path_of_module(self), arguments, {}
+                )
             if mask is None and not is_causal and src_key_padding_mask is not None:
                 is_real = self._real_tokens(src, src_key_padding_mask)
                 if is_real is not None:
@@ -76,6 +83,7 @@ class TransformerEncoder(nn.TransformerEncoder):
         if (
             torch.compiler.is_compiling()
             or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
+            or torch._C._len_torch_dispatch_stack() > 0
             or torch._C._are_functorch_transforms_active()
             or not torch.backends.mha.get_fastpath_enabled()
             or type(src) is not Tensor

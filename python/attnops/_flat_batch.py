@@ -136,8 +136,12 @@ def _fault_in_trial(model: Any) -> str | None:  # noqa: ANN401
         flat = _flatten(model, {"input_ids": torch.stack(sequences)})
         return flat.restore(model(**flat.inputs)[0])  # type: ignore[no-any-return]
 
-    def differ(actual: Tensor, expected: Tensor) -> bool:
-        share = max(1e-4, 4 * torch.finfo(model.dtype).eps)
+    rounding = max(1e-4, 4 * torch.finfo(model.dtype).eps)
+    # A sequence that stays in its place keeps its bits, unless experts batch it with the others.
+    has_experts = any("expert" in name for name, _ in model.named_parameters())
+    leak = rounding if has_experts else 1e-5
+
+    def differ(actual: Tensor, expected: Tensor, share: float = rounding) -> bool:
         return bool((actual - expected).abs().max() > share * expected.abs().max())
 
     modes = {module: module.training for module in model.modules()}
@@ -151,7 +155,12 @@ def _fault_in_trial(model: Any) -> str | None:  # noqa: ANN401
                 return "whose head pools each sequence. Flatten for its base_model"
             if differ(flattened(first), alone):
                 return "which counts positions in a way of its own"
-            if differ(flattened(first, second)[0], flattened(third, first)[1]):
+            ahead, behind = flattened(first, second)[0], flattened(second, first)[1]
+            if (
+                differ(ahead, behind)
+                or differ(ahead, flattened(first, third)[0], leak)
+                or differ(behind, flattened(third, first)[1], leak)
+            ):
                 return "whose result for a sequence depends on the others in its row"
             return None
     finally:

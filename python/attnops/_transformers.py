@@ -61,7 +61,7 @@ def attend(
 
     # As in transformers' flash back end, a padded batch's sequences are its rows.
     if not (isinstance(attention_mask, LazyMask) and attention_mask.is_padded):
-        splits += given_split(cu_seq_lens_q, cu_seq_lens_k)
+        splits += given_split(cu_seq_lens_q, cu_seq_lens_k, query, key)
     for mask in (selection_mask(indices, query, key), position_bias):
         if mask is not None:
             options["attn_mask"] = _join_masks(options.get("attn_mask"), mask)

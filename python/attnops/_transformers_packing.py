@@ -17,7 +17,9 @@ Split = tuple[Tensor, Tensor]
 _PADDED_ONLY = ("attn_mask", "key_lengths")
 
 
-def given_split(query_starts: Tensor | None, key_starts: Tensor | None) -> list[Split]:
+def given_split(
+    query_starts: Tensor | None, key_starts: Tensor | None, query: Tensor, key: Tensor
+) -> list[Split]:
     if query_starts is None and key_starts is None:
         return []
     if query_starts is None or key_starts is None or query_starts.shape != key_starts.shape:
@@ -25,7 +27,17 @@ def given_split(query_starts: Tensor | None, key_starts: Tensor | None) -> list[
         raise ValueError(
             f"cu_seq_lens_q and cu_seq_lens_k must have one shape, got {shapes[0]} and {shapes[1]}"
         )
-    return [(query_starts.flatten(), key_starts.flatten())]
+    split = query_starts.flatten(), key_starts.flatten()
+    if not (is_tracing(query) or query.is_meta):
+        for side, starts, heads in zip("qk", split, (query, key), strict=True):
+            # Some models hand the text's lengths on to a vision tower.
+            if (starts.diff() < 0).any() or starts[-1:].tolist() != [heads.size(0) * heads.size(2)]:
+                raise ValueError(
+                    f"cu_seq_lens_{side} must rise to the {heads.size(0) * heads.size(2)} tokens "
+                    f"of this attention, got {starts.tolist()}. If they are for another part of "
+                    "the model, leave them out, and let position_ids split the batch"
+                )
+    return [split]
 
 
 def same_sequence_mask(split: Split, query: Tensor, key: Tensor) -> Tensor:
@@ -37,7 +49,9 @@ def same_sequence_mask(split: Split, query: Tensor, key: Tensor) -> Tensor:
         return torch.bucketize(tokens, starts.to(tokens), right=True)
 
     of_queries, of_keys = sequence_numbers(split[0], query), sequence_numbers(split[1], key)
-    return of_queries.unsqueeze(3) == of_keys.unsqueeze(2)
+    # A compiler gets here with a padded batch too, whose lengths count only its real tokens.
+    is_padded = split[1][-1] != key.size(0) * key.size(2)
+    return (of_queries.unsqueeze(3) == of_keys.unsqueeze(2)) | is_padded.to(key.device)
 
 
 def attend_packed(
@@ -55,9 +69,6 @@ def attend_packed(
     ):
         return None
     rows = torch.arange(batch + 1, device=query.device) * length
-    for starts, _ in splits:
-        if (starts.diff() < 0).any():
-            raise ValueError(f"cu_seq_lens_q must not fall, got {starts.tolist()}")
     cuts = torch.cat([rows, *(starts.to(rows) for starts, _ in splits)])
     starts = torch.unique(cuts.clamp(0, batch * length))
     longest = int(starts.diff(prepend=rows[:1]).max())

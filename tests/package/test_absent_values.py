@@ -64,7 +64,8 @@ def layouts(function, args, kwargs):
 
 def test_the_samples_cover_every_public_function():
     sampled = {sample.op._opname for sample in make_samples(torch.float32).values()}
-    others = {"build_info", "convert", "nn", "register_transformers"}
+    others = {"build_info", "convert", "flatten_batch", "nn", "register_transformers", "revert"}
+    others |= {"activate", "activated", "activation_counts", "deactivate"}
     assert sampled == set(attnops.__all__) - others
 
 

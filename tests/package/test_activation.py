@@ -96,6 +96,21 @@ def test_results_and_their_layout_are_native_s(shape, inside, options):
     assert_close(with_gradient(lambda _: out, x), expected)
 
 
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_what_native_does_not_save_may_change_before_backward(is_fused):
+    def changing(x):
+        with torch.inference_mode():
+            mask = torch.ones(6, 6, dtype=torch.bool).tril()
+        out = sdpa(x, x, x if is_fused else x[..., :3], mask)
+        with torch.inference_mode():
+            mask.fill_(True)
+        return out if is_fused else out.mul_(2)
+
+    x = heads()
+    assert_close(attnops.activated()(with_gradient)(changing, x), with_gradient(changing, x))
+    assert counts() == (1, {})
+
+
 @attnops.activated()
 def test_the_profiler_shows_both_passes():
     names = profiled(lambda: with_gradient(self_attention, heads()))

@@ -162,6 +162,17 @@ def test_it_keeps_the_padding_where_something_could_tell(reason):
         assert_close(attnops.convert(encoder)(**call), expected)
 
 
+def test_a_converted_encoder_can_be_traced_by_fx():
+    class Holder(nn.Module):
+        def forward(self, src, src_key_padding_mask):
+            return self.encoder(src, src_key_padding_mask=src_key_padding_mask)
+
+    holder = Holder()
+    holder.encoder, call = encoder_and_call()
+    attnops.convert(holder)
+    assert_close(torch.fx.symbolic_trace(holder)(**call), holder(**call))
+
+
 def test_revert_leaves_the_stock_model():
     def described(model):
         flags = "_qkv_same_embed_dim", "use_nested_tensor"

@@ -9,7 +9,9 @@ from skips import HAS_PYTHON_TORCHSCRIPT, NO_PYTHON_TORCHSCRIPT
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/operators.md", "docs/python.md", "docs/switch.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/operators.md", "docs/python.md", "docs/switch.md"]
+)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = (ROOT / page).read_text()

@@ -64,7 +64,8 @@ def test_only_the_public_api_is_exported(prefix):
     (library,) = prefix.glob("lib*/libattnops.so")
     names = run("nm", "-DC", "--defined-only", "--format=just-symbols", library).splitlines()
     public = re.compile(
-        r"([\w -]+ (for|to) )?attnops::(distributed::|nn::([A-Z]\w*::)?)?[^:(]+(\[.*\])?(\(|$)"
+        r"([\w -]+ (for|to) )?attnops::"
+        r"(distributed::|Activated::|nn::([A-Z]\w*::)?)?[^:(]+(\[.*\])?(\(|$)"
     )
     assert [name for name in names if not public.match(name)] == []
     assert "attnops::build_info[abi:cxx11]()" in names

@@ -5,7 +5,7 @@ import torch
 from kernel_calls import KernelCalls
 from tiny_models import tiny_config, tiny_model
 from torch.testing import assert_close
-from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
+from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
 
 import attnops
 
@@ -67,8 +67,17 @@ def test_cumulative_lengths_split_where_positions_do_not(kind):
     parts = zip(tokens.split([4, 5], 1), positions.split([4, 5], 1), strict=True)
     alone = torch.cat([eager(part, position_ids=places)[0] for part, places in parts], 1)
     assert_close(packed_call(ours, input_ids=tokens, **split)[0], alone, **CLOSE)
-    with pytest.raises(ValueError, match=r"must not fall, got \[9, 4, 4, 0\]"):
-        ours(tokens, cu_seq_lens_q=starts.flip(0), cu_seq_lens_k=starts.flip(0))
+    for wrong in (torch.tensor([0, 5, 4, 9]), torch.tensor([0, 4, 25])):
+        with pytest.raises(ValueError, match=r"must rise to the 9 tokens.*got \[0, "):
+            ours(tokens, cu_seq_lens_q=wrong, cu_seq_lens_k=wrong)
+
+
+def test_a_padded_batch_s_sequences_are_its_rows_when_compiled_too():
+    (ours, eager), batch = both("bert"), padded_batch()
+    starts, is_real = torch.tensor([0, *LENGTHS]).cumsum(0), batch["attention_mask"].bool()
+    for run in (ours, torch.compile(ours, backend="eager")):
+        out = run(**batch, cu_seq_lens_q=starts, cu_seq_lens_k=starts)[0]
+        assert_close(out[is_real], eager(**batch)[0][is_real], **CLOSE)
 
 
 @pytest.mark.parametrize("side", ["right", "left"])
@@ -111,6 +120,19 @@ def test_a_model_that_mixes_positions_elsewhere_is_refused(kind, cause):
     model = tiny_model(tiny_config(kind), "attnops")
     with pytest.raises(ValueError, match=f"model must mix positions only through attnops.*{cause}"):
         attnops.flatten_batch(model, padded_batch())
+
+
+@pytest.mark.filterwarnings("ignore:.*has no effect")
+def test_a_small_leak_is_found_in_bfloat16():
+    def flatten(kind):
+        config = tiny_config(kind)
+        model = AutoModel.from_config(config, attn_implementation="attnops", dtype=torch.bfloat16)
+        return attnops.flatten_batch(model, padded_batch())
+
+    for kind in ("bert", "llama", "mixtral"):
+        flatten(kind)
+    with pytest.raises(ValueError, match="depends on the others in its row"):
+        flatten("mpnet")
 
 
 def test_what_cannot_be_flattened_or_restored_is_named():

@@ -64,6 +64,7 @@ def test_grad_and_jacrev(name, records):
     every = tuple(range(len(inputs)))
     gradients = by_autograd(loss_of(function), inputs)
     jacobian = torch.autograd.functional.jacobian(function, inputs)
+    assert_close(torch.autograd.functional.jacobian(function, inputs, vectorize=True), jacobian)
     with torch.set_grad_enabled(records):
         assert_close(func.grad(loss_of(function), every)(*inputs), gradients)
         assert_close(func.jacrev(function, every)(*inputs), jacobian)

@@ -1,7 +1,8 @@
 # Builds csrc/cpu/kernels once per instruction set, and links those builds into programs.
 
 cmake_path(SET attnops_cpu_dir NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../csrc/cpu)
-set(attnops_schedule_sources ${attnops_cpu_dir}/cells.cpp ${attnops_cpu_dir}/schedule.cpp)
+set(attnops_schedule_sources ${attnops_cpu_dir}/cells.cpp ${attnops_cpu_dir}/patches.cpp
+  ${attnops_cpu_dir}/schedule.cpp)
 set(attnops_sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
 # Inside a project that has no build type, the kernels would be slower than native.
 set(attnops_default_optimization $<$<CONFIG:>:-O3>)

@@ -14,7 +14,9 @@ add_library(examples_text STATIC
   seq2seq/error_rates.cpp
   seq2seq/seal.cpp
   tagger/baseline.cpp
-  tagger/conllu.cpp)
+  tagger/conllu.cpp
+  vision/gaze.cpp
+  vision/idx.cpp)
 target_include_directories(examples_text PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(examples_text PUBLIC attnops::fmt attnops_warnings PRIVATE ZLIB::ZLIB)
 target_compile_options(examples_text PRIVATE -O1)
@@ -41,7 +43,8 @@ target_compile_definitions(seq2seq PRIVATE ATTNOPS_DICTIONARY="${ATTNOPS_DICTION
 target_link_libraries(seq2seq PRIVATE examples_distributed)
 add_executable(tagger tagger/main.cpp)
 add_executable(classifier classifier/main.cpp)
-foreach(program seq2seq tagger classifier)
+add_executable(vision vision/main.cpp vision/model.cpp)
+foreach(program seq2seq tagger classifier vision)
   target_link_libraries(${program} PRIVATE examples_common)
 endforeach()
 
@@ -54,9 +57,9 @@ endforeach()
 target_link_libraries(run_aoti PRIVATE ${torch_library_dir}/libtorch${CMAKE_SHARED_LIBRARY_SUFFIX})
 target_link_options(run_aoti PRIVATE LINKER:--allow-shlib-undefined)
 
-set_target_properties(examples_text examples_common seq2seq PROPERTIES
+set_target_properties(examples_text examples_common seq2seq vision PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-foreach(target examples_common seq2seq tagger classifier run_aoti run_torchscript)
+foreach(target examples_common seq2seq tagger classifier vision run_aoti run_torchscript)
   attnops_compile_as_client(${target})
 endforeach()
 

@@ -1,10 +1,13 @@
 """The CUDA benchmark's cases, and the ways to compute each."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
+from neighborhood_cases import CASES as GRIDS
+from neighborhood_cases import step, stock_way
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -45,11 +48,36 @@ def all_cases() -> Iterator[Case]:
                     yield Case("learned-bias", shape, train, 1.5, "best")
                     yield Case("relative-bias", shape, train, 1.5, "best")
     yield Case("additive", (32, 1, 256, 256, 256), True, 10, "plain")
+    for kind in ("image", "large", "video", "swin"):
+        grid = GRIDS[kind]
+        shape = (
+            8 * grid.batch,
+            grid.heads,
+            math.prod(grid.sizes),
+            math.prod(grid.kernel),
+            grid.depth,
+        )
+        for train in (False, True):
+            yield Case(kind, shape, train, 10, "stock")
     yield Case("decode", (8, 16, 1, 16384, 128), False, 0.8, "copy")
+
+
+def grid_ways_of(case: Case, device: torch.device) -> dict[str, Callable[[], object]]:
+    """The shape's L is the pixels, and its S a window's. A shrunk case has one window."""
+    grid = replace(GRIDS[case.kind], batch=case.shape[0], heads=case.shape[1])
+    if case.shape[2] < math.prod(grid.sizes):
+        grid = grid.with_sizes(*grid.kernel)
+    inputs = grid.inputs(device=device, dtype=case.dtype, requires_grad=case.train)
+    return {
+        "attnops": step(grid.ours, inputs),
+        "stock": step(stock_way(grid, device, case.dtype), inputs),
+    }
 
 
 def ways_of(case: Case, device: torch.device) -> dict[str, Callable[[], object]]:
     """Ours and native's, on the same tensors. Masks are built here, outside the timing."""
+    if case.kind in GRIDS:
+        return grid_ways_of(case, device)
     batch, heads, queries, keys, dim = case.shape
     draw = partial(torch.randn, device=device, dtype=case.dtype, requires_grad=case.train)
     q, k, v = (draw(batch, heads, rows, dim) for rows in (queries, keys, keys))

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "core/band.h"
+#include "core/neighborhood.h"
 #include "core/view.h"
 
 // What a kernel is given. "The accumulation type" is double for float64 inputs, otherwise float.
@@ -16,6 +17,7 @@ constexpr int64_t kMaxAxisSize = INT32_MAX;
 constexpr double kMinCosineNorm = 1e-12;
 
 /// A validated call. Packed inputs are views with batch stride 0 whose rows are all the tokens.
+/// On a grid, the batch axes are the samples and then the grid's three, and each entry has one row.
 struct Problem {
   BatchShape batch_shape;
   int64_t batches = 0;
@@ -46,11 +48,16 @@ struct Problem {
   int64_t query_tokens = 0;          // the rows of packed inputs
   int64_t key_tokens = 0;
 
+  /// With one, relative_bias has a bin for each displacement, 2 * relative_radius + 1 in all.
+  Neighborhood neighborhood;
+  View key_mask;
+
   double dropout_p = 0;
   const int64_t* seed = nullptr;
 
   ATTNOPS_HOST_DEVICE DType dtype() const { return query.first.dtype; }
   ATTNOPS_HOST_DEVICE bool packed() const { return static_cast<bool>(query_starts); }
+  ATTNOPS_HOST_DEVICE bool on_grid() const { return neighborhood.is_set; }
   ATTNOPS_HOST_DEVICE int64_t groups() const { return heads / group; }
 };
 
@@ -74,7 +81,8 @@ struct Gradients {
   bool is_part = false;
 
   View query;
-  View key, value;  // with a head per group
+  /// With a head per group. For a grid on the CPU: zeroed, and in the accumulation type.
+  View key, value;
   /// Contiguous, zeroed and in the accumulation type. Kernels add to it, along broadcast axes too.
   View mask;
   int64_t mask_elements = 0;

@@ -7,6 +7,7 @@
 #include "core/sequence.h"
 #include "cpu/aten_runtime.h"
 #include "cpu/cells.h"
+#include "cpu/patches.h"
 #include "cpu/task_cost.h"
 
 namespace attnops::cpu {
@@ -172,6 +173,37 @@ std::vector<std::vector<Task>> separate_mask_writers(const Problem& problem, con
   return waves;
 }
 
+/// Chunks of a backward pass, and lanes if they add to sums of this size.
+void share_lanes(Schedule& schedule, int64_t lane_bytes) {
+  const bool has_lane_each = lane_bytes > 0 && !schedule.has_splits;
+  cut_into_chunks(schedule, (has_lane_each ? 1 : kChunksPerThread) * schedule.threads);
+  if (lane_bytes > 0) {
+    // With spare lanes, a slow chunk holds up no other.
+    const int64_t lanes_per_thread = core::clamp(kSpareLaneBytes / lane_bytes, 1, 4);
+    schedule.lanes = std::min(schedule.chunks(), lanes_per_thread * schedule.threads);
+  }
+}
+
+/// Calls visit(patch, task) for each group of heads of each patch. A patch's heads are neighbours
+/// in memory, so they run one after another.
+template <class Visit>
+void for_each_patch_task(const Problem& problem, const Patches& patches, int64_t max_rows,
+                         const Visit& visit) {
+  const int64_t kernel = problem.neighborhood.axes[patches.axes[Patch::kAlong]].kernel;
+  for (int64_t number = 0; number < patches.count(); ++number) {
+    const Patch patch = patches.at(number);
+    const int64_t seen = std::min(patch.keys(), patch.keys_across() * kernel);
+    for (int64_t head = 0; head < problem.heads; head += problem.group) {
+      const Block whole{
+          number, {head, head + problem.group}, {0, patch.queries()}, {0, patch.keys()}};
+      for_each_piece(whole, max_rows, [&](const Block& block) {
+        visit(patch,
+              Task{block, cost_of(problem, block, static_cast<double>(block.rows() * seen))});
+      });
+    }
+  }
+}
+
 }  // namespace
 
 Tiling choose_tiling(const Problem& problem, bool for_backward) {
@@ -240,12 +272,32 @@ BackwardSchedule schedule_backward(const Problem& problem, const core::Gradients
     balance(schedule, [&](const Task& task, int64_t parts) {
       return split_group(problem, tiling, task, parts, keeps_heads, schedule);
     });
-    const bool has_lane_each = lane_bytes > 0 && !schedule.has_splits;
-    cut_into_chunks(schedule, (has_lane_each ? 1 : kChunksPerThread) * schedule.threads);
-    if (lane_bytes > 0) {
-      // With spare lanes, a slow chunk holds up no other.
-      const int64_t lanes_per_thread = core::clamp(kSpareLaneBytes / lane_bytes, 1, 4);
-      schedule.lanes = std::min(schedule.chunks(), lanes_per_thread * schedule.threads);
+    share_lanes(schedule, lane_bytes);
+  }
+  return result;
+}
+
+Schedule schedule_forward(const Problem& problem, const Patches& patches) {
+  std::vector<Task> tasks;
+  for_each_patch_task(problem, patches, patches.tiling.block_rows,
+                      [&](const Patch&, const Task& task) { tasks.push_back(task); });
+  Schedule schedule = unchunked(std::move(tasks));
+  cut_into_chunks(schedule, kChunksPerThread * schedule.threads);
+  return schedule;
+}
+
+BackwardSchedule schedule_backward(const Problem& problem, const core::Gradients& gradients,
+                                   const Patches& patches) {
+  const bool adds_to_keys = gradients.key || gradients.value;
+  std::vector<std::vector<Task>> waves(adds_to_keys ? patches.colours() : 1);
+  for_each_patch_task(problem, patches, INT64_MAX, [&](const Patch& patch, const Task& task) {
+    waves[adds_to_keys ? patches.colour_of(patch) : 0].push_back(task);
+  });
+  BackwardSchedule result;
+  for (std::vector<Task>& tasks : waves) {
+    if (!tasks.empty()) {
+      share_lanes(result.waves.emplace_back(unchunked(std::move(tasks))),
+                  8 * (gradients.score_weight_elements + gradients.relative_bias_elements));
     }
   }
   return result;

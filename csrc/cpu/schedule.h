@@ -91,6 +91,14 @@ struct BackwardSchedule {
 BackwardSchedule schedule_backward(const core::Problem& problem, const core::Gradients& gradients,
                                    const Tiling& tiling);
 
+class Patches;
+
+/// For a grid, with a task for each patch. The backward pass has a wave for each colour, since its
+/// tasks add to the gradients of their keys.
+Schedule schedule_forward(const core::Problem& problem, const Patches& patches);
+BackwardSchedule schedule_backward(const core::Problem& problem, const core::Gradients& gradients,
+                                   const Patches& patches);
+
 /// How many threads a job of this cost repays.
 int64_t threads_for(double cost);
 

@@ -22,16 +22,20 @@ inline double visible_pairs(const core::Problem& problem, const core::Sequence& 
   return static_cast<double>(samples) * static_cast<double>(queries.size()) / 4;
 }
 
-/// Narrows the block to the keys that its queries see.
-inline Task task_for(const core::Problem& problem, const core::Sequence& sequence, Block block) {
+inline double cost_of(const core::Problem& problem, const Block& block, double pairs) {
   constexpr double kSoftmaxCost = 16;   // per pair
   constexpr double kTransferCost = 12;  // per element of a row that is read or written
-  block.keys = core::visible_keys(problem, sequence, block.queries);
   const double width = static_cast<double>(problem.depth + problem.value_depth) + kSoftmaxCost;
+  const auto rows_moved = static_cast<double>(block.rows() + block.keys.size() + 1);
+  return width * (pairs + kTransferCost * rows_moved);
+}
+
+/// Narrows the block to the keys that its queries see.
+inline Task task_for(const core::Problem& problem, const core::Sequence& sequence, Block block) {
+  block.keys = core::visible_keys(problem, sequence, block.queries);
   const double pairs =
       visible_pairs(problem, sequence, block.queries) * static_cast<double>(block.heads.size());
-  const auto rows_moved = static_cast<double>(block.rows() + block.keys.size() + 1);
-  return {block, width * (pairs + kTransferCost * rows_moved)};
+  return {block, cost_of(problem, block, pairs)};
 }
 
 }  // namespace attnops::cpu

@@ -16,6 +16,12 @@ struct Operand {
   core::DType dtype = core::DType::Float32;
   /// Whether each row is a whole number of aligned 16-byte chunks.
   bool is_aligned = false;
+  int64_t axis_bytes[core::kGridAxes] = {};  // of a grid
+};
+
+/// A tile on a grid. Its sides are powers of two, so a row's bits give its place.
+struct BoxShape {
+  int32_t bits[core::kGridAxes] = {};
 };
 
 /// Without a cap or a bias, logits stay unscaled scores and the scale joins the exponent's factor.
@@ -61,6 +67,9 @@ struct Wave {
   }
 };
 
+/// With at most this many keys, a row's baseline is worth correcting: see BaselineKernel.
+constexpr int64_t kFewKeys = 128;
+
 struct Arguments {
   core::Problem problem;
   core::Results results;
@@ -88,6 +97,7 @@ struct Arguments {
   int64_t row_tiles = 0;  // of queries, or in the key-gradient kernel of keys
   int32_t slices = 1;     // of the result's columns
   Wave wave;
+  BoxShape own_box, passing_box;
 
   template <class T>
   ATTNOPS_HOST_DEVICE const Constants<T>& constants() const {
@@ -99,9 +109,11 @@ struct Arguments {
   }
 };
 
-/// A compiled kernel. A block computes up to `rows` rows and `slice` columns of the result.
+/// A compiled kernel. A block computes up to `rows` rows and `slice` columns of the result, and
+/// passes tiles of `columns` rows by them.
 struct TiledKernel {
   int rows = 0;
+  int columns = 0;
   int slice = 0;
   void (*launch)(const Device&, int64_t blocks, const Arguments&) = nullptr;
 };
@@ -109,7 +121,8 @@ struct TiledKernel {
 /// Kernels that round the logits alike, so that a backward pass rebuilds the forward's weights.
 struct KernelSet {
   TiledKernel forward, forward_of_few_rows, query_gradient, key_gradient, baselines;
-  TiledKernel weights;  // only in the general sets
+  TiledKernel weights;  // only in the general sets for sequences
+  bool is_general = false;
 };
 
 constexpr int64_t kMaxTensorCoreHeadSize = 256;
@@ -121,5 +134,10 @@ KernelSet float16_kernels(int64_t head_size);
 /// For any problem with that accumulation type.
 KernelSet general_float_kernels(core::Score score);
 KernelSet general_double_kernels(core::Score score);
+
+/// The same for grids. Their heads are small, so one size serves them on tensor cores.
+constexpr int64_t kMaxTensorCoreGridHeadSize = 64;
+KernelSet tensor_core_grid_kernels(core::DType dtype);
+KernelSet general_grid_kernels(core::DType dtype, core::Score score);
 
 }  // namespace attnops::cuda

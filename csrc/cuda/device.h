@@ -13,6 +13,8 @@ namespace attnops::cuda {
 constexpr int64_t kMaxHeadSize = 2048;
 /// Bins are numbered in 32 bits.
 constexpr int64_t kMaxRelativeRadius = int64_t{1} << 29;
+/// Of one sample's grid. Its tiles, with their padding, are numbered in 32 bits.
+constexpr int64_t kMaxPixels = int64_t{1} << 27;
 
 struct Limits {
   int capability = 0;  // of the code that runs: 80 is sm_80

@@ -4,6 +4,7 @@
 
 #include "core/dropout.h"
 #include "core/range.h"
+#include "cuda/grid_plan.h"
 #include "cuda/kernels/row_kernels.h"
 #include "cuda/waves.h"
 
@@ -42,12 +43,14 @@ Operand operand_of(const View& view, int64_t width) {
   }
   const bool is_aligned = view.first.column_stride == 1 && offsets * size % 16 == 0 &&
                           reinterpret_cast<uintptr_t>(view.first.data) % 16 == 0;
-  return {view.head_stride * size,
-          view.first.row_stride * size,
-          view.first.column_stride * size,
-          static_cast<int32_t>(width),
-          view.first.dtype,
-          is_aligned};
+  return {
+      view.head_stride * size,
+      view.first.row_stride * size,
+      view.first.column_stride * size,
+      static_cast<int32_t>(width),
+      view.first.dtype,
+      is_aligned,
+      {view.batch_strides[1] * size, view.batch_strides[2] * size, view.batch_strides[3] * size}};
 }
 
 template <class T>
@@ -91,8 +94,8 @@ Arguments arguments_of(Device& device, const Problem& given, const core::Results
   const bool is_ordinary_scale = problem.scale > 1e-20 && problem.scale < 1e20;
   arguments.scales_scores = has_biases || arguments.has_softcap || !is_ordinary_scale;
   // The zeros that fill up a tile are harmless only in a dot product with no bias.
-  arguments.checks_every_tile =
-      has_biases || problem.mask || results.is_weights || problem.score == core::Score::Additive;
+  arguments.checks_every_tile = has_biases || problem.mask || problem.on_grid() ||
+                                results.is_weights || problem.score == core::Score::Additive;
   arguments.float_constants = constants_of<float>(problem, arguments.scales_scores);
   arguments.double_constants = constants_of<double>(problem, arguments.scales_scores);
   arguments.has_dropout = problem.dropout_p > 0;
@@ -102,14 +105,17 @@ Arguments arguments_of(Device& device, const Problem& given, const core::Results
 
 KernelSet kernels_for(const Device& device, const Problem& problem, bool is_weights) {
   const int64_t head_size = std::max(problem.depth, problem.value_depth);
-  if (device.limits.capability >= 80 && head_size <= kMaxTensorCoreHeadSize &&
-      problem.score != core::Score::Additive && !is_weights) {
-    if (problem.dtype() == DType::BFloat16) {
-      return bfloat16_kernels(head_size);
-    }
-    if (problem.dtype() == DType::Float16) {
-      return float16_kernels(head_size);
-    }
+  const bool suits_tensor_cores =
+      device.limits.capability >= 80 && problem.score != core::Score::Additive && !is_weights &&
+      (problem.dtype() == DType::BFloat16 || problem.dtype() == DType::Float16);
+  if (problem.on_grid()) {
+    return suits_tensor_cores && head_size <= kMaxTensorCoreGridHeadSize
+               ? tensor_core_grid_kernels(problem.dtype())
+               : general_grid_kernels(problem.dtype(), problem.score);
+  }
+  if (suits_tensor_cores && head_size <= kMaxTensorCoreHeadSize) {
+    return problem.dtype() == DType::BFloat16 ? bfloat16_kernels(head_size)
+                                              : float16_kernels(head_size);
   }
   return problem.dtype() == DType::Float64 ? general_double_kernels(problem.score)
                                            : general_float_kernels(problem.score);
@@ -128,10 +134,13 @@ int32_t splits_for(const Limits& limits, const Problem& problem, int64_t blocks)
                                        std::min(problem.keys, reach) / kLeastKeys));
 }
 
-void attend(Device& device, const KernelSet& kernels, Arguments arguments) {
+void attend(Device& device, const KernelSet& kernels, const Arguments& given) {
+  // A grid has one forward kernel.
+  Arguments arguments = in_tiles(given, kernels.forward);
   const Problem& problem = arguments.problem;
   // An additive score's weights may differ between heads.
-  arguments.heads_per_tile = problem.score == core::Score::Additive ? 1 : problem.group;
+  arguments.heads_per_tile =
+      problem.score == core::Score::Additive || problem.on_grid() ? 1 : problem.group;
   const int64_t rows = problem.queries * arguments.heads_per_tile;
   const int64_t runs = problem.batches * (problem.heads / arguments.heads_per_tile);
   const bool has_few_rows =
@@ -141,7 +150,7 @@ void attend(Device& device, const KernelSet& kernels, Arguments arguments) {
   arguments.row_tiles = ceil_div(rows, kernel.rows);
   arguments.slices = slices_of(problem.value_depth, kernel);
   const int64_t blocks = runs * arguments.row_tiles * arguments.slices;
-  arguments.splits = splits_for(device.limits, problem, blocks);
+  arguments.splits = problem.on_grid() ? 1 : splits_for(device.limits, problem, blocks);
   if (arguments.splits > 1) {
     const auto for_each_split = [&](int64_t columns) {
       return allocate_rows(device, problem, false, problem.heads, arguments.splits * columns,
@@ -186,28 +195,30 @@ void backward(Device& device, const Problem& problem, const core::Results& resul
   arguments.out_gradient = operand_of(gradients.out, problem.value_depth);
 
   add_terms(device, arguments);
-  arguments.corrects_every_baseline = results.is_weights || gradients.has_parameters();
-  const bool is_general = kernels.weights.launch != nullptr;
+  arguments.corrects_every_baseline =
+      results.is_weights || gradients.has_parameters() ||
+      (kernels.is_general && problem.on_grid() && window_keys(problem.neighborhood) <= kFewKeys);
   // A part of a ring lacks the other keys of its rows.
-  if (!gradients.is_part && (arguments.corrects_every_baseline || is_general)) {
-    arguments.row_tiles = ceil_div(problem.queries, kernels.baselines.rows);
-    kernels.baselines.launch(device, problem.batches * problem.heads * arguments.row_tiles,
-                             arguments);
+  if (!gradients.is_part && (arguments.corrects_every_baseline || kernels.is_general)) {
+    Arguments tiled = in_tiles(arguments, kernels.baselines);
+    tiled.row_tiles = ceil_div(tiled.problem.queries, kernels.baselines.rows);
+    kernels.baselines.launch(device, tiled.problem.batches * problem.heads * tiled.row_tiles,
+                             tiled);
   }
   if (gradients.query || gradients.has_parameters()) {
     const bool needs_columns = gradients.query || gradients.score_weight != nullptr;
     arguments.slices = needs_columns ? slices_of(problem.depth, kernels.query_gradient) : 1;
-    run_in_waves(device, kernels.query_gradient, arguments);
+    run_in_waves(device, kernels.query_gradient, in_tiles(arguments, kernels.query_gradient));
   }
   if (gradients.key || gradients.value) {
     const TiledKernel& kernel = kernels.key_gradient;
-    arguments.row_tiles = ceil_div(problem.keys, kernel.rows);
-    arguments.slices = slices_of(
+    Arguments tiled = in_tiles(arguments, kernel);
+    tiled.row_tiles = ceil_div(tiled.problem.keys, kernel.rows);
+    tiled.slices = slices_of(
         std::max(gradients.key ? problem.depth : 0, gradients.value ? problem.value_depth : 0),
         kernel);
-    kernel.launch(device,
-                  problem.batches * problem.groups() * arguments.slices * arguments.row_tiles,
-                  arguments);
+    kernel.launch(device, tiled.problem.batches * problem.groups() * tiled.slices * tiled.row_tiles,
+                  tiled);
   }
   if (problem.score == core::Score::Cosine && gradients.query) {
     unnormalize_gradient(device, {problem, false, gradients.query, problem.heads});

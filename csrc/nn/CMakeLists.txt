@@ -13,6 +13,7 @@ add_library(attnops_nn OBJECT
   layer_blocks.cpp
   linear.cpp
   multihead_attention.cpp
+  neighborhood_attention.cpp
   norm.cpp
   option_checks.cpp
   position_embedding.cpp

@@ -162,6 +162,24 @@ void Assembly::check(const MultiheadAttentionImpl& module) {
   });
 }
 
+void Assembly::check(const NeighborhoodAttentionImpl& module) {
+  const Checks checks("NeighborhoodAttention");
+  check_members(checks, module, {{"qkv", module.qkv}, {"proj", module.proj}});
+  // Every call reads the other options, and the operator holds them against the tables' shapes.
+  const auto require_as_built = [&](const char* name, const auto& option) {
+    checks.require(option(module.options) == option(module.built_with_), "the option ", name,
+                   " shaped this module's parts, so it must stay ", option(module.built_with_),
+                   ", got ", option(module.options), ". Build a new module");
+  };
+  using Options = const NeighborhoodAttentionOptions&;
+  require_as_built("embed_dim", [](Options given) { return given.embed_dim(); });
+  require_as_built("num_heads", [](Options given) { return given.num_heads(); });
+  require_as_built("num_kv_heads",
+                   [](Options given) { return given.num_kv_heads().value_or(given.num_heads()); });
+  require_as_built("bias", [](Options given) { return given.bias(); });
+  require_as_built("relative_bias", [](Options given) { return given.relative_bias(); });
+}
+
 void Assembly::check(const PositionEmbeddingImpl& module) {
   check_options(
       Checks("PositionEmbedding"), module.options, module.built_with_,
@@ -271,8 +289,9 @@ void Assembly::check(const RecurrentEncoderDecoderImpl& module) {
 }
 
 void Assembly::check_tree(const torch::nn::Module& module) {
-  check_as_any<MultiheadAttentionImpl, PositionEmbeddingImpl, EncoderLayerImpl, DecoderLayerImpl,
-               EncoderImpl, DecoderImpl, EncoderDecoderImpl, RecurrentEncoderDecoderImpl>(module);
+  check_as_any<MultiheadAttentionImpl, NeighborhoodAttentionImpl, PositionEmbeddingImpl,
+               EncoderLayerImpl, DecoderLayerImpl, EncoderImpl, DecoderImpl, EncoderDecoderImpl,
+               RecurrentEncoderDecoderImpl>(module);
   for (const auto& child : module.children()) {
     check_tree(*child);
   }

@@ -60,6 +60,8 @@ class Checks {
                 std::string_view width = "embed_dim") const;
   /// The same for (tokens, width).
   void packed_features(Argument input, const at::Tensor& weight, std::string_view width) const;
+  /// The same for any rank.
+  void multipliable(Argument input, const at::Tensor& weight, std::string_view width) const;
   /// `input` is an integer (B, length) on the device of the embedding `table`.
   void tokens(Argument input, const at::Tensor& table) const;
   /// `input` is an integer vector on the device of `other`.
@@ -74,7 +76,6 @@ class Checks {
 
  private:
   void position_options(const RelativePositionOptions& options, int64_t head_dim) const;
-  void multipliable(Argument input, const at::Tensor& weight, std::string_view width) const;
   void integer(Argument input) const;
 
   std::string_view module_;

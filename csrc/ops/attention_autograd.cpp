@@ -11,10 +11,6 @@ namespace {
 
 using torch::autograd::AutogradContext;
 
-int64_t head_axis_of(const Call& call) {
-  return call.is_packed() ? -2 : -3;
-}
-
 ForwardOutputs call_below_autograd(const Call& call, bool keeps_all) {
   const at::AutoDispatchBelowADInplaceOrView guard;
   return is_plain_cpu_call(call) ? forward_on_device(call, keeps_all) : call_forward(call);
@@ -55,8 +51,8 @@ Tensors fused_gradients(BackwardCall& backward) {
   InputGradients gradients = !at::GradMode::is_enabled() && is_plain_cpu_call(backward)
                                  ? backward_on_device(backward)
                                  : call_backward(backward);
-  gradients[1] = fold_groups(gradients[1], backward.call.key, head_axis_of(backward.call));
-  gradients[2] = fold_groups(gradients[2], backward.call.value, head_axis_of(backward.call));
+  gradients[1] = fold_groups(gradients[1], backward.call.key, backward.call.head_axis());
+  gradients[2] = fold_groups(gradients[2], backward.call.value, backward.call.head_axis());
   return {gradients.begin(), gradients.end()};
 }
 
@@ -93,7 +89,7 @@ struct AttentionSecondBackward : BackwardRule {
       all.resize(kGradientCount);
       for (size_t n = 0; n < all.size(); ++n) {
         if (is_given[n]) {
-          all[n] = spread_to(all[n], given_by_input[n], head_axis_of(saved.call));
+          all[n] = spread_to(all[n], given_by_input[n], saved.call.head_axis());
         }
       }
       return pull_back(formula_of(saved.call), all, is_given, result_gradients);

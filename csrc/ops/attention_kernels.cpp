@@ -56,6 +56,17 @@ void zero_untouched(const at::Tensor& tensor, const Call& call, bool has_rows, i
   }
 }
 
+/// See core::Gradients::key.
+InputGradients with_zeroed_key_sums(InputGradients gradients) {
+  for (const TensorMember input : {&Call::key, &Call::value}) {
+    if (at::Tensor& sums = gradients.at(gradient_index(input)); sums.defined()) {
+      const at::ScalarType dtype = accumulation_type(sums.scalar_type());
+      sums = dtype == sums.scalar_type() ? sums.zero_() : sums.new_zeros(sums.sizes(), dtype);
+    }
+  }
+  return gradients;
+}
+
 void validate_saved(const BackwardCall& backward, const Shapes& shapes) {
   const Call& call = backward.call;
   const at::ScalarType dtype = call.query.scalar_type();
@@ -120,11 +131,20 @@ InputGradients backward_on_device(const BackwardCall& backward) {
       check_has_elements(call.op, "out_gradient", backward.out_gradient);
       const ForwardOutputs saved{backward.out, {}, backward.softmax.contiguous()};
       const core::Results results = bound.results(saved);
-      core::Gradients views =
-          bound.gradients(backward.out_gradient, backward.lse_gradient, gradients);
+      const at::Tensor& given = backward.lse_gradient;
+      const at::Tensor lse_gradient =
+          shapes.on_grid && given.defined() ? given.contiguous() : given;
+      const InputGradients sums =
+          shapes.on_grid && !gpu ? with_zeroed_key_sums(gradients) : gradients;
+      core::Gradients views = bound.gradients(backward.out_gradient, lse_gradient, sums);
       views.is_part = backward.is_part;
       gpu ? gpu->kernels.backward(*gpu, bound.problem, results, views)
           : cpu::current_path().kernels->backward(bound.problem, results, views);
+      for (size_t n = 0; n < sums.size(); ++n) {
+        if (sums[n].defined() && !sums[n].is_same(gradients[n])) {
+          gradients[n].copy_(sums[n]);
+        }
+      }
     }
   }
   return gradients;

@@ -11,7 +11,7 @@ namespace {
 /// Where the samples go. With dropout, both passes must choose alike: its mask depends on that.
 enum class Fold : uint8_t {
   NewAxis,  // in front of the batch axes, which copies nothing
-  Batch,    // for the options that need 4-D inputs
+  Batch,    // for grids, and the options that need 4-D inputs
   Heads,    // for packed inputs, and to give each sample its own parameters or their gradients
   None,     // a call for each sample
 };
@@ -29,14 +29,14 @@ Fold choose_fold(const Samples& samples, const Call& call, const Shapes& shapes,
   };
   if (shapes.packed || may_learn(&Call::score_weight) || may_learn(&Call::relative_bias) ||
       samples.any_varies({call.score_weight, call.relative_bias, call.alibi_slopes})) {
-    const bool fits = shapes.batch.size() <= 1 && !call.average_heads &&
-                      !samples.any_varies({call.query_lengths, call.key_lengths});
+    const bool fits = (shapes.on_grid || shapes.batch.size() <= 1) && !call.average_heads &&
+                      !samples.any_varies({call.query_lengths, call.key_lengths, call.key_mask});
     return fits ? Fold::Heads : Fold::None;
   }
   const bool needs_four_axes = call.query_lengths.defined() || call.key_lengths.defined() ||
                                call.relative_bias.defined() || call.alibi_slopes.defined() ||
                                (call.score_weight.defined() && call.score_weight.dim() == 2);
-  return needs_four_axes ? Fold::Batch : Fold::NewAxis;
+  return shapes.on_grid || needs_four_axes ? Fold::Batch : Fold::NewAxis;
 }
 
 /// The axis that the samples share in each of a call's tensors.
@@ -47,6 +47,10 @@ class SharedAxes {
 
   /// Of a tensor that is shaped as the query, but for its last size.
   SharedAxis rows() const {
+    if (shapes_.on_grid) {
+      return fold_ == Fold::Heads ? SharedAxis{-2, shapes_.heads}
+                                  : SharedAxis{-2 - std::ssize(shapes_.batch), shapes_.batch[0]};
+    }
     if (fold_ == Fold::Heads) {
       return shapes_.packed ? SharedAxis{-2, shapes_.heads} : SharedAxis{-3, shapes_.heads, 4};
     }
@@ -74,7 +78,11 @@ class SharedAxes {
       return shared;
     }
     if (fold_ == Fold::Heads && (member == &Call::score_weight || member == &Call::relative_bias)) {
-      return SharedAxis{-2, shapes_.heads};
+      const bool has_grid_axes = shapes_.on_grid && member == &Call::relative_bias;
+      return SharedAxis{has_grid_axes ? -std::ssize(shapes_.batch) : -2, shapes_.heads};
+    }
+    if (fold_ == Fold::Batch && member == &Call::key_mask) {
+      return SharedAxis{-std::ssize(shapes_.batch), shared.size};
     }
     const bool is_lengths = member == &Call::query_lengths || member == &Call::key_lengths;
     if (fold_ == Fold::Heads ? member == &Call::alibi_slopes : is_lengths) {

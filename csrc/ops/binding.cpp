@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/neighborhood.h"
 #include "ops/placeholders.h"
 
 namespace attnops::ops {
@@ -36,7 +37,8 @@ at::Tensor as_column(const at::Tensor& rows) {
 
 }  // namespace
 
-ViewMaker::ViewMaker(c10::IntArrayRef batch, bool packed) : packed_(packed) {
+ViewMaker::ViewMaker(c10::IntArrayRef batch, bool packed)
+    : row_from_end_(packed ? 3 : 2), head_from_end_(packed ? 2 : 3) {
   for (int64_t axis = 0; axis < std::ssize(batch); ++axis) {
     if (batch[axis] != 1) {
       axes_from_end_.at(shape_.axes) = std::ssize(batch) - axis + 3;
@@ -44,6 +46,20 @@ ViewMaker::ViewMaker(c10::IntArrayRef batch, bool packed) : packed_(packed) {
       batches_ *= batch[axis];
     }
   }
+}
+
+ViewMaker ViewMaker::on_grid(c10::IntArrayRef grid) {
+  constexpr int64_t kAbsent = INT64_MAX;
+  ViewMaker maker({}, /*packed=*/true);
+  maker.row_from_end_ = kAbsent;
+  maker.shape_.axes = 1 + core::kGridAxes;
+  for (int axis = 0; axis < maker.shape_.axes; ++axis) {
+    const int64_t given = axis == 0 ? 0 : axis + std::ssize(grid) - maker.shape_.axes;
+    const bool exists = axis == 0 || given > 0;
+    maker.axes_from_end_.at(axis) = exists ? std::ssize(grid) - given + 2 : kAbsent;
+    maker.batches_ *= maker.shape_.sizes[axis] = exists ? grid[given] : 1;
+  }
+  return maker;
 }
 
 core::View ViewMaker::operator()(const at::Tensor& tensor) const {
@@ -61,8 +77,8 @@ core::View ViewMaker::operator()(const at::Tensor& tensor) const {
   // One struct serves inputs and outputs; kernels write only to the latter, which are fresh.
   view.first.data = static_cast<std::byte*>(const_cast<void*>(tensor.const_data_ptr()));
   view.first.column_stride = stride(1);
-  view.first.row_stride = stride(packed_ ? 3 : 2);
-  view.head_stride = stride(packed_ ? 2 : 3);
+  view.first.row_stride = stride(row_from_end_);
+  view.head_stride = stride(head_from_end_);
   for (int axis = 0; axis < shape_.axes; ++axis) {
     view.batch_strides[axis] = stride(axes_from_end_[axis]);
   }
@@ -70,7 +86,8 @@ core::View ViewMaker::operator()(const at::Tensor& tensor) const {
 }
 
 BoundCall::BoundCall(const Call& call, const Shapes& shapes)
-    : view_(C10_AS_INTARRAYREF_SLOW(shapes.batch), shapes.packed),
+    : view_(shapes.on_grid ? ViewMaker::on_grid(C10_AS_INTARRAYREF_SLOW(shapes.batch))
+                           : ViewMaker(C10_AS_INTARRAYREF_SLOW(shapes.batch), shapes.packed)),
       is_weights_(call.is_weights()),
       average_heads_(call.average_heads),
       sum_type_(accumulation_type(call.query.scalar_type())) {
@@ -107,8 +124,9 @@ BoundCall::BoundCall(const Call& call, const Shapes& shapes)
     problem.score_weight = bind_table(call.score_weight, call.score_weight.dim() == 2);
   }
   if (call.relative_bias.defined()) {
-    problem.relative_bias = bind_table(call.relative_bias, call.relative_bias.size(0) != 1);
-    problem.relative_radius = call.relative_bias.size(1) / 2;
+    const at::Tensor table = call.relative_bias.flatten(1);
+    problem.relative_bias = bind_table(table, table.size(0) != 1);
+    problem.relative_radius = table.size(1) / 2;
   }
   if (call.alibi_slopes.defined()) {
     problem.alibi_slopes = bind_table(call.alibi_slopes.unsqueeze(1), true);
@@ -122,6 +140,11 @@ BoundCall::BoundCall(const Call& call, const Shapes& shapes)
     problem.key_starts = bind_lengths(call.cu_seqlens_k);
     problem.query_tokens = problem.queries;
     problem.key_tokens = problem.keys;
+  }
+
+  if (shapes.on_grid) {
+    problem.neighborhood = neighborhood_of(call);
+    problem.key_mask = view_(as_column(as_column(call.key_mask)));
   }
 
   problem.dropout_p = call.dropout_p;

@@ -10,6 +10,8 @@ class ViewMaker {
  public:
   /// Packed tensors are (row, head, column).
   ViewMaker(c10::IntArrayRef batch, bool packed);
+  /// For tensors of (B, X1, ..., Xn, head, column), given the first n + 1 sizes.
+  static ViewMaker on_grid(c10::IntArrayRef grid);
 
   const core::BatchShape& batch_shape() const { return shape_; }
   int64_t batches() const { return batches_; }
@@ -21,7 +23,7 @@ class ViewMaker {
   core::BatchShape shape_;
   int64_t batches_ = 1;
   std::array<int64_t, core::kMaxBatchAxes> axes_from_end_{};
-  bool packed_;
+  int64_t row_from_end_, head_from_end_;
 };
 
 /// A call's core::Problem, with the converted parameters that it points to.

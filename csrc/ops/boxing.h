@@ -12,6 +12,8 @@ template <class Field>
 c10::IValue boxed(const Field& field) {
   if constexpr (std::is_same_v<Field, at::Tensor>) {
     return field.defined() ? c10::IValue(field) : c10::IValue();
+  } else if constexpr (std::is_same_v<Field, std::vector<int64_t>>) {
+    return field.empty() ? c10::IValue() : c10::IValue(field);
   } else {
     return field;
   }

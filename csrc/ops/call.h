@@ -6,6 +6,7 @@
 #include <array>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "attnops/options.h"
 #include "ops/declarations.h"
@@ -22,7 +23,10 @@ struct Call {
 
   bool is_weights() const { return op == "attention_weights"; }
   bool is_packed() const { return op == "attention_packed"; }
-  bool has_lse() const { return op == "attention_with_lse"; }
+  bool has_lse() const { return op.ends_with("_with_lse"); }
+  bool on_grid() const { return op.starts_with("neighborhood"); }
+  /// From the end, in the inputs and the output.
+  int64_t head_axis() const { return is_packed() || on_grid() ? -2 : -3; }
 };
 
 #define ATTNOPS_ROW(type, name, initial, role, takers) \

@@ -33,6 +33,8 @@ std::string value_text(const Field& field) {
     return field ? value_text(*field) : "None";
   } else if constexpr (std::is_same_v<Field, c10::SymInt>) {
     return text(field);
+  } else if constexpr (std::is_same_v<Field, std::vector<int64_t>>) {
+    return text(c10::IntArrayRef(field));
   } else {
     return fmt::to_string(field);
   }

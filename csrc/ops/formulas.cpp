@@ -9,6 +9,7 @@
 
 #include "core/dropout.h"
 #include "ops/check.h"
+#include "ops/neighborhood.h"
 #include "ops/private_ops.h"
 #include "ops/schemas.h"
 
@@ -194,6 +195,17 @@ Tensors padded_formula(const Call& call) {
   return formula_at(call, shapes, padded_places(call, shapes));
 }
 
+/// For a call on a grid, by a formula for sequences.
+template <class SequenceFormula>
+Tensors grid_formula(const Call& call, const SequenceFormula& formula) {
+  Tensors results = formula(as_masked_sequences(call));
+  for (Tensor& result : results) {
+    result = result.transpose(1, 2).unflatten_symint(
+        1, call.query.sym_sizes().slice(1, grid_axes(call)));
+  }
+  return results;
+}
+
 /// Reads no value, so it can be traced. Packed sequences become one, under a mask.
 Tensors traceable_formula(Call call) {
   const bool is_packed = call.is_packed();
@@ -232,7 +244,8 @@ Tensors traceable_formula(Call call) {
 void plain_attention(const c10::OperatorHandle&, torch::jit::Stack* stack) {
   const Call call = pop_forward_call(*stack);
   ForwardOutputs outputs = allocate_outputs(call, validate(call), /*keeps_all=*/true);
-  const Tensors results = traceable_formula(call);
+  const Tensors results =
+      call.on_grid() ? grid_formula(call, traceable_formula) : traceable_formula(call);
   outputs.out = results[0];
   outputs.lse = call.has_lse() ? results[1] : outputs.lse;
   push_outputs(*stack, outputs);
@@ -279,7 +292,7 @@ class Padding {
 
 Tensors attention_formula(const Call& call) {
   if (!call.is_packed()) {
-    return padded_formula(call);
+    return call.on_grid() ? grid_formula(call, padded_formula) : padded_formula(call);
   }
   const Padding queries(call.cu_seqlens_q);
   const Padding keys(call.cu_seqlens_k);

@@ -71,8 +71,8 @@ c10::SymDimVector gradient_sizes(const Call& call, const Shapes& shapes, TensorM
 ForwardOutputs allocate_outputs(const Call& call, const Shapes& shapes, bool keeps_all) {
   const c10::SymDimVector sizes = out_sizes(call, shapes);
   ForwardOutputs outputs;
-  outputs.out = call.is_weights() ? at::empty_symint(sizes, call.query.options())
-                                  : empty_laid_out_like(call.query, sizes);
+  outputs.out = call.is_weights() || shapes.on_grid ? at::empty_symint(sizes, call.query.options())
+                                                    : empty_laid_out_like(call.query, sizes);
   if (keeps_all || call.has_lse()) {
     const at::TensorOptions sums =
         call.query.options().dtype(accumulation_type(call.query.scalar_type()));
@@ -94,7 +94,9 @@ InputGradients allocate_gradients(const Call& call, const Shapes& shapes,
       continue;
     }
     if (field == &Call::query || field == &Call::key || field == &Call::value) {
-      gradients[n] = empty_laid_out_like(input, gradient_sizes(call, shapes, field));
+      const c10::SymDimVector sizes = gradient_sizes(call, shapes, field);
+      gradients[n] = shapes.on_grid ? at::empty_symint(sizes, input.options())
+                                    : empty_laid_out_like(input, sizes);
     } else {
       const at::ScalarType dtype =
           field == &Call::attn_mask ? accumulation_type(call.query.scalar_type()) : at::kDouble;

@@ -2,7 +2,8 @@
 
 #include "ops/validate.h"
 
-// Allocates the private operators' results, for real and for symbolic sizes alike.
+// Allocates the private operators' results, for real and for symbolic sizes alike. On a grid they
+// are contiguous, so that the CUDA kernels can find a row by its pixel's number.
 namespace attnops::ops {
 
 struct ForwardOutputs {

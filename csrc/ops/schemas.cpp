@@ -28,6 +28,15 @@ constexpr std::string_view kPrivateArguments =
     "int? window_right, bool align_end, SymInt query_offset, SymInt max_seqlen_q, "
     "SymInt max_seqlen_k, bool average_heads";
 
+constexpr std::string_view kPrivateGridArguments =
+    "int[]? neighborhood=None, Tensor? key_mask=None";
+
+constexpr std::string_view kNeighborhoodArguments =
+    "Tensor query, Tensor key, Tensor value, int[] kernel_size, *, str window=\"slide\", "
+    "int[]? stride=None, int[]? dilation=None, int[]? shift=None, bool[]? is_causal=None, "
+    "Tensor? relative_bias=None, Tensor? key_mask=None, float dropout_p=0.0, float? scale=None, "
+    "bool enable_gqa=False, str score=\"dot\", Tensor? score_weight=None, float? softcap=None";
+
 std::string attention_arguments() {
   return fmt::format(
       "Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, "
@@ -100,22 +109,33 @@ std::string attention_packed_schema() {
   return fmt::format("attention_packed({}) -> Tensor", with_later_options(released, kPacked));
 }
 
+std::string neighborhood_schema() {
+  return fmt::format("neighborhood_attention({}) -> Tensor",
+                     with_later_options(std::string(kNeighborhoodArguments), kGrids));
+}
+
+std::string neighborhood_with_lse_schema() {
+  return fmt::format("neighborhood_attention_with_lse({}) -> (Tensor out, Tensor lse)",
+                     with_later_options(std::string(kNeighborhoodArguments), kGrids));
+}
+
 std::string ring_schema() {
   const std::string released = attention_arguments() + ", str group_name, bool zigzag";
   return fmt::format("_ring_attention({}) -> Tensor", with_later_options(released, kRing));
 }
 
 std::string forward_schema() {
-  return fmt::format("_attention({}) -> (Tensor out, Tensor lse, Tensor softmax)",
-                     with_later_options(std::string(kPrivateArguments), kEvery));
+  return fmt::format(
+      "_attention({}) -> (Tensor out, Tensor lse, Tensor softmax)",
+      with_later_options(fmt::format("{}, {}", kPrivateArguments, kPrivateGridArguments), kEvery));
 }
 
 // The list holds only the gradients that are wanted.
 std::string backward_schema() {
   const std::string released = fmt::format(
       "{}, Tensor out, Tensor softmax, Tensor out_gradient, Tensor? lse_gradient, bool[6] wanted, "
-      "bool is_part",
-      kPrivateArguments);
+      "bool is_part, {}",
+      kPrivateArguments, kPrivateGridArguments);
   return fmt::format("_attention_backward({}) -> Tensor[]",
                      with_later_options(released, kEvery, /*has_gradient_flags=*/true));
 }

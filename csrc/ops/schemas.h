@@ -13,6 +13,8 @@ std::string attention_schema();
 std::string attention_with_lse_schema();
 std::string attention_weights_schema();
 std::string attention_packed_schema();
+std::string neighborhood_schema();
+std::string neighborhood_with_lse_schema();
 std::string ring_schema();
 std::string forward_schema();
 std::string backward_schema();

@@ -5,6 +5,7 @@
 
 #include "cuda/device.h"
 #include "ops/check.h"
+#include "ops/neighborhood.h"
 #include "ops/placeholders.h"
 
 namespace attnops::ops {
@@ -103,6 +104,8 @@ void check_types(const Call& call) {
       ATTNOPS_CHECK(op, dtype == own || dtype == at::kFloat,
                     "{} must be float32 or of query's dtype, {}, got {}", name, text(own),
                     text(dtype));
+    } else if (declared.role == Role::Bools) {
+      ATTNOPS_CHECK(op, dtype == at::kBool, "{} must be bool, got {}", name, text(dtype));
     } else if (declared.role == Role::Seed) {
       ATTNOPS_CHECK(op, dtype == at::kLong && holds_equal(tensor.sym_numel(), 1),
                     "seed must be one int64, got {} {}", text(dtype), shape_text(tensor));
@@ -156,7 +159,7 @@ void broadcast_heads(const Call& call, const Inputs& inputs, Shapes& shapes) {
     ATTNOPS_CHECK(call.op, !call.enable_gqa || tensor.dim() >= 3,
                   "with enable_gqa, {} must have at least 3 axes, got {}", Inputs::kNames[n],
                   shape_text(tensor));
-    counts[n] = size_from_end(tensor, shapes.packed ? 2 : 3);
+    counts[n] = size_from_end(tensor, shapes.packed || shapes.on_grid ? 2 : 3);
   }
   shapes.heads = counts[0];
   for (size_t n = 1; n < 3; ++n) {
@@ -200,25 +203,34 @@ Shapes infer_shapes(const Call& call) {
   const Inputs inputs(call);
   Shapes shapes;
   shapes.packed = call.is_packed();
-  for (size_t n = 0; n < 3; ++n) {
+  shapes.on_grid = call.on_grid();
+  ATTNOPS_CHECK(op, shapes.on_grid || (call.neighborhood.empty() && !call.key_mask.defined()),
+                "neighborhood and key_mask must be None for this operator, got {} and {}",
+                value_text(call.neighborhood), value_text(call.key_mask));
+  for (size_t n = 0; n < 3 && !shapes.on_grid; ++n) {
     const Tensor& tensor = *inputs.tensors[n];
     ATTNOPS_CHECK(op, shapes.packed ? tensor.dim() == 3 : tensor.dim() >= 2,
                   "{} must have {}, got {}", Inputs::kNames[n],
                   shapes.packed ? "3 axes (tokens, heads, depth)" : "at least 2 axes",
                   shape_text(tensor));
   }
-  broadcast_batch(call, inputs, shapes);
+  if (shapes.on_grid) {
+    shapes.batch = validate_grid(call);
+    shapes.has_head_axis = true;
+  } else {
+    broadcast_batch(call, inputs, shapes);
+  }
   broadcast_heads(call, inputs, shapes);
   const int64_t row_axis = shapes.packed ? 0 : -2;
   const Tensor& value = *inputs.tensors[2];
-  shapes.queries = call.query.sym_size(row_axis);
-  shapes.keys = call.key.sym_size(row_axis);
+  shapes.queries = shapes.on_grid ? SymInt(1) : call.query.sym_size(row_axis);
+  shapes.keys = shapes.on_grid ? SymInt(1) : call.key.sym_size(row_axis);
   shapes.depth = call.query.sym_size(-1);
   shapes.value_depth = call.is_weights() ? SymInt(0) : value.sym_size(-1);
   ATTNOPS_CHECK(op, holds_equal(call.key.sym_size(-1), shapes.depth),
                 "key must have query's last size, {}, got {}", text(shapes.depth),
                 shape_text(call.key));
-  ATTNOPS_CHECK(op, holds_equal(value.sym_size(row_axis), shapes.keys),
+  ATTNOPS_CHECK(op, shapes.on_grid || holds_equal(value.sym_size(row_axis), shapes.keys),
                 "value must have key's length, {}, got {} in {}", text(shapes.keys),
                 text(value.sym_size(row_axis)), shape_text(value));
   check_limit(op, "the head count of query", shapes.heads, core::kMaxAxisSize);
@@ -241,7 +253,7 @@ void check_mask(const Call& call, const Shapes& shapes) {
 }
 
 void check_batch_and_head_axes(const Call& call, const Shapes& shapes, std::string_view name) {
-  ATTNOPS_CHECK(call.op, shapes.packed || shapes.batch.size() == 1,
+  ATTNOPS_CHECK(call.op, shapes.packed || shapes.on_grid || shapes.batch.size() == 1,
                 "{} needs 4-D inputs (B, H, L, D), got query {}", name, shape_text(call.query));
 }
 
@@ -264,7 +276,9 @@ void check_head_parameters(const Call& call, const Shapes& shapes) {
                   "score_weight must have shape [{0}] or [{1}, {0}], got {2}", text(shapes.depth),
                   text(shapes.heads), shape_text(weight));
   }
-  if (const Tensor& bias = call.relative_bias; bias.defined()) {
+  if (const Tensor& bias = call.relative_bias; bias.defined() && shapes.on_grid) {
+    validate_grid_bias(call, shapes);
+  } else if (bias.defined()) {
     check_batch_and_head_axes(call, shapes, "relative_bias");
     ATTNOPS_CHECK(op,
                   bias.dim() == 2 && broadcasts_to(bias.sym_size(0), shapes.heads) &&
@@ -338,7 +352,7 @@ c10::SymDimVector Shapes::sizes(const SymInt& head_count, const SymInt& rows,
   if (has_head_axis) {
     result.push_back(head_count);
   }
-  result.append({rows, columns});
+  on_grid ? result.append({columns}) : result.append({rows, columns});
   return result;
 }
 
@@ -410,6 +424,12 @@ void validate_for_cuda(const Call& call, const core::Problem& problem) {
   check("the last size of query and key", problem.depth, cuda::kMaxHeadSize);
   check("the last size of value", problem.value_depth, cuda::kMaxHeadSize);
   check("the R of relative_bias", problem.relative_radius, cuda::kMaxRelativeRadius);
+  if (problem.on_grid()) {
+    const core::Neighborhood& grid = problem.neighborhood;
+    check("the pixels of a sample", grid.pixel_stride(0) * grid.axes[0].size, cuda::kMaxPixels);
+    check("the size of relative_bias",
+          call.relative_bias.defined() ? call.relative_bias.numel() : 0, INT32_MAX);
+  }
 }
 
 void validate_merge(at::TensorList outputs, at::TensorList lses) {

@@ -7,15 +7,16 @@ namespace attnops::ops {
 
 /// The sizes of a call after broadcasting. They may be symbolic.
 struct Shapes {
-  c10::SymDimVector batch;  // empty for packed inputs
+  c10::SymDimVector batch;  // empty for packed inputs; on a grid, its axes too
   bool has_head_axis = false;
   bool packed = false;
+  bool on_grid = false;
   c10::SymInt heads, key_heads, value_heads;
   c10::SymInt groups;         // runs of query heads that share their key and value heads
-  c10::SymInt queries, keys;  // for packed inputs, the tokens
+  c10::SymInt queries, keys;  // for packed inputs, the tokens; on a grid, 1
   c10::SymInt depth, value_depth;
 
-  /// (batch..., heads, rows, columns), or (rows, heads, columns) if packed.
+  /// (batch..., heads, rows, columns), or (rows, heads, columns) if packed. A grid has no rows.
   c10::SymDimVector sizes(const c10::SymInt& head_count, const c10::SymInt& rows,
                           const c10::SymInt& columns) const;
 };

@@ -1,4 +1,4 @@
-"""Modules that take the place of torch.nn's."""
+"""The modules, and among them the one that takes the place of torch.nn's."""
 
 import torch
 from torch import Tensor
@@ -6,9 +6,10 @@ from torch.jit import is_scripting  # type: ignore[attr-defined, unused-ignore]
 from torch.nn import functional
 
 from attnops._jagged import Packed, any_nested, pack_inputs, refuse_with_jagged, unpack_like
+from attnops._neighborhood import NeighborhoodAttention
 from attnops._operators import attention, attention_packed, attention_weights
 
-__all__ = ["MultiheadAttention"]
+__all__ = ["MultiheadAttention", "NeighborhoodAttention"]
 
 
 def _as_operator_mask(mask: Tensor, name: str) -> Tensor:

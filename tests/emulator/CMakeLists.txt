@@ -30,9 +30,9 @@ add_emulator_test(cases Small/Accuracy.*)
 # An emulated long case takes seconds, so the sample draws on one dtype. The two cases of 65,536
 # blocks take minutes in each dtype, and are left to a GPU.
 if(ATTNOPS_FULL_TESTS)
-  add_emulator_test(large_cases Large/Accuracy.*-*_65536*)
+  add_emulator_test(large_cases Large/*Accuracy.*-*_65536*)
 else()
-  add_emulator_test(large_cases Large/Accuracy.*_BFloat16-*_65536*)
+  add_emulator_test(large_cases Large/*Accuracy.*_BFloat16-*_65536*)
 endif()
 add_emulator_test(random Random/* --first_seed=900000 --seed_count=400)
 set(other_tables Cuda/Tiling.*:*/SplitAndMerged.*:*/SecondDerivative.*:*/Meta.*:ValuesWithAMean.*)
@@ -41,7 +41,7 @@ foreach(name IN ITEMS cases large_cases random other_tables)
   sample_test(emulator.${name} 5 0)
 endforeach()
 # PlantedError tests the accuracy rule, and not a kernel.
-add_emulator_test(rest -*/Accuracy.*:*/PlantedError.*:${other_tables})
+add_emulator_test(rest -*/*Accuracy.*:*/PlantedError.*:${other_tables})
 
 # CuTe's headers include CUDA's.
 find_path(ATTNOPS_CUTLASS_INCLUDE_DIR cute/atom/mma_traits_sm80.hpp)

@@ -6,6 +6,7 @@ attnops_add_client(attnops_nn_tests
   models_test.cpp
   module_protocol_test.cpp
   multihead_attention_test.cpp
+  neighborhood_attention_test.cpp
   ordinary_modules_test.cpp
   public_parts_test.cpp
   reference_attention.cpp

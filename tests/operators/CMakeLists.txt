@@ -13,6 +13,7 @@ add_library(attnops_operator_tests OBJECT
   main.cpp
   merge_test.cpp
   meta_test.cpp
+  neighborhood_test.cpp
   output_layout_test.cpp
   packed_test.cpp
   parts_test.cpp

@@ -73,6 +73,25 @@ def make_samples(dtype: torch.dtype) -> dict[str, Sample]:
             "key_lengths": torch.tensor([6, 4], dtype=torch.int32),
         }
 
+    def grid(*sizes: int, key_heads: int = 2) -> tuple[Tensor, ...]:
+        return leaf(2, *sizes, 2, 2), leaf(2, *sizes, key_heads, 2), leaf(2, *sizes, key_heads, 3)
+
+    def every_grid_option() -> dict[str, Any]:
+        return {
+            "window": "clip",
+            "stride": [1, 2],
+            "dilation": [2, 1],
+            "is_causal": [True, False],
+            "relative_bias": leaf(2, 3, 5),
+            "key_mask": torch.arange(18).view(2, 3, 3) != 7,
+            "scale": 0.8,
+            "enable_gqa": True,
+            "score": "additive",
+            "score_weight": leaf(2, 2),
+            "softcap": 2.0,
+        }
+
+    on_grid = ops.neighborhood_attention.default
     attention, with_lse = ops.attention.default, ops.attention_with_lse.default
     weights, merge = ops.attention_weights.default, ops.merge_attention.default
     dropout = {"dropout_p": 0.3}
@@ -93,6 +112,15 @@ def make_samples(dtype: torch.dtype) -> dict[str, Sample]:
         "packed": Sample(ops.attention_packed.default, packed(), {"enable_gqa": True}),
         "packed_cosine": Sample(
             ops.attention_packed.default, packed(), per_head("cosine") | dropout
+        ),
+        "grid": Sample(on_grid, (*grid(4), [3]), {}),
+        "grid_blocks": Sample(
+            on_grid, (*grid(1, 2, 3), [2, 2, 2]), {"window": "block", "shift": [0, 0, 1]}
+        ),
+        "grid_with_lse": Sample(
+            ops.neighborhood_attention_with_lse.default,
+            (*grid(3, 3, key_heads=1), [2, 3]),
+            every_grid_option() | dropout,
         ),
         "merge": Sample(
             merge,
@@ -122,7 +150,10 @@ class EveryOperator(nn.Module):
             x, x[:, :, 2:], x[:, :, 2:], softcap=2.0
         )
         x, lse = torch.ops.attnops.merge_attention([first, second], [first_lse, second_lse])
-        tokens = x.transpose(1, 2).flatten(0, 1)
+        pixels = x.transpose(1, 2)
+        tokens = torch.ops.attnops.neighborhood_attention(
+            pixels, pixels, pixels, [3], dilation=[2], relative_bias=bias
+        ).flatten(0, 1)
         # A trace records integer arguments as constants, so this one is a bound.
         packed = torch.ops.attnops.attention_packed(
             tokens, tokens, tokens, starts, starts, 999, 999

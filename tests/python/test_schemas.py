@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 SCORE_OPTIONS = (
     'float? scale=None, bool enable_gqa=False, str score="dot", Tensor? score_weight=None, '
@@ -15,7 +16,15 @@ ATTENTION_ARGUMENTS = (
     "Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, "
     f"bool is_causal=False, *, {PADDED_OPTIONS}"
 )
+GRID_ARGUMENTS = (
+    'Tensor query, Tensor key, Tensor value, int[] kernel_size, *, str window="slide", '
+    "int[]? stride=None, int[]? dilation=None, int[]? shift=None, bool[]? is_causal=None, "
+    "Tensor? relative_bias=None, Tensor? key_mask=None, float dropout_p=0.0, float? scale=None, "
+    'bool enable_gqa=False, str score="dot", Tensor? score_weight=None, float? softcap=None'
+)
 SIGNATURES = {
+    "neighborhood_attention": f"({GRID_ARGUMENTS}) -> Tensor",
+    "neighborhood_attention_with_lse": f"({GRID_ARGUMENTS}) -> (Tensor out, Tensor lse)",
     "attention": f"({ATTENTION_ARGUMENTS}) -> Tensor",
     "attention_with_lse": f"({ATTENTION_ARGUMENTS}) -> (Tensor out, Tensor lse)",
     "attention_weights": (
@@ -50,3 +59,18 @@ def test_first_eight_arguments_are_native_attention_s() -> None:
     assert [(a.name, str(a.type), a.default_value, a.kwarg_only) for a in ours] == [
         (a.name, str(a.type), a.default_value, a.kwarg_only) for a in native
     ]
+
+
+def test_the_windows_that_exported_programs_hold_are_frozen():
+    def attend(x):
+        options = {
+            "window": "block",
+            "dilation": [4, 5],
+            "shift": [1, 2],
+            "is_causal": [True, False],
+        }
+        return torch.ops.attnops.neighborhood_attention(x, x, x, [2, 3], **options)
+
+    graph = make_fx(attend)(torch.ones(1, 3, 3, 1, 2)).graph
+    (call,) = graph.find_nodes(op="call_function", target=torch.ops.attnops._attention.default)
+    assert call.args[26:] == ([2, 1, 4, 1, 1, 2, 3, 1, 5, 2, 0, 2],)

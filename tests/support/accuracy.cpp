@@ -99,13 +99,13 @@ at::Tensor widened(const at::Tensor& tensor) {
 /// In float64 the plain formula is the reference, which hides its own error. This gives
 /// `plain` with the errors that the formula makes in float32, scaled down by the ratio of the two
 /// eps.
-Results with_plain_error(Results plain, const Call& call, Derivatives derivatives) {
+Results with_plain_error(Results plain, const Call& call, const Forward& reference,
+                         Derivatives derivatives) {
   const Call narrow = map_tensors(call, [](const at::Tensor& tensor) {
     return tensor.is_floating_point() ? tensor.to(at::kFloat) : tensor;
   });
-  const Results rough = evaluate(narrow, run_reference, derivatives);
-  for (const auto& [name, right] :
-       evaluate(map_tensors(narrow, widened), run_reference, derivatives)) {
+  const Results rough = evaluate(narrow, reference, derivatives);
+  for (const auto& [name, right] : evaluate(map_tensors(narrow, widened), reference, derivatives)) {
     const at::Tensor error = rough.at(name).sub(right).nan_to_num(0, 0, 0);
     plain.at(name) = plain.at(name).add(error, 0x1p-29).to(plain.at(name).scalar_type());
   }
@@ -145,11 +145,14 @@ testing::AssertionResult obeys_accuracy_rule(const Results& actual, const Result
       });
 }
 
-Expected::Expected(const Call& call, Derivatives derivatives)
+Expected::Expected(const Call& call, Derivatives derivatives, Restate restate)
     : call_(call),
       derivatives_(derivatives),
-      exact_(evaluate(map_tensors(call, widened), run_reference, derivatives)),
-      plain_(evaluate(call, run_reference, derivatives)) {}
+      restate_(std::move(restate)),
+      reference_(
+          [restated = restate_](const Call& given) { return run_reference(restated(given)); }),
+      exact_(evaluate(map_tensors(call, widened), reference_, derivatives)),
+      plain_(evaluate(call, reference_, derivatives)) {}
 
 testing::AssertionResult Expected::is_met_by(const Results& actual) const {
   const at::ScalarType dtype = call_.query.scalar_type();
@@ -157,7 +160,7 @@ testing::AssertionResult Expected::is_met_by(const Results& actual) const {
     return testing::AssertionSuccess();
   }
   const Results plain =
-      dtype == at::kDouble ? with_plain_error(plain_, call_, derivatives_) : plain_;
+      dtype == at::kDouble ? with_plain_error(plain_, call_, reference_, derivatives_) : plain_;
   return obeys_accuracy_rule(actual, exact_, plain, dtype, term_sizes());
 }
 
@@ -165,7 +168,9 @@ const TermSizes& Expected::term_sizes() const {
   if (term_sizes_.empty()) {
     // In one draw, the signs of a result with few elements may cancel by chance.
     for (const uint64_t draw : {1, 2, 3}) {
-      const auto run = [&](const Call& call) { return run_without_cancellation(call, draw); };
+      const auto run = [&](const Call& call) {
+        return run_without_cancellation(restate_(call), draw);
+      };
       for (const auto& [name, sums] : evaluate(map_tensors(call_, widened), run, derivatives_)) {
         term_sizes_[name] = std::max(term_sizes_[name], measure(sums, sums).largest);
       }

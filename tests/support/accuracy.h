@@ -23,10 +23,14 @@ testing::AssertionResult obeys_accuracy_rule(const Results& actual, const Result
                                              const Results& plain, at::ScalarType dtype,
                                              const TermSizes& terms = {});
 
+using Restate = std::function<Call(const Call&)>;
+
 /// What the reference gives for a call, computed once for any number of comparisons.
 class Expected {
  public:
-  explicit Expected(const Call& call, Derivatives derivatives = Derivatives::first);
+  /// `restate` turns the call, differentiably, into one that the reference knows.
+  explicit Expected(const Call& call, Derivatives derivatives = Derivatives::first,
+                    Restate restate = std::identity());
   testing::AssertionResult is_met_by(const Results& actual) const;
 
  private:
@@ -35,6 +39,8 @@ class Expected {
 
   Call call_;
   Derivatives derivatives_;
+  Restate restate_;
+  Forward reference_;
   Results exact_;
   Results plain_;
   mutable TermSizes term_sizes_;

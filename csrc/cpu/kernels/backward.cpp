@@ -4,6 +4,8 @@
 // of one batch entry owns its gradients: a query's is complete after its block, and a key's after
 // its tile if the task is one block and else after the task. A cell of a split group hands in its
 // sums for each tile of keys, and at its end those of its queries, to totals that the cells share.
+// A patch of a grid adds its keys' sums to their gradients, which no other task of its wave
+// touches.
 #include "cpu/kernels/gradients/input_sums.h"
 #include "cpu/kernels/gradients/panel_gradients.h"
 #include "cpu/kernels/gradients/parameter_sums.h"
@@ -62,14 +64,14 @@ class BackwardWorker {
   void run(const Turn& turn) {
     const Task& task = turn.task;
     const Block& whole = task.block;
-    sequence_ = core::sequence_of(problem_, whole.batch);
+    sequence_ = problem_.on_grid() ? core::Sequence{} : core::sequence_of(problem_, whole.batch);
     use_sums_of(turn.lane);
     residuals_ = wave_.residuals_of(task);
     if (residuals_ != nullptr) {
       *residuals_ = RowResiduals<T>(whole.rows());
     }
     group_ = task.is_cell() ? &wave_.schedule.split_groups[task.group] : nullptr;
-    tiles_.keep_tiles_on_grid(task.is_cell());
+    tiles_.fix_tiles(task.is_cell());
 
     const int64_t block_rows = wave_.setup.tiling.block_rows;
     const bool is_one_block = whole.rows() <= block_rows;
@@ -89,13 +91,13 @@ class BackwardWorker {
       }
       if (task.parts == 1 || wave_.query_totals[wave_.index_of(task) - task.part].add(
                                  turn.crew, task.part, task.parts, query_)) {
-        write_queries(block);
+        write_queries();
       }
     });
     if (!is_one_block) {
       write_keys(whole);
     }
-    if (task.turn == 0 && task.part == 0) {
+    if (task.turn == 0 && task.part == 0 && !problem_.on_grid()) {
       zero_unseen(task.is_cell() ? group_->whole : whole);
     }
   }
@@ -117,6 +119,7 @@ class BackwardWorker {
                                {{}, {}, score_weight_});
         });
       });
+      tiles_.finish_gradients(relative_bias_);
     });
   }
 
@@ -162,6 +165,7 @@ class BackwardWorker {
         write_keys(block);
       }
     });
+    tiles_.finish_gradients(relative_bias_);
   }
 
   /// What is read or written once this tile is done.
@@ -176,7 +180,7 @@ class BackwardWorker {
       tiles_.expect_rows(gradients_.query, block, problem_.depth);
     }
     const auto expect_keys = [&](const core::View& view, int64_t width) {
-      if (view && keys_end_with_tile && group_ == nullptr) {
+      if (view && keys_end_with_tile && group_ == nullptr && !problem_.on_grid()) {
         tiles_.lookahead().add(key_rows(view, block, problem_.group).from(tile.begin), tile.size(),
                                width);
       }
@@ -202,36 +206,59 @@ class BackwardWorker {
     return sequence_.key_rows(view.slice(problem_.batch_shape, block.batch, head)).origin;
   }
 
-  /// Of queries or keys.
-  void write_scored(Matrix<T> sums, Range rows, const Slice& inputs, const Slice& target) const {
-    if (problem_.score == core::Score::Cosine) {
-      unnormalize_gradient(inputs.from(rows.begin), rows.size(), problem_.depth, sums);
+  /// query_ holds exactly the rows of the current block.
+  void write_queries() const {
+    if (!gradients_.query) {
+      return;
     }
-    write_rows(sums, rows.size(), problem_.depth, target.from(rows.begin));
+    const Matrix<T> sums = query_.from(query_.range().begin);
+    if (problem_.score == core::Score::Cosine) {
+      tiles_.for_each_run(problem_.query, [&](int64_t first, const Slice& inputs, int64_t count) {
+        unnormalize_gradient(inputs, count, problem_.depth, sums.from(first));
+      });
+    }
+    tiles_.for_each_run(gradients_.query, [&](int64_t first, const Slice& target, int64_t count) {
+      write_rows(sums.from(first), count, problem_.depth, target);
+    });
   }
 
-  /// query_ holds exactly the block's rows.
-  void write_queries(const Block& block) const {
-    for (int64_t head = block.heads.begin; gradients_.query && head < block.heads.end; ++head) {
-      write_scored(
-          query_.from(query_.range().begin + (head - block.heads.begin) * block.queries.size()),
-          block.queries, query_rows(problem_.query, block, head),
-          query_rows(gradients_.query, block, head));
+  /// Calls visit(sums, the view's rows, count) for each evenly spaced run of the sums' keys.
+  template <class Visit>
+  void for_each_key_run(const Sums<T>& sums, const core::View& view, const Block& block,
+                        int64_t heads_per_head, const Visit& visit) const {
+    const Range keys = sums.range();
+    if (const std::optional<PatchRows>& patch = tiles_.patch()) {
+      patch->for_each_line(view, block.heads.begin / heads_per_head, keys,
+                           [&](int64_t first, const Slice& line, int64_t count) {
+                             const Matrix<T> rows = sums.from(first);
+                             visit(Matrix<T>{rows.data, rows.stride * patch->patch().keys_across()},
+                                   line, count);
+                           });
+    } else {
+      visit(sums.from(keys.begin), key_rows(view, block, heads_per_head).from(keys.begin),
+            keys.size());
     }
   }
 
   /// All that keys_ holds.
   void write_keys(const Block& block) const {
-    const Range keys = keys_.key.range();
-    if (gradients_.key) {
-      write_scored(keys_.key.from(keys.begin), keys,
-                   key_rows(problem_.key, block, problem_.heads_per_key_head),
-                   key_rows(gradients_.key, block, problem_.group));
+    if (gradients_.key && problem_.score == core::Score::Cosine) {
+      for_each_key_run(keys_.key, problem_.key, block, problem_.heads_per_key_head,
+                       [&](Matrix<T> sums, const Slice& inputs, int64_t count) {
+                         unnormalize_gradient(inputs, count, problem_.depth, sums);
+                       });
     }
-    if (gradients_.value) {
-      write_rows(keys_.value.from(keys.begin), keys.size(), problem_.value_depth,
-                 key_rows(gradients_.value, block, problem_.group).from(keys.begin));
-    }
+    const auto write = [&](const Sums<T>& all, const core::View& view, int64_t width) {
+      if (view) {
+        for_each_key_run(all, view, block, problem_.group,
+                         [&](Matrix<T> sums, const Slice& target, int64_t count) {
+                           problem_.on_grid() ? add_rows(sums, count, width, target)
+                                              : write_rows(sums, count, width, target);
+                         });
+      }
+    };
+    write(keys_.key, gradients_.key, problem_.depth);
+    write(keys_.value, gradients_.value, problem_.value_depth);
   }
 
   /// The gradients of padding, and of the keys that lie outside every tile.
@@ -299,7 +326,9 @@ void backward(const Setup<T>& setup, const core::Results& results,
   }
   // A part of a ring lacks the other keys of its rows.
   const bool measures_residuals = gradients.has_parameters() && !gradients.is_part;
-  const BackwardSchedule plan = schedule_backward(problem, gradients, setup.tiling);
+  const BackwardSchedule plan = setup.patches != nullptr
+                                    ? schedule_backward(problem, gradients, *setup.patches)
+                                    : schedule_backward(problem, gradients, setup.tiling);
   for (const Schedule& schedule : plan.waves) {
     Wave<T> wave{
         setup,

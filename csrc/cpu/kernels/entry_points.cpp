@@ -1,6 +1,7 @@
 // Chooses the accumulation type and the products for a call.
 #include "cpu/aten_runtime.h"
 #include "cpu/kernels/passes.h"
+#include "cpu/patches.h"
 #include "cpu/paths.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {
@@ -48,10 +49,24 @@ Setup<T> setup_of(const Problem& problem, bool for_backward) {
   return {problem, products, tiling};
 }
 
+/// AMX's whole tiles would not fit a patch's small panels.
+template <class T, BFloat16Unit Unit>
+Setup<T> setup_of(const Problem& problem, const Patches& patches) {
+  if constexpr (Unit != BFloat16Unit::None && std::is_same_v<T, float>) {
+    if (problem.dtype() == core::DType::BFloat16) {
+      return {problem, bfloat16_pair_products(), patches.tiling, &patches};
+    }
+  }
+  return {problem, packed_products<T>(), patches.tiling, &patches};
+}
+
 template <BFloat16Unit Unit, class Pass>
 void with_setup(const Problem& problem, bool for_backward, const Pass& pass) {
-  problem.dtype() == core::DType::Float64 ? pass(setup_of<double, Unit>(problem, for_backward))
-                                          : pass(setup_of<float, Unit>(problem, for_backward));
+  const auto run = [&](const auto& given) {
+    problem.dtype() == core::DType::Float64 ? pass(setup_of<double, Unit>(problem, given))
+                                            : pass(setup_of<float, Unit>(problem, given));
+  };
+  problem.on_grid() ? run(Patches(problem)) : run(for_backward);
 }
 
 template <BFloat16Unit Unit>

@@ -155,7 +155,9 @@ class ForwardWorker {
 
 template <class T>
 void attention_forward(const Setup<T>& setup, const core::Results& results) {
-  const Schedule schedule = schedule_forward(setup.problem, setup.tiling.block_rows);
+  const Schedule schedule = setup.patches != nullptr
+                                ? schedule_forward(setup.problem, *setup.patches)
+                                : schedule_forward(setup.problem, setup.tiling.block_rows);
   Rendezvous<RunningRows<T>> rendezvous(schedule);
   execute(schedule, [&] { return ForwardWorker<T>(setup, results, rendezvous); });
 }

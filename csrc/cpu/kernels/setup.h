@@ -13,6 +13,7 @@ struct Setup {
   const core::Problem& problem;
   Products<T> products;
   Tiling tiling;
+  const Patches* patches = nullptr;  // for a grid
 
   ProductShape shape(int64_t width, Lookahead& lookahead) const {
     return {tiling.panel_rows, tiling.tile_keys, width, tiling.block_rows <= tiling.panel_rows,

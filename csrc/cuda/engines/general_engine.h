@@ -68,11 +68,12 @@ struct GeneralEngine {
 
   template <class Rows>
   ATTNOPS_DEVICE static void hold(int, const Rows&) {}
-  ATTNOPS_DEVICE static void fetch(int, const InputRows&) {}
+  template <class Passing>
+  ATTNOPS_DEVICE static void fetch(int, const Passing&) {}
 
-  template <class Rows>
+  template <class Rows, class Passing>
   ATTNOPS_DEVICE static void dots(Held<T, PairLanes>& pairs, int, const Rows& own, int,
-                                  const InputRows& passing) {
+                                  const Passing& passing) {
     for_each_depth(own, passing, [&](int, int depth) {
       ATTNOPS_ROLLED
       for (int d = 0; d < depth; d += 4) {
@@ -90,9 +91,9 @@ struct GeneralEngine {
     });
   }
 
-  template <class Rows>
+  template <class Rows, class Passing>
   ATTNOPS_DEVICE static void scores(Held<T, PairLanes>& pairs, const Rows& own, int slot,
-                                    const InputRows& passing, const T* score_weight) {
+                                    const Passing& passing, const T* score_weight) {
     if constexpr (!Additive) {
       dots(pairs, 0, own, slot, passing);
     } else {
@@ -117,8 +118,9 @@ struct GeneralEngine {
     }
   }
 
+  template <class Passing>
   ATTNOPS_DEVICE static void add_weighted(Held<T, SumLanes>& sums, const Held<T, PairLanes>& pairs,
-                                          int own_count, int, const InputRows& passing,
+                                          int own_count, int, const Passing& passing,
                                           int first_column) {
     for_each_piece(
         pairs, own_count, passing, first_column, [&](int piece, int first_row, int count) {
@@ -138,11 +140,11 @@ struct GeneralEngine {
         });
   }
 
-  template <class Rows>
+  template <class Rows, class Passing>
   ATTNOPS_DEVICE static void add_score_gradient(Held<T, SumLanes>& sums,
                                                 const Held<T, PairLanes>& pairs, const Rows& own,
-                                                int slot, const InputRows& passing,
-                                                int first_column, const T* score_weight,
+                                                int slot, const Passing& passing, int first_column,
+                                                const T* score_weight,
                                                 ScoreWeightSums& weight_sums) {
     if constexpr (!Additive) {
       add_weighted(sums, pairs, own.count, slot, passing, first_column);
@@ -237,8 +239,8 @@ struct GeneralEngine {
   }
 
   /// Calls visit(first column, columns) with those columns of both sides staged.
-  template <class Rows, class Visit>
-  ATTNOPS_DEVICE static void for_each_depth(const Rows& own, const InputRows& passing,
+  template <class Rows, class Visit, class Passing>
+  ATTNOPS_DEVICE static void for_each_depth(const Rows& own, const Passing& passing,
                                             const Visit& visit) {
     const int width = passing.operand.width;
     ATTNOPS_ROLLED
@@ -255,9 +257,9 @@ struct GeneralEngine {
 
   /// Stages the pairs, and calls visit(piece of the slice, first passing row, rows) with that
   /// piece staged.
-  template <class Visit>
+  template <class Visit, class Passing>
   ATTNOPS_DEVICE static void for_each_piece(const Held<T, PairLanes>& pairs, int own_count,
-                                            const InputRows& passing, int first_column,
+                                            const Passing& passing, int first_column,
                                             const Visit& visit) {
     sync_block();
     for_each<16>([&](int n) {

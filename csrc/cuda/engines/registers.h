@@ -12,11 +12,17 @@ struct Held {
   T at[Lanes::kRows][Lanes::kColumns] = {};
 };
 
+/// An engine whose tiles are boxes of pixels: see grid_tiles.h.
+template <class Engine>
+concept IsOnGrid = requires { Engine::kBoxes; };
+
 /// A number for each (query, key) pair of a tile, whichever of the two are its rows.
 template <class Engine, bool KeysAreRows>
 struct Pairs : Held<typename Engine::T, typename Engine::PairLanes> {
   using T = typename Engine::T;
   using Lanes = typename Engine::PairLanes;
+  using Owner = Engine;
+  static constexpr bool kKeysAreRows = KeysAreRows;
   static constexpr bool kIsRough = Engine::kIsRough;
   static constexpr int kQueries = KeysAreRows ? Lanes::kColumns : Lanes::kRows;
   static constexpr int kKeys = KeysAreRows ? Lanes::kRows : Lanes::kColumns;

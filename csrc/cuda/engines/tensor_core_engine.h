@@ -66,13 +66,14 @@ struct TensorCoreEngine {
     copy_rows<kRows>(own_start(input), rows);
   }
 
-  ATTNOPS_DEVICE static void fetch(int slot, const InputRows& rows) {
+  template <class Passing>
+  ATTNOPS_DEVICE static void fetch(int slot, const Passing& rows) {
     copy_rows<kColumns>(slot_start(slot), rows);
   }
 
-  template <class Rows>
+  template <class Rows, class Passing>
   ATTNOPS_DEVICE static void dots(Held<T, PairLanes>& pairs, int input, const Rows& own, int slot,
-                                  const InputRows&) {
+                                  const Passing&) {
     if (is_idle(own.count)) {
       return;
     }
@@ -93,15 +94,16 @@ struct TensorCoreEngine {
     });
   }
 
-  template <class Rows>
+  template <class Rows, class Passing>
   ATTNOPS_DEVICE static void scores(Held<T, PairLanes>& pairs, const Rows& own, int slot,
-                                    const InputRows& passing, const T*) {
+                                    const Passing& passing, const T*) {
     dots(pairs, 0, own, slot, passing);
   }
 
   /// The pairs go from the accumulators of one product to the operand of the next in registers.
+  template <class Passing>
   ATTNOPS_DEVICE static void add_weighted(Held<T, SumLanes>& sums, const Held<T, PairLanes>& pairs,
-                                          int own_count, int slot, const InputRows&,
+                                          int own_count, int slot, const Passing&,
                                           int first_column) {
     if (is_idle(own_count)) {
       return;
@@ -124,11 +126,11 @@ struct TensorCoreEngine {
     });
   }
 
-  template <class Rows>
+  template <class Rows, class Passing>
   ATTNOPS_DEVICE static void add_score_gradient(Held<T, SumLanes>& sums,
                                                 const Held<T, PairLanes>& pairs, const Rows& own,
-                                                int slot, const InputRows& passing,
-                                                int first_column, const T*, ScoreWeightSums&) {
+                                                int slot, const Passing& passing, int first_column,
+                                                const T*, ScoreWeightSums&) {
     add_weighted(sums, pairs, own.count, slot, passing, first_column);
   }
 

@@ -38,7 +38,6 @@ struct BaselineKernel {
     Item item = make_item(arguments, block, head);
     item.first_row = first_row;
     const Tile tile(arguments, item, 1);
-    constexpr Index kFewKeys = 128;
     if (tile.keys.empty() ||
         (!arguments.corrects_every_baseline && tile.keys.covered().count() > kFewKeys)) {
       return;
@@ -53,13 +52,13 @@ struct BaselineKernel {
       add_tile(tile, first, sums);
     }
     for_each<Lanes::kRows>([&](int i) {
-      const Item own = Memory::item();
+      const OwnRow row = Tile::own_row(arguments, Lanes::row(i));
       const auto row_of = [&](const core::View& view) {
-        return view.slice(arguments.problem.batch_shape, own.batch, own.first_head)
-            .from(own.sequence.first_query_row + own.first_row + Lanes::row(i));
+        return view.slice(arguments.problem.batch_shape, Memory::item().batch, row.head)
+            .from(row.index);
       };
       const T sum = sum_across<Lanes::kLanesPerRow>(sums[i]);
-      if (Lanes::column(0) == 0 && Lanes::row(i) < own.real_rows) {
+      if (Lanes::column(0) == 0 && row.is_real) {
         const core::View& lse = arguments.gradients.lse;
         const T residual = lse ? sum - load_global<T>(row_of(lse).data) : sum;
         store_global(row_of(arguments.terms).data + offsetof(RowTerms<T>, baseline),

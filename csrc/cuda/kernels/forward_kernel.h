@@ -92,13 +92,13 @@ struct ForwardKernel {
                                        const State& state) {
     const core::Problem& problem = arguments.problem;
     const Item item = Memory::item();
-    const Row row = Memory{}.rows()[Lanes::row(i)];
-    if (!has_row(problem, row.query, item.sequence.queries, problem.queries)) {
+    const OwnRow row = Tile::own_row(arguments, Lanes::row(i));
+    if (!row.exists) {
       return;
     }
-    const bool is_real = row.query < item.sequence.queries;
+    const bool is_real = row.is_real;
     const bool writes_state = item.first_column == 0 && Lanes::column(0) == 0;
-    const int64_t index = item.sequence.first_query_row + row.query;
+    const int64_t index = row.index;
     const int width = arguments.value.width;
     const auto row_of = [&](const core::View& view) {
       return view.slice(problem.batch_shape, item.batch, row.head).from(index);

@@ -19,7 +19,7 @@ struct Tiled : Pass<Engine> {
 
 template <template <class> class Pass, class Engine>
 TiledKernel tiled() {
-  return {Engine::kRows, Engine::kSlice,
+  return {Engine::kRows, Engine::kColumns, Engine::kSlice,
           [](const Device& device, int64_t blocks, const Arguments& arguments) {
             launch<Tiled<Pass, Engine>>(device, blocks, Pass<Engine>::shared_bytes(arguments),
                                         arguments);
@@ -37,7 +37,8 @@ KernelSet tensor_core_set() {
           tiled<QueryGradientKernel, TensorCoreEngine<Element, HeadSize, Query, 2, 2>>(),
           tiled<KeyGradientKernel, TensorCoreEngine<Element, HeadSize, Key, 2, 4>>(),
           tiled<BaselineKernel, TensorCoreEngine<Element, HeadSize, kBaselines, 2, 2>>(),
-          {}};
+          {},
+          /*is_general=*/false};
 }
 
 /// Two row tiles in a warp halve the reads of shared memory, wherever the registers allow them.
@@ -65,12 +66,40 @@ KernelSet general_set() {
           tiled<QueryGradientKernel, Engine>(),
           tiled<KeyGradientKernel, GeneralEngine<T, Additive, Engine::kSlice / 2>>(),
           tiled<BaselineKernel, Engine>(),
-          tiled<WeightsKernel, Engine>()};
+          tiled<WeightsKernel, Engine>(),
+          /*is_general=*/true};
 }
 
 template <class T>
 KernelSet general_kernels(core::Score score) {
   return score == core::Score::Additive ? general_set<T, true>() : general_set<T, false>();
+}
+
+template <class Forward, class Query, class Key>
+KernelSet grid_set(bool is_general) {
+  return {tiled<ForwardKernel, OnGrid<Forward>>(),
+          tiled<ForwardKernel, OnGrid<Forward>>(),
+          tiled<QueryGradientKernel, OnGrid<Query>>(),
+          tiled<KeyGradientKernel, OnGrid<Key>>(),
+          tiled<BaselineKernel, OnGrid<Query>>(),
+          {},
+          is_general};
+}
+
+/// Small boxes, since larger ones would hold more hidden pairs.
+template <core::DType Element>
+KernelSet tensor_core_grid_set() {
+  constexpr int kSize = kMaxTensorCoreGridHeadSize;
+  constexpr TensorCoreShape kShape{4, 1, 32, kSize};
+  return grid_set<TensorCoreEngine<Element, kSize, kShape, 1, 2>,
+                  TensorCoreEngine<Element, kSize, kShape, 2, 2>,
+                  TensorCoreEngine<Element, kSize, kShape, 2, 4>>(/*is_general=*/false);
+}
+
+template <class T, bool Additive>
+KernelSet general_grid_set() {
+  using Engine = GeneralEngine<T, Additive, 64>;
+  return grid_set<Engine, Engine, Engine>(/*is_general=*/true);
 }
 
 }  // namespace attnops::cuda

@@ -11,8 +11,8 @@ namespace attnops::cuda {
 template <class Engine>
 struct KeyGradientKernel {
   using T = typename Engine::T;
-  static constexpr int kQueries = Engine::kColumns;
-  using Memory = Tables<Engine, kQueries, Engine::kRows, 2>;
+  using Tile = KeyTile<Engine>;
+  using Memory = typename Tile::Memory;
   using Lanes = typename Engine::SumLanes;
 
   /// A tile of one head's queries, and the buffer that holds it.
@@ -53,8 +53,8 @@ struct KeyGradientKernel {
       step = next;
     }
     const Constants<T>& constants = arguments.constants<T>();
-    write(problem, key_sums, constants.scale, arguments.gradients.key, arguments.key.width);
-    write(problem, value_sums, constants.dropout_gain, arguments.gradients.value,
+    write(arguments, key_sums, constants.scale, arguments.gradients.key, arguments.key.width);
+    write(arguments, value_sums, constants.dropout_gain, arguments.gradients.value,
           arguments.value.width);
   }
 
@@ -65,32 +65,24 @@ struct KeyGradientKernel {
     const int64_t slice = take_digit(block, arguments.slices);
     const int64_t group = take_digit(block, problem.groups());
     Item item = make_item(arguments, block, group * problem.group);
-    const core::Range own =
-        core::Range{first, first + Engine::kRows}.within({0, item.sequence.keys});
     item.first_row = first;
-    item.real_rows = own.size();
     item.first_column = slice * Engine::kSlice;
-    Memory::set_item(item);
-    sync_block();
-    return {core::reach_of(item.sequence.band(problem.window).inverse(), core::Box<1>{own}),
-            {{kQueries}}};
+    return Tile::start(arguments, item);
   }
 
-  ATTNOPS_DEVICE static InputRows keys(const Arguments& arguments) {
-    const Item item = Memory::item();
-    return {arguments.key, item.key + item.first_row * arguments.key.row_bytes, item.real_rows};
+  ATTNOPS_DEVICE static auto keys(const Arguments& arguments) {
+    return Tile::own(arguments, arguments.key, Memory::item().key);
   }
 
-  ATTNOPS_DEVICE static InputRows values(const Arguments& arguments) {
-    const Item item = Memory::item();
-    return {arguments.value, item.value + item.first_row * arguments.value.row_bytes,
-            item.real_rows};
+  ATTNOPS_DEVICE static auto values(const Arguments& arguments) {
+    return Tile::own(arguments, arguments.value, Memory::item().value);
   }
 
-  ATTNOPS_DEVICE static InputRows passing(const Operand& operand, const std::byte* origin,
-                                          const Walk& queries, const Step& step) {
-    return {operand, origin + step.head * operand.head_bytes + step.first * operand.row_bytes,
-            queries.size(step.first)};
+  ATTNOPS_DEVICE static auto passing(const Arguments& arguments, const Operand& operand,
+                                     const std::byte* origin, const Walk& queries,
+                                     const Step& step) {
+    return Tile::passing(arguments, operand, origin + step.head * operand.head_bytes, step.first,
+                         queries.size(step.first));
   }
 
   ATTNOPS_DEVICE static bool needs_rows(const Arguments& arguments, const Walk& queries,
@@ -101,21 +93,12 @@ struct KeyGradientKernel {
   ATTNOPS_DEVICE static void fetch(const Arguments& arguments, const Walk& queries,
                                    const Step& step) {
     const Item item = Memory::item();
-    const Memory tables{step.buffer};
-    const int count = queries.size(step.first);
-    Engine::fetch(step.query_slot(), passing(arguments.query, item.query, queries, step));
+    Engine::fetch(step.query_slot(),
+                  passing(arguments, arguments.query, item.query, queries, step));
     Engine::fetch(step.out_gradient_slot(),
-                  passing(arguments.out_gradient, item.out_gradient, queries, step));
-    tables.fetch_terms(arguments, step.head, step.first, count, item.terms);
-    if (needs_rows(arguments, queries, step) && thread_index() < kQueries) {
-      tables.rows().store(thread_index(), make_row(arguments.problem, Memory::item(), step.head,
-                                                   step.first + thread_index()));
-    }
-    if (arguments.has_dropout) {
-      tables.draw_dropout(arguments, item.first_row, count, [&](int index) {
-        return core::DropoutRow{step.first + index, step.head, static_cast<uint64_t>(item.batch)};
-      });
-    }
+                  passing(arguments, arguments.out_gradient, item.out_gradient, queries, step));
+    Tile::describe(arguments, Memory{step.buffer}, step.head, step.first, queries.size(step.first),
+                   needs_rows(arguments, queries, step));
   }
 
   ATTNOPS_DEVICE static void add_step(const Arguments& arguments, const Walk& queries,
@@ -124,10 +107,10 @@ struct KeyGradientKernel {
     const Memory tables{step.buffer};
     const auto first_key = [] { return static_cast<Index>(Memory::item().first_row); };
     const auto query_rows = [&] {
-      return passing(arguments.query, Memory::item().query, queries, step);
+      return passing(arguments, arguments.query, Memory::item().query, queries, step);
     };
     const auto out_gradient_rows = [&] {
-      return passing(arguments.out_gradient, Memory::item().out_gradient, queries, step);
+      return passing(arguments, arguments.out_gradient, Memory::item().out_gradient, queries, step);
     };
     const T* score_weight = arguments.problem.score_weight.row<T>(step.head);
 
@@ -155,20 +138,19 @@ struct KeyGradientKernel {
     }
   }
 
-  ATTNOPS_DEVICE static void write(const core::Problem& problem, const Sums<Engine>& sums, T factor,
+  ATTNOPS_DEVICE static void write(const Arguments& arguments, const Sums<Engine>& sums, T factor,
                                    const core::View& view, int width) {
     if (!view) {
       return;
     }
+    const core::Problem& problem = arguments.problem;
     const Item item = Memory::item();
     const core::Slice result =
         view.slice(problem.batch_shape, item.batch, item.first_head / problem.group);
     for_each<Lanes::kRows>([&](int i) {
-      const int64_t key = item.first_row + Lanes::row(i);
-      if (has_row(problem, key, item.sequence.keys, problem.keys)) {
-        write_result<Engine>(sums, i, factor, key < item.sequence.keys,
-                             result.from(item.sequence.first_key_row + key), item.first_column,
-                             width);
+      if (const OwnRow row = Tile::own_row(arguments, Lanes::row(i)); row.exists) {
+        write_result<Engine>(sums, i, factor, row.is_real, result.from(row.index),
+                             item.first_column, width);
       }
     });
   }

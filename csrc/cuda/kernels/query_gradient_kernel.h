@@ -81,10 +81,8 @@ struct QueryGradientKernel {
       const core::Slice result =
           arguments.gradients.query.slice(problem.batch_shape, item.batch, item.first_head);
       for_each<Lanes::kRows>([&](int i) {
-        const int64_t query = item.first_row + Lanes::row(i);
-        if (has_row(problem, query, item.sequence.queries, problem.queries)) {
-          write_result<Engine>(sums, i, scale, query < item.sequence.queries,
-                               result.from(item.sequence.first_query_row + query),
+        if (const OwnRow row = Tile::own_row(arguments, Lanes::row(i)); row.exists) {
+          write_result<Engine>(sums, i, scale, row.is_real, result.from(row.index),
                                item.first_column, arguments.query.width);
         }
       });

@@ -50,11 +50,15 @@ class BiasGradients {
       return;
     }
     sync_block();
-    if (arguments_.wave.mask_copies != nullptr) {
-      add_to_mask(first_key, keys);
-    }
-    if (arguments_.wave.relative_bias_copies != nullptr) {
-      add_to_bins(first_key, keys);
+    if constexpr (IsOnGrid<Engine>) {
+      add_to_grid_bins(first_key);
+    } else {
+      if (arguments_.wave.mask_copies != nullptr) {
+        add_to_mask(first_key, keys);
+      }
+      if (arguments_.wave.relative_bias_copies != nullptr) {
+        add_to_bins(first_key, keys);
+      }
     }
   }
 
@@ -166,6 +170,47 @@ class BiasGradients {
       } else {
         add_to_global(bins() + bin, total);
       }
+    }
+  }
+
+  /// A thread takes a step from a place in the queries' box to one in the keys', which is one bin.
+  ATTNOPS_DEVICE void add_to_grid_bins(Index first_key) const {
+    const auto queries = PixelBox<Engine>::own(arguments_);
+    const auto keys = PixelBox<Engine>::passing(arguments_, first_key);
+    const auto steps_on = [&](int axis) {
+      return (1 << queries.shape.bits[axis]) + (1 << keys.shape.bits[axis]) - 1;
+    };
+    ATTNOPS_ROLLED
+    for (int number = thread_index(); number < steps_on(0) * steps_on(1) * steps_on(2);
+         number += kThreads) {
+      Pixel distance;
+      bool has_bin = true;
+      int rest = number;
+      for_each<kAxes>([&](int axis) {
+        const int step = rest % steps_on(axis) + 1 - (1 << queries.shape.bits[axis]);
+        rest /= steps_on(axis);
+        distance.at[axis] = keys.corner.at[axis] - queries.corner.at[axis] + step;
+        const int kernel = arguments_.problem.neighborhood.axes[axis].kernel;
+        has_bin = has_bin && -kernel < distance.at[axis] && distance.at[axis] < kernel;
+      });
+      if (!has_bin) {
+        continue;
+      }
+      T total = 0;
+      ATTNOPS_ROLLED
+      for (int row = 0; row < kRows; ++row) {
+        const Pixel query = queries.pixel(row);
+        int key = 0;
+        bool is_inside = true;
+        for_each<kAxes>([&](int axis) {
+          const int place = query.at[axis] + distance.at[axis] - keys.corner.at[axis];
+          is_inside = is_inside && 0 <= place && place < 1 << keys.shape.bits[axis];
+          key = is_inside ? (key << keys.shape.bits[axis]) + place : 0;
+        });
+        total += is_inside ? Shared<T>{kTile}[row * kPitch + key] : 0;
+      }
+      const auto middle = static_cast<uint32_t>(arguments_.problem.relative_radius);
+      add_to_global(bins() + (middle + keys.share_of_bin(distance)), total);
     }
   }
 

@@ -2,7 +2,7 @@
 
 #include "core/position_bias.h"
 #include "cuda/engines/registers.h"
-#include "cuda/tiles/tiles.h"
+#include "cuda/tiles/grid_tiles.h"
 
 // From a tile's scores to its logits, weights and gradients, for every kernel and register layout.
 // Each option is one branch for the whole tile.
@@ -123,18 +123,19 @@ ATTNOPS_DEVICE void to_logits(const Arguments& arguments, Shared<Row> rows, Inde
       });
     });
   }
-  if (!needs_rows) {
-    return;
+  if constexpr (IsOnGrid<typename Logits::Owner>) {
+    apply_neighborhood(arguments, {rows.start}, first_key, logits);
+  } else if (needs_rows) {
+    if (arguments.problem.mask) {
+      apply_mask(arguments.problem.mask, rows, first_key, logits);
+    }
+    add_position_biases(arguments.problem, rows, first_key, logits);
+    for_each<Logits::kQueries>([&](int q) {
+      const SeenKeys seen(rows[Logits::query(q)], first_key);
+      for_each<Logits::kKeys>(
+          [&](int k) { logits(q, k) = seen.has(Logits::key(k)) ? logits(q, k) : -INFINITY; });
+    });
   }
-  if (arguments.problem.mask) {
-    apply_mask(arguments.problem.mask, rows, first_key, logits);
-  }
-  add_position_biases(arguments.problem, rows, first_key, logits);
-  for_each<Logits::kQueries>([&](int q) {
-    const SeenKeys seen(rows[Logits::query(q)], first_key);
-    for_each<Logits::kKeys>(
-        [&](int k) { logits(q, k) = seen.has(Logits::key(k)) ? logits(q, k) : -INFINITY; });
-  });
 }
 
 template <class Logits>

@@ -4,6 +4,7 @@
 #include "core/sequence.h"
 #include "cuda/arguments.h"
 #include "cuda/basics.h"
+#include "cuda/tiles/softmax.h"
 
 // A block's place in the problem, and the tiles that it walks. Details live in shared memory and
 // are read where they are needed, which leaves the registers to the sums.
@@ -75,6 +76,13 @@ ATTNOPS_DEVICE Row make_row(const core::Problem& problem, const Item& item, Inde
           item.sequence.first_position + query,
           item.mask + (mask_offset << core::size_shift(problem.mask.first.dtype))};
 }
+
+/// Where the results of one of a block's own rows go.
+struct OwnRow {
+  bool exists;   // in the results
+  bool is_real;  // and not padding
+  int64_t head, index;
+};
 
 /// Consecutive rows of an input. Engines read zeros from `count` on.
 struct InputRows {
@@ -190,6 +198,14 @@ struct QueryTile {
     return arguments.checks_every_tile || keys.needs_mask(first);
   }
 
+  ATTNOPS_DEVICE static OwnRow own_row(const Arguments& arguments, int number) {
+    const core::Problem& problem = arguments.problem;
+    const core::Sequence sequence = Memory::item().sequence;
+    const Row row = Memory{}.rows()[number];
+    return {has_row(problem, row.query, sequence.queries, problem.queries),
+            row.query < sequence.queries, row.head, sequence.first_query_row + row.query};
+  }
+
   /// For a tile of one head.
   ATTNOPS_DEVICE void fetch_terms() const {
     const Item item = Memory::item();
@@ -223,6 +239,61 @@ struct QueryTile {
     }
     return {core::reach_of(item.sequence.band(problem.window), own), core::key_tiles(kKeys),
             item.split, splits};
+  }
+};
+
+/// A block whose rows are keys, and which passes tiles of queries by them in two buffers.
+template <class Engine>
+struct KeyTile {
+  static constexpr int kQueries = Engine::kColumns;
+  using Memory = Tables<Engine, kQueries, Engine::kRows, 2>;
+
+  /// Stores the item, and gives the walk over the queries. Ends with a barrier.
+  ATTNOPS_DEVICE static Walk start(const Arguments& arguments, Item item) {
+    const core::Range own =
+        core::Range{item.first_row, item.first_row + Engine::kRows}.within({0, item.sequence.keys});
+    item.real_rows = own.size();
+    Memory::set_item(item);
+    sync_block();
+    return {
+        core::reach_of(item.sequence.band(arguments.problem.window).inverse(), core::Box<1>{own}),
+        {{kQueries}}};
+  }
+
+  ATTNOPS_DEVICE static InputRows own(const Arguments&, const Operand& operand,
+                                      const std::byte* origin) {
+    const Item item = Memory::item();
+    return {operand, origin + item.first_row * operand.row_bytes, item.real_rows};
+  }
+
+  /// `origin` is at the queries' head.
+  ATTNOPS_DEVICE static InputRows passing(const Arguments&, const Operand& operand,
+                                          const std::byte* origin, Index first, int count) {
+    return {operand, origin + first * operand.row_bytes, count};
+  }
+
+  /// Starts to fill the tables of a tile of queries.
+  ATTNOPS_DEVICE static void describe(const Arguments& arguments, Memory tables, Index head,
+                                      Index first, int count, bool needs_rows) {
+    const Item item = Memory::item();
+    tables.fetch_terms(arguments, head, first, count, item.terms);
+    if (needs_rows && thread_index() < kQueries) {
+      tables.rows().store(thread_index(), make_row(arguments.problem, Memory::item(), head,
+                                                   first + thread_index()));
+    }
+    if (arguments.has_dropout) {
+      tables.draw_dropout(arguments, item.first_row, count, [&](int index) {
+        return core::DropoutRow{first + index, head, static_cast<uint64_t>(item.batch)};
+      });
+    }
+  }
+
+  ATTNOPS_DEVICE static OwnRow own_row(const Arguments& arguments, int number) {
+    const core::Problem& problem = arguments.problem;
+    const Item item = Memory::item();
+    const int64_t key = item.first_row + number;
+    return {has_row(problem, key, item.sequence.keys, problem.keys), key < item.sequence.keys,
+            item.first_head, item.sequence.first_key_row + key};
   }
 };
 

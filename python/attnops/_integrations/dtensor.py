@@ -90,8 +90,9 @@ def _check_distributed(operator_name: str, call: Call, needed: tuple[str, ...]) 
 def _attention(operator: Any, args: tuple[Any, ...], kwargs: Call) -> object:  # noqa: ANN401
     call = by_name(operator, args, kwargs)
     _check_distributed(call["op"], call, ("query", "key", "value"))
-    query, is_packed = call["query"], call["op"] == "attention_packed"
-    mesh, heads = query.device_mesh, -2 if is_packed else -3
+    query, on_grid = call["query"], bool(call.get("neighborhood"))
+    mesh, heads = query.device_mesh, -2 if on_grid or call["op"] == "attention_packed" else -3
+    last_batch_axis = -query.dim() if on_grid else -4
     splits = _sharded_axes(query)
     parts = math.prod(mesh.size(n) for n, split in enumerate(splits) if split == heads)
     heads_divide = not call["average_heads"] and all(
@@ -99,11 +100,17 @@ def _attention(operator: Any, args: tuple[Any, ...], kwargs: Call) -> object:  #
         for x in (query, call["key"], call["value"])
     )
     splits = [
-        split if split is not None and (heads_divide if split == heads else split < -3) else None
+        split
+        if split is not None and (heads_divide if split == heads else split <= last_batch_axis)
+        else None
         for split in splits
     ]
 
     def axis_of(name: str, split: int) -> int | None:
+        if name == "relative_bias" and on_grid:
+            return 2 - query.dim() if split == heads else None  # type: ignore[no-any-return]
+        if name == "key_mask":
+            return None if split == heads else split + 2
         if name in ("score_weight", "relative_bias", "alibi_slopes"):
             return (-1 if name == "alibi_slopes" else -2) if split == heads else None
         if name in ("query_lengths", "key_lengths"):
@@ -122,7 +129,7 @@ def _attention(operator: Any, args: tuple[Any, ...], kwargs: Call) -> object:  #
     if "wanted" in call:
         names = [name for name, wanted in zip(_GRADIENTS, call["wanted"], strict=True) if wanted]
         return _run_sharded(operator, call, mesh, splits, axis_of, names)
-    names = ["out", "lse" if call["op"] == "attention_with_lse" else "unused", "softmax"]
+    names = ["out", "lse" if call["op"].endswith("with_lse") else "unused", "softmax"]
     return tuple(_run_sharded(operator, call, mesh, splits, axis_of, names))
 
 

@@ -1,4 +1,4 @@
-"""FlopCounterMode. As for PyTorch's own kernels, masks and windows do not lower the count."""
+"""FlopCounterMode. As for PyTorch's own kernels, masks do not lower the count."""
 
 import math
 from types import ModuleType
@@ -12,6 +12,11 @@ from attnops._integrations.arguments import by_name
 
 def _pairs(call: dict[str, Any], softmax: Tensor) -> int:
     """Of a query and a key, over all heads."""
+    if windows := call.get("neighborhood"):
+        # Six numbers for each axis, as csrc/ops/neighborhood.h has them.
+        axes = zip(softmax.shape[1:-2], windows[::6], windows[2::6], strict=True)
+        keys = math.prod(min(kernel, -(-size // dilation)) for size, kernel, dilation in axes)
+        return math.prod(softmax.shape[:-1]) * keys  # type: ignore[no-any-return]
     if call["op"] != "attention_packed":
         return math.prod(softmax.shape[:-1]) * call["key"].size(-2)  # type: ignore[no-any-return]
     query_starts, key_starts = call["cu_seqlens_q"], call["cu_seqlens_k"]

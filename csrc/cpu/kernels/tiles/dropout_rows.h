@@ -44,6 +44,7 @@ class DropoutRows {
       threshold_ = static_cast<T>(core::dropout_threshold(setup.problem.dropout_p));
       gain_ = static_cast<T>(core::dropout_gain(setup.problem.dropout_p));
       bits_ = Scratch<int32_t>(1, setup.tiling.tile_keys);
+      clear<int32_t>(bits_, 1);
     }
   }
 
@@ -53,6 +54,10 @@ class DropoutRows {
   /// Draws the mask of one row of the block, for `keys` of the current tile.
   void draw(const LogitTiles<T>& tiles, int64_t block_row, Range keys) {
     const Row& row = tiles.row(block_row);
+    if (tiles.patch()) {
+      draw_in_patch(*tiles.patch(), row, tiles.tile());
+      return;
+    }
     const Range runs{keys.begin / core::kDropoutRun, core::ceil_div(keys.end, core::kDropoutRun)};
     fill_dropout_bits(seed_,
                       {static_cast<uint64_t>(row.query), static_cast<uint64_t>(row.head),
@@ -74,6 +79,30 @@ class DropoutRows {
   }
 
  private:
+  /// The bits go by the pixels' numbers. Those of hidden keys keep whatever they were.
+  void draw_in_patch(const PatchRows& rows, const Row& row, Range tile) {
+    const PatchRows::Query& query = rows.query(row.query);
+    const core::Point<core::kGridAxes> point = rows.point_of(query.place, query.along);
+    const core::DropoutRow coordinates{static_cast<uint64_t>(rows.pixel_of(point)),
+                                       static_cast<uint64_t>(row.head),
+                                       static_cast<uint64_t>(rows.patch().sample)};
+    const int64_t key_step = rows.patch().keys_across();
+    const int64_t pixel_step = rows.pixel_step();
+    int64_t run = -1;
+    int32_t drawn[core::kDropoutRun];
+    rows.for_each_line(rows.section_seen_by(point), query.keys.within(tile),
+                       [&](int64_t key, const core::Point<core::kGridAxes>& first, int64_t count) {
+                         for (int64_t pixel = rows.pixel_of(first); count > 0;
+                              --count, key += key_step, pixel += pixel_step) {
+                           if (pixel / core::kDropoutRun != run) {
+                             run = pixel / core::kDropoutRun;
+                             fill_dropout_bits(seed_, coordinates, {run, run + 1}, drawn);
+                           }
+                           bits_.data[key - tile.begin] = drawn[pixel % core::kDropoutRun];
+                         }
+                       });
+  }
+
   uint64_t seed_ = 0;
   T threshold_ = 0;
   T gain_ = 1;

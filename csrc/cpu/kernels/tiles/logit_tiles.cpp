@@ -90,11 +90,17 @@ LogitTiles<T>::LogitTiles(const Setup<T>& setup, bool for_backward)
       only_streams_(!for_backward && tiling_.block_rows == 1),
       scorer_(problem_.score == core::Score::Additive ? make_additive_scorer(setup)
                                                       : make_dot_scorer(setup, lookahead_)),
+      panel_rows_(tiling_.panel_rows),
       rows_(tiling_.block_rows),
       queries_(tiling_.block_rows, problem_.depth),
       logits_(tiling_.panel_rows, tiling_.tile_keys),
       stages_mask_(problem_.mask && problem_.mask.first.dtype != core::DType::Bool &&
                    problem_.mask.first.row_stride == 1 && problem_.mask.first.column_stride > 1) {
+  if (setup.patches != nullptr) {
+    patch_biases_.emplace(setup, patch_.emplace(problem_, *setup.patches));
+    gathered_keys_ = Scratch<T>(tiling_.tile_keys, problem_.depth);
+    gathered_values_ = Scratch<T>(tiling_.tile_keys, problem_.value_depth);
+  }
   if (for_backward && problem_.softcap > 0) {
     cap_slopes_ = Scratch<T>(tiling_.panel_rows, tiling_.tile_keys);
   }
@@ -106,10 +112,17 @@ LogitTiles<T>::LogitTiles(const Setup<T>& setup, bool for_backward)
 template <class T>
 void LogitTiles<T>::start_block(const Block& block) {
   block_ = block;
-  sequence_ = core::sequence_of(problem_, block.batch);
-  block_.keys = core::visible_keys(problem_, sequence_, block.queries).within(block.keys);
-  band_ = sequence_.band(problem_.window);
-  batch_mask_ = problem_.mask.slice(problem_.batch_shape, block.batch, 0);
+  if (patch_) {
+    patch_->start(block.batch);
+    patch_biases_->start_block(block.heads);
+    panel_rows_ = patch_->panel_rows();
+    sequence_.queries = problem_.queries;  // so that it has no padding
+  } else {
+    sequence_ = core::sequence_of(problem_, block.batch);
+    block_.keys = core::visible_keys(problem_, sequence_, block.queries).within(block.keys);
+    band_ = sequence_.band(problem_.window);
+    batch_mask_ = problem_.mask.slice(problem_.batch_shape, block.batch, 0);
+  }
   Row* row = rows_.data();
   for (int64_t head = block.heads.begin; head < block.heads.end; ++head) {
     for (int64_t query = block.queries.begin; query < block.queries.end; ++query) {
@@ -120,6 +133,21 @@ void LogitTiles<T>::start_block(const Block& block) {
     read_rows(queries, count, problem_.depth, queries_.from(first));
   });
   scorer_->load_queries(queries_, {rows_.data(), row});
+}
+
+template <class T>
+Slice LogitTiles<T>::tile_rows(const core::View& view, int64_t heads_per_head, int64_t width,
+                               Matrix<T> gathered) const {
+  const int64_t head = block_.heads.begin / heads_per_head;
+  if (!patch_) {
+    return sequence_.key_rows(view.slice(problem_.batch_shape, block_.batch, head))
+        .from({tile_.begin});
+  }
+  const int64_t step = gathered.stride * patch_->patch().keys_across();
+  patch_->for_each_line(view, head, tile_, [&](int64_t first, const Slice& line, int64_t count) {
+    read_rows<T>(line, count, width, {gathered[first - tile_.begin], step});
+  });
+  return gathered.slice();
 }
 
 template <class T>
@@ -169,7 +197,8 @@ core::Reach<1> LogitTiles<T>::reach_of(Range rows) const {
   const Row& last = rows_[rows.end - 1];
   const Range queries =
       first.head == last.head ? Range{first.query, last.query + 1} : block_.queries;
-  return core::reach_of(band_, core::Box<1>{queries});
+  return patch_ ? core::reach_of(*patch_, core::Box<1>{queries})
+                : core::reach_of(band_, core::Box<1>{queries});
 }
 
 template <class T>
@@ -194,7 +223,8 @@ template <class T>
 void LogitTiles<T>::compute(Range rows, Range keys, const core::Reach<1>& reach) {
   expect_pairs(problem_.mask, rows.shifted(rows.size()), keys);
   scorer_->compute(rows, keys, logits_);
-  const bool has_biases = problem_.mask || problem_.relative_bias || problem_.alibi_slopes;
+  const bool has_biases =
+      !patch_ && (problem_.mask || problem_.relative_bias || problem_.alibi_slopes);
   if (stages_mask_) {
     for_each_run(problem_.mask, rows, [&](int64_t first, const Slice& mask, int64_t count) {
       read_rows(mask.from(0, tile_.begin + keys.begin), count, keys.size(),
@@ -210,6 +240,9 @@ void LogitTiles<T>::compute(Range rows, Range keys, const core::Reach<1>& reach)
     }
   }
   const Matrix<T> logits = logits_;
+  for (int64_t r = 0; patch_ && r < rows.size(); ++r) {
+    patch_biases_->add(rows_[rows.begin + r], logits[r]);
+  }
   if (reach.needs_mask({keys.shifted(tile_.begin)})) {
     for (int64_t r = 0; r < rows.size(); ++r) {
       hide_outside(visible_keys(rows_[rows.begin + r]).shifted(-tile_.begin).within(keys), keys,
@@ -280,7 +313,9 @@ void LogitTiles<T>::add_gradients(const Panel<T>& panel, Matrix<T> gradient, con
         add_elements(target.as<T>() + keys.begin, values + keys.begin, keys.size());
       }
     }
-    if (relative_bias != nullptr) {
+    if (relative_bias != nullptr && patch_) {
+      patch_biases_->add_gradient(row, values);
+    } else if (relative_bias != nullptr) {
       const int64_t radius = problem_.relative_radius;
       double* table = relative_bias + row.head * problem_.relative_bias.head_stride;
       add_relative_bias_gradient(values, radius, position_in_tile(row), keys, table, ends);

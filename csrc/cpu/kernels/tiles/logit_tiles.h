@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "core/sequence.h"
 #include "cpu/kernels/scores/scorer.h"
+#include "cpu/kernels/tiles/patch_biases.h"
 #include "cpu/schedule.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {
@@ -31,7 +33,7 @@ class LogitTiles {
   void start_block(const Block& block);
 
   /// Starts tiles at multiples of their size, so that all blocks have the same ones.
-  void keep_tiles_on_grid(bool on_grid) { on_grid_ = on_grid; }
+  void fix_tiles(bool are_fixed) { has_fixed_tiles_ = are_fixed; }
 
   /// Calls visit(the tile's keys).
   template <class Visit>
@@ -41,7 +43,11 @@ class LogitTiles {
     for (auto corner = walk.first(); walk.has(corner); corner = walk.after(corner)) {
       tile_ = walk.tile(corner).along[0];
       lookahead_.clear();
-      expect_keys(block_, sequence_, tile_.end);
+      if (patch_) {
+        patch_biases_->start_tile(tile_);
+      } else {
+        expect_keys(block_, sequence_, tile_.end);
+      }
       visit(tile_);
     }
   }
@@ -53,15 +59,17 @@ class LogitTiles {
   template <class Visit>
   void for_each_panel(const Visit& visit) {
     bool is_first = true;
-    for (int64_t first = 0; first < block_.rows(); first += tiling_.panel_rows) {
-      const Range rows{first, std::min(first + tiling_.panel_rows, block_.rows())};
+    for (int64_t first = 0; first < block_.rows(); first += panel_rows_) {
+      const Range rows{first, std::min(first + panel_rows_, block_.rows())};
       const core::Reach<1> reach = reach_of(rows);
       const Range keys = seen_by(rows, reach);
       if (keys.empty()) {
         continue;
       }
       if (is_first) {
-        scorer_->load_keys(tile_rows(problem_.key, problem_.heads_per_key_head), tile_.size());
+        scorer_->load_keys(
+            tile_rows(problem_.key, problem_.heads_per_key_head, problem_.depth, gathered_keys_),
+            tile_.size());
       }
       compute(rows, keys, reach);
       visit(Panel<T>{rows, keys, logits_, std::exchange(is_first, false)});
@@ -82,7 +90,16 @@ class LogitTiles {
 
   template <class Visit>
   void for_each_run(const core::View& view, const Visit& visit) const {
-    for_each_run(view, {0, block_.rows()}, visit);
+    if (!patch_) {
+      for_each_run(view, {0, block_.rows()}, visit);
+      return;
+    }
+    for (int64_t head = block_.heads.begin; head < block_.heads.end; ++head) {
+      const int64_t first_row = (head - block_.heads.begin) * block_.queries.size();
+      patch_->for_each_run(view, head, [&](int64_t first, const Slice& rows, int64_t count) {
+        visit(first_row + first, rows, count);
+      });
+    }
   }
 
   /// Calls visit(rows, count) for the rows of padding that follow this block in each of its heads.
@@ -96,12 +113,22 @@ class LogitTiles {
     }
   }
 
-  Slice tile_values() const { return tile_rows(problem_.value, problem_.heads_per_value_head); }
+  Slice tile_values() const {
+    return tile_rows(problem_.value, problem_.heads_per_value_head, problem_.value_depth,
+                     gathered_values_);
+  }
 
   /// Takes a panel's logit gradients back through the biases and the cap, in place, and on through
   /// the scorer. `mask` and `relative_bias` are added to, if present.
   void add_gradients(const Panel<T>& panel, Matrix<T> gradient, const core::View& mask,
                      double* relative_bias, const ScoreGradients<T>& targets);
+
+  /// Completes what add_gradients has added to `relative_bias` for this block.
+  void finish_gradients(double* relative_bias) {
+    if (patch_) {
+      patch_biases_->finish_block(relative_bias);
+    }
+  }
 
   /// These name what the products should fetch during the current tile: the inputs that another
   /// block starts with, and a block's rows of a view with a row per query.
@@ -113,18 +140,23 @@ class LogitTiles {
   Lookahead& lookahead() { return lookahead_; }
   /// In a block's last tile, unless the block is too short for fetching to repay its cost.
   bool should_expect_next() const {
-    return tile_.end == block_.keys.end && block_.rows() * (block_.keys.size() + 16) >= 512;
+    return !patch_ && tile_.end == block_.keys.end &&
+           block_.rows() * (block_.keys.size() + 16) >= 512;
   }
   const Block& block() const { return block_; }
   Range tile() const { return tile_; }
   const Row& row(int64_t index) const { return rows_[index]; }
-  /// The dense mask aside.
-  Range visible_keys(const Row& row) const { return band_.seen_by(0, row.query); }
+  /// The dense mask and a patch's pattern aside.
+  Range visible_keys(const Row& row) const {
+    return patch_ ? patch_->seen_by(0, row.query) : band_.seen_by(0, row.query);
+  }
+  /// The block's, if the problem is on a grid.
+  const std::optional<PatchRows>& patch() const { return patch_; }
 
  private:
   core::TileShape<1> tile_shape() const {
     core::TileShape<1> shape = core::key_tiles(tiling_.tile_keys);
-    shape.alignment = on_grid_ ? shape.sizes[0] : shape.alignment;
+    shape.alignment = has_fixed_tiles_ ? shape.sizes[0] : shape.alignment;
     return shape;
   }
 
@@ -132,12 +164,9 @@ class LogitTiles {
     return sequence_.query_rows(view.slice(problem_.batch_shape, block_.batch, head));
   }
 
-  /// The tile's rows in the block's head of a view with a row per key.
-  Slice tile_rows(const core::View& view, int64_t heads_per_head) const {
-    const int64_t head = block_.heads.begin / heads_per_head;
-    return sequence_.key_rows(view.slice(problem_.batch_shape, block_.batch, head))
-        .from({tile_.begin});
-  }
+  /// The tile's rows in the block's head of a view with a row per key. A patch's are gathered.
+  Slice tile_rows(const core::View& view, int64_t heads_per_head, int64_t width,
+                  Matrix<T> gathered) const;
 
   Slice mask_of(const Row& row) const {
     Slice mask = batch_mask_.from(row.query);
@@ -160,13 +189,17 @@ class LogitTiles {
   Tiling tiling_;
   /// One row's forward pass only reads through memory. The CPU's own prefetcher then does better.
   bool only_streams_;
-  bool on_grid_ = false;
+  bool has_fixed_tiles_ = false;
   Lookahead lookahead_;
   std::unique_ptr<Scorer<T>> scorer_;
   Block block_;
   core::Sequence sequence_;
   core::Band band_{};
   Slice batch_mask_;  // head 0 of the block's batch entry
+  std::optional<PatchRows> patch_;
+  std::optional<PatchBiases<T>> patch_biases_;
+  Scratch<T> gathered_keys_, gathered_values_;
+  int64_t panel_rows_;
   Range tile_;
   std::vector<Row> rows_;
   Scratch<T> queries_, logits_;

@@ -14,6 +14,21 @@ template <class T>
 void write_rows(Matrix<T> source, int64_t rows, int64_t width, const Slice& target,
                 const T* factors = nullptr);
 
+/// The target has dense rows of type T.
+template <class T>
+void add_rows(Matrix<T> source, int64_t rows, int64_t width, const Slice& target) {
+  for (int64_t row = 0; row < rows; ++row) {
+    T* sums = target.as<T>() + row * target.row_stride;
+    int64_t column = 0;
+    for (; column + kLanes<T> <= width; column += kLanes<T>) {
+      store(sums + column, load(sums + column) + load(source[row] + column));
+    }
+    for (; column < width; ++column) {
+      sums[column] += source[row][column];
+    }
+  }
+}
+
 void write_zeros(const Slice& target, int64_t rows, int64_t width);
 
 /// target[column][row] = source[row][column]. Fills each target row's last vector up with zeros.

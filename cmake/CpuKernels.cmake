@@ -10,8 +10,8 @@ set(attnops_default_optimization $<$<CONFIG:>:-O3>)
 # The object library NAME: the kernels in namespace ISA, on vectors of VECTOR_BYTES.
 function(attnops_add_isa name isa vector_bytes)
   set(sources backward entry_points forward merge weights engines/packed_products
-    engines/streaming_products scores/additive_scorer scores/dot_scorer tiles/logit_tiles
-    vectors/transfer)
+    engines/streaming_products graph/graph_backward graph/graph_forward scores/additive_scorer
+    scores/dot_scorer tiles/logit_tiles vectors/transfer)
   if(isa MATCHES "avx512|neon")
     list(APPEND sources engines/bfloat16_pair_products)
   endif()
@@ -55,7 +55,8 @@ function(attnops_kernel_libraries out sanitized)
   endif()
 
   add_library(${prefix}_common OBJECT
-    ${attnops_cpu_dir}/execute.cpp ${attnops_cpu_dir}/paths.cpp ${attnops_schedule_sources})
+    ${attnops_cpu_dir}/edge_groups.cpp ${attnops_cpu_dir}/execute.cpp ${attnops_cpu_dir}/paths.cpp
+    ${attnops_schedule_sources})
   target_include_directories(${prefix}_common PRIVATE ${attnops_cpu_dir}/..)
   target_link_libraries(${prefix}_common PRIVATE attnops_warnings)
   target_compile_options(${prefix}_common PRIVATE ${attnops_default_optimization} ${flags})

@@ -6,7 +6,7 @@ set_property(CACHE ATTNOPS_CUDA PROPERTY STRINGS AUTO ON OFF)
 
 set(attnops_cuda_dir ${PROJECT_SOURCE_DIR}/csrc/cuda)
 set(attnops_cuda_kernels bfloat16_kernels.cu float16_kernels.cu general_double_kernels.cu
-  general_float_kernels.cu general_grid_kernels.cu merge.cu row_kernels.cu
+  general_float_kernels.cu general_grid_kernels.cu graph_kernels.cu merge.cu row_kernels.cu
   tensor_core_grid_kernels.cu)
 set(attnops_cuda_plan grid_plan.cpp plan.cpp waves.cpp)
 list(TRANSFORM attnops_cuda_kernels PREPEND ${attnops_cuda_dir}/kernels/)

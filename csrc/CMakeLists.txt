@@ -1,9 +1,12 @@
 # The operators, as objects so that the tests can link them with other builds of the kernels.
 set(autograd_sources ops/attention_autograd.cpp ops/derivatives.cpp ops/formulas.cpp ops/merge.cpp
-  ops/neighborhood_ops.cpp ops/public_ops.cpp)
+  ops/neighborhood_ops.cpp ops/public_ops.cpp ops/graph/autograd.cpp ops/graph/formula.cpp
+  ops/graph/operators.cpp)
 set(other_sources cpu/aten_runtime.cpp ops/api.cpp ops/attention_kernels.cpp ops/attention_vmap.cpp
   ops/binding.cpp ops/boxing.cpp ops/call.cpp ops/direct.cpp ops/outputs.cpp ops/placeholders.cpp
-  ops/neighborhood.cpp ops/private_ops.cpp ops/samples.cpp ops/schemas.cpp ops/validate.cpp)
+  ops/neighborhood.cpp ops/private_ops.cpp ops/samples.cpp ops/schemas.cpp ops/validate.cpp
+  ops/argument_checks.cpp ops/graph/call.cpp ops/graph/kernels.cpp ops/graph/validate.cpp
+  ops/graph/vmap.cpp)
 add_library(attnops_ops OBJECT ${autograd_sources} ${other_sources})
 # Most of the time to compile or lint a file goes to LibTorch's headers, above all autograd's.
 set_target_properties(attnops_ops PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

@@ -9,6 +9,9 @@ add_library(examples_text STATIC
   common/heat_map.cpp
   common/text.cpp
   common/vocabulary.cpp
+  graph/fields.cpp
+  graph/molecules.cpp
+  graph/network.cpp
   seq2seq/bleu.cpp
   seq2seq/corpus.cpp
   seq2seq/error_rates.cpp
@@ -44,7 +47,8 @@ target_link_libraries(seq2seq PRIVATE examples_distributed)
 add_executable(tagger tagger/main.cpp)
 add_executable(classifier classifier/main.cpp)
 add_executable(vision vision/main.cpp vision/model.cpp)
-foreach(program seq2seq tagger classifier vision)
+add_executable(graph graph/label_molecules.cpp graph/label_nodes.cpp graph/main.cpp)
+foreach(program seq2seq tagger classifier vision graph)
   target_link_libraries(${program} PRIVATE examples_common)
 endforeach()
 
@@ -57,9 +61,9 @@ endforeach()
 target_link_libraries(run_aoti PRIVATE ${torch_library_dir}/libtorch${CMAKE_SHARED_LIBRARY_SUFFIX})
 target_link_options(run_aoti PRIVATE LINKER:--allow-shlib-undefined)
 
-set_target_properties(examples_text examples_common seq2seq vision PROPERTIES
+set_target_properties(examples_text examples_common seq2seq vision graph PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-foreach(target examples_common seq2seq tagger classifier vision run_aoti run_torchscript)
+foreach(target examples_common seq2seq tagger classifier vision graph run_aoti run_torchscript)
   attnops_compile_as_client(${target})
 endforeach()
 

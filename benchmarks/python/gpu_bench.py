@@ -37,7 +37,7 @@ def measure(case: Case, device: torch.device) -> dict[str, object]:
     times = "  ".join(f"{name} {value * 1e3:.3f}" for name, value in seconds.items())
     verdict = "-" if ratio is None else f"{ratio:.2f} {'met' if ratio >= case.target else 'MISSED'}"
     print(
-        f"{case.kind:14}{case.shape!s:29}{mode:8}{case.target:>5} of {case.against:10}"
+        f"{case.kind:16}{case.shape!s:29}{mode:8}{case.target:>5} of {case.against:10}"
         f"{verdict:13}ms: {times}"
     )
     return {

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+import graph_cases
 import torch
 from neighborhood_cases import CASES as GRIDS
 from neighborhood_cases import step, stock_way
@@ -16,6 +17,7 @@ BACK_ENDS = {
     "efficient": SDPBackend.EFFICIENT_ATTENTION,
     "cudnn": SDPBackend.CUDNN_ATTENTION,
 }
+GRAPHS = {f"{name}-graph": name for name in ("citations", "molecules", "large", "hub")}
 REACH = 128  # of a window and of a relative bias
 
 
@@ -59,6 +61,10 @@ def all_cases() -> Iterator[Case]:
         )
         for train in (False, True):
             yield Case(kind, shape, train, 10, "stock")
+    for kind, name in GRAPHS.items():
+        graph = graph_cases.CASES[name]
+        for train in (False, True):
+            yield Case(kind, (1, graph.heads, graph.nodes, graph.edges, graph.depth), train, 4, "stock")
     yield Case("decode", (8, 16, 1, 16384, 128), False, 0.8, "copy")
 
 
@@ -74,10 +80,22 @@ def grid_ways_of(case: Case, device: torch.device) -> dict[str, Callable[[], obj
     }
 
 
+def graph_ways_of(case: Case, device: torch.device) -> dict[str, Callable[[], object]]:
+    """The shape's L is the nodes, and its S the edges."""
+    _, heads, nodes, edges, _ = case.shape
+    graph = replace(graph_cases.CASES[GRAPHS[case.kind]], nodes=nodes, edges=edges, heads=heads)
+    inputs = graph.inputs(device=device, dtype=case.dtype, requires_grad=case.train)
+    edge_index = graph.edge_index(device)
+    ways = {"attnops": graph_cases.ours, "stock": graph_cases.plain}
+    return {name: step(partial(way, edge_index), inputs) for name, way in ways.items()}
+
+
 def ways_of(case: Case, device: torch.device) -> dict[str, Callable[[], object]]:
     """Ours and native's, on the same tensors. Masks are built here, outside the timing."""
     if case.kind in GRIDS:
         return grid_ways_of(case, device)
+    if case.kind in GRAPHS:
+        return graph_ways_of(case, device)
     batch, heads, queries, keys, dim = case.shape
     draw = partial(torch.randn, device=device, dtype=case.dtype, requires_grad=case.train)
     q, k, v = (draw(batch, heads, rows, dim) for rows in (queries, keys, keys))

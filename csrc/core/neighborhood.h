@@ -78,15 +78,14 @@ struct Neighborhood {
   }
 };
 
-/// The walk's rule for one class on each axis. Its rows are keys if it `is_inverse`.
-struct Lattice {
-  const Neighborhood& neighborhood;
-  int64_t lengths[kGridAxes];
+/// The walk's rule for one class of one axis. Its rows are keys if it `is_inverse`.
+struct AxisRule {
+  const AxisWindow& window;
+  int64_t length;
   bool is_inverse;
 
-  ATTNOPS_HOST_DEVICE Range seen_by(int axis, int64_t row) const {
-    const AxisWindow& window = neighborhood.axes[axis];
-    return is_inverse ? window.seeing(row, lengths[axis]) : window.seen_by(row, lengths[axis]);
+  ATTNOPS_HOST_DEVICE Range seen_by(int /*axis*/, int64_t row) const {
+    return is_inverse ? window.seeing(row, length) : window.seen_by(row, length);
   }
 };
 

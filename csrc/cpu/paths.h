@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "core/graph.h"
 #include "core/merge_problem.h"
 #include "core/problem.h"
 
@@ -14,6 +15,9 @@ struct Kernels {
   void (*merge)(const core::MergeProblem&, const core::Attended& result);
   void (*merge_backward)(const core::MergeProblem&, const core::Attended& result_gradient,
                          const core::Attended* part_gradients);
+  /// These two throw EdgeOutOfRange.
+  void (*graph_forward)(const core::GraphProblem&);
+  void (*graph_backward)(const core::GraphProblem&, const core::GraphGradients&);
 };
 
 struct Path {

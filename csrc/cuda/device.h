@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/graph.h"
 #include "core/merge_problem.h"
 #include "core/problem.h"
 
@@ -43,6 +44,10 @@ struct Kernels {
   void (*merge)(Device&, const core::MergeProblem&, const core::Attended& result);
   void (*merge_backward)(Device&, const core::MergeProblem&, const core::Attended& result_gradient,
                          const core::Attended* part_gradients);
+  /// Dropped edges come last in each grouping, in no node's group.
+  void (*graph_forward)(Device&, const core::GraphProblem&, const core::EdgeGroups& by_query);
+  void (*graph_backward)(Device&, const core::GraphProblem&, const core::GraphGradients&,
+                         const core::EdgeGroups& by_query, const core::EdgeGroups& by_key);
 };
 
 extern const Kernels kKernels;

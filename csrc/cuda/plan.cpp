@@ -5,6 +5,7 @@
 #include "core/dropout.h"
 #include "core/range.h"
 #include "cuda/grid_plan.h"
+#include "cuda/kernels/graph_kernels.h"
 #include "cuda/kernels/row_kernels.h"
 #include "cuda/waves.h"
 
@@ -230,6 +231,6 @@ void backward(Device& device, const Problem& problem, const core::Results& resul
 
 }  // namespace
 
-const Kernels kKernels = {forward, backward, merge, merge_backward};
+const Kernels kKernels = {forward, backward, merge, merge_backward, graph_forward, graph_backward};
 
 }  // namespace attnops::cuda

@@ -10,6 +10,7 @@ add_library(attnops_nn OBJECT
   encoder.cpp
   encoder_decoder.cpp
   encoder_layer.cpp
+  graph_attention.cpp
   layer_blocks.cpp
   linear.cpp
   multihead_attention.cpp

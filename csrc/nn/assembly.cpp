@@ -40,6 +40,12 @@ void check_members(const Checks& checks, const torch::nn::Module& owner,
   }
 }
 
+template <typename Value>
+void require_as_built(const Checks& checks, const char* name, const Value& now, const Value& built) {
+  checks.require(now == built, "the option ", name, " shaped this module's parts, so it must stay ",
+                 built, ", got ", now, ". Build a new module");
+}
+
 /// What the parts have now, by option. Several parts may share one.
 using InUse = std::multimap<std::string_view, std::string>;
 
@@ -166,18 +172,33 @@ void Assembly::check(const NeighborhoodAttentionImpl& module) {
   const Checks checks("NeighborhoodAttention");
   check_members(checks, module, {{"qkv", module.qkv}, {"proj", module.proj}});
   // Every call reads the other options, and the operator holds them against the tables' shapes.
-  const auto require_as_built = [&](const char* name, const auto& option) {
-    checks.require(option(module.options) == option(module.built_with_), "the option ", name,
-                   " shaped this module's parts, so it must stay ", option(module.built_with_),
-                   ", got ", option(module.options), ". Build a new module");
-  };
-  using Options = const NeighborhoodAttentionOptions&;
-  require_as_built("embed_dim", [](Options given) { return given.embed_dim(); });
-  require_as_built("num_heads", [](Options given) { return given.num_heads(); });
-  require_as_built("num_kv_heads",
-                   [](Options given) { return given.num_kv_heads().value_or(given.num_heads()); });
-  require_as_built("bias", [](Options given) { return given.bias(); });
-  require_as_built("relative_bias", [](Options given) { return given.relative_bias(); });
+  const NeighborhoodAttentionOptions& now = module.options;
+  const NeighborhoodAttentionOptions& built = module.built_with_;
+  require_as_built(checks, "embed_dim", now.embed_dim(), built.embed_dim());
+  require_as_built(checks, "num_heads", now.num_heads(), built.num_heads());
+  require_as_built(checks, "num_kv_heads", now.num_kv_heads().value_or(now.num_heads()),
+                   built.num_kv_heads().value_or(built.num_heads()));
+  require_as_built(checks, "bias", now.bias(), built.bias());
+  require_as_built(checks, "relative_bias", now.relative_bias(), built.relative_bias());
+}
+
+void Assembly::check(const GraphAttentionImpl& module) {
+  const Checks checks("GraphAttention");
+  const GraphAttentionOptions& now = module.options;
+  const GraphAttentionOptions& built = module.built_with_;
+  require_as_built(checks, "input_dim", now.input_dim(), built.input_dim());
+  require_as_built(checks, "head_dim", now.head_dim(), built.head_dim());
+  require_as_built(checks, "num_heads", now.num_heads(), built.num_heads());
+  require_as_built(checks, "kind", now.kind(), built.kind());
+  require_as_built(checks, "edge_dim", now.edge_dim().value_or(0), built.edge_dim().value_or(0));
+  require_as_built(checks, "source_dim", now.source_dim().value_or(0),
+                   built.source_dim().value_or(0));
+  require_as_built(checks, "bias", now.bias(), built.bias());
+  check_members(checks, module,
+                {{"query", module.query, now.kind() != "gat" || now.source_dim().has_value()},
+                 {"key", module.key, now.kind() == "transformer"},
+                 {"value", module.value},
+                 {"edge", module.edge, now.edge_dim().has_value()}});
 }
 
 void Assembly::check(const PositionEmbeddingImpl& module) {
@@ -289,7 +310,7 @@ void Assembly::check(const RecurrentEncoderDecoderImpl& module) {
 }
 
 void Assembly::check_tree(const torch::nn::Module& module) {
-  check_as_any<MultiheadAttentionImpl, NeighborhoodAttentionImpl, PositionEmbeddingImpl,
+  check_as_any<MultiheadAttentionImpl, NeighborhoodAttentionImpl, GraphAttentionImpl, PositionEmbeddingImpl,
                EncoderLayerImpl, DecoderLayerImpl, EncoderImpl, DecoderImpl, EncoderDecoderImpl,
                RecurrentEncoderDecoderImpl>(module);
   for (const auto& child : module.children()) {

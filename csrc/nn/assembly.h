@@ -3,6 +3,7 @@
 #include "attnops/nn/decoder_layer.h"
 #include "attnops/nn/encoder_decoder.h"
 #include "attnops/nn/encoder_layer.h"
+#include "attnops/nn/graph_attention.h"
 #include "attnops/nn/neighborhood_attention.h"
 #include "attnops/nn/recurrent_encoder_decoder.h"
 
@@ -15,6 +16,7 @@ class Assembly {
  public:
   static void check(const MultiheadAttentionImpl& module);
   static void check(const NeighborhoodAttentionImpl& module);
+  static void check(const GraphAttentionImpl& module);
   static void check(const PositionEmbeddingImpl& module);
   static void check(const EncoderLayerImpl& module);
   static void check(const DecoderLayerImpl& module);

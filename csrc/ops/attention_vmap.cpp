@@ -1,5 +1,4 @@
 // The batching rules of _attention and _attention_backward: all samples of a vmap in one call.
-#include <ATen/ops/stack.h>
 #include <torch/library.h>
 
 #include "ops/private_ops.h"
@@ -97,13 +96,9 @@ class SharedAxes {
   bool average_heads_;
 };
 
-at::Tensor sample_of(const Samples& samples, const at::Tensor& tensor, int64_t index) {
-  return samples.varies(tensor) ? samples.in_front(tensor).select(0, index) : tensor;
-}
-
 Call sample_of(const Samples& samples, Call call, int64_t index) {
   for_each_tensor(call, [&](const Declaration&, at::Tensor& tensor) {
-    tensor = sample_of(samples, tensor, index);
+    tensor = samples.pick(tensor, index);
   });
   return call;
 }
@@ -117,26 +112,9 @@ Call fold_call(const Samples& samples, Call call, Fold fold, const SharedAxes& a
     }
   });
   // The samples' masks differ because their places do.
-  call.seed = sample_of(samples, call.seed, 0);
+  call.seed = samples.pick(call.seed, 0);
   call.enable_gqa |= fold == Fold::Heads;
   return call;
-}
-
-/// results_of(index) gives an array of tensors.
-template <class ResultsOf>
-auto sample_by_sample(const Samples& samples, const ResultsOf& results_of) {
-  auto results = results_of(0);
-  std::vector<std::vector<at::Tensor>> all(results.size());
-  for (int64_t index = 0; samples.count() > index; ++index) {
-    results = index == 0 ? results : results_of(index);
-    for (size_t n = 0; n < results.size(); ++n) {
-      all[n].push_back(results[n]);
-    }
-  }
-  for (size_t n = 0; n < results.size(); ++n) {
-    results[n] = results[n].defined() ? samples.from_front(at::stack(all[n])) : at::Tensor();
-  }
-  return results;
 }
 
 bool varies(const Samples& samples, const Call& call) {
@@ -154,7 +132,7 @@ ForwardOutputs forward_samples(const Call& call) {
   const Shapes shapes = validate(call);
   const Fold fold = choose_fold(samples, call, shapes, {});
   if (fold == Fold::None) {
-    const auto [out, lse, softmax] = sample_by_sample(samples, [&](int64_t index) {
+    const auto [out, lse, softmax] = samples.one_by_one([&](int64_t index) {
       const ForwardOutputs outputs = call_forward(sample_of(samples, call, index));
       return std::array{outputs.out, outputs.lse, outputs.softmax};
     });
@@ -181,8 +159,8 @@ InputGradients backward_samples(const BackwardCall& backward) {
   const Shapes shapes = validate(call);
   const Fold fold = choose_fold(samples, call, shapes, backward.wanted);
   if (fold == Fold::None) {
-    return sample_by_sample(samples, [&](int64_t index) {
-      const auto pick = [&](const at::Tensor& tensor) { return sample_of(samples, tensor, index); };
+    return samples.one_by_one([&](int64_t index) {
+      const auto pick = [&](const at::Tensor& tensor) { return samples.pick(tensor, index); };
       return call_backward({sample_of(samples, call, index), pick(backward.out),
                             pick(backward.softmax), pick(backward.out_gradient),
                             pick(backward.lse_gradient), backward.wanted, backward.is_part});

@@ -24,18 +24,18 @@ core::DType core_dtype(at::ScalarType dtype) {
   }
 }
 
+at::Tensor as_column(const at::Tensor& rows) {
+  return rows.defined() && rows.numel() > 0 ? rows.unsqueeze(-1) : at::Tensor();
+}
+
+}  // namespace
+
 core::Lengths bind_lengths(const at::Tensor& lengths) {
   if (!lengths.defined()) {
     return {};
   }
   return {lengths.const_data_ptr(), lengths.stride(0), lengths.scalar_type() == at::kLong};
 }
-
-at::Tensor as_column(const at::Tensor& rows) {
-  return rows.defined() && rows.numel() > 0 ? rows.unsqueeze(-1) : at::Tensor();
-}
-
-}  // namespace
 
 ViewMaker::ViewMaker(c10::IntArrayRef batch, bool packed)
     : row_from_end_(packed ? 3 : 2), head_from_end_(packed ? 2 : 3) {

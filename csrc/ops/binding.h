@@ -5,6 +5,9 @@
 // From tensors to the structs that kernels take. Nothing here reads a tensor's elements.
 namespace attnops::ops {
 
+/// A vector of integers, or an undefined tensor.
+core::Lengths bind_lengths(const at::Tensor& lengths);
+
 /// Maps tensors that broadcast to (batch..., head, row, column) onto views.
 class ViewMaker {
  public:

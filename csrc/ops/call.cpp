@@ -17,14 +17,17 @@ Call call_with(const char* op, const at::Tensor& query, const at::Tensor& key,
   return call;
 }
 
+at::Tensor new_seed(const at::Tensor& query) {
+  const at::Tensor seed = at::randint(INT64_MAX, {1}, query.options().dtype(at::kLong));
+  // To save memory, torch.compile may draw a randint again in the backward pass, but it keeps the
+  // result of a reduction over more than 4 elements.
+  return seed.key_set().has(c10::DispatchKey::Python) ? seed.expand({8}).amax(0, /*keepdim=*/true)
+                                                      : seed;
+}
+
 void draw_seed(Call& call) {
   if (call.dropout_p > 0 && call.query.defined()) {
-    call.seed = at::randint(INT64_MAX, {1}, call.query.options().dtype(at::kLong));
-    // To save memory, torch.compile may draw a randint again in the backward pass, but it keeps
-    // the result of a reduction over more than 4 elements.
-    if (call.seed.key_set().has(c10::DispatchKey::Python)) {
-      call.seed = call.seed.expand({8}).amax(0, /*keepdim=*/true);
-    }
+    call.seed = new_seed(call.query);
   }
 }
 

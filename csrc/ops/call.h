@@ -102,5 +102,6 @@ Call call_with(const char* op, const at::Tensor& query, const at::Tensor& key,
 
 /// With dropout, draws the call's seed from its device's default generator.
 void draw_seed(Call& call);
+at::Tensor new_seed(const at::Tensor& query);
 
 }  // namespace attnops::ops

@@ -52,9 +52,7 @@ Tensors safe_softmax(const Tensor& logits) {
 
 /// (batch..., heads, queries, keys), true where a weight is kept.
 Tensor dropout_mask(const Call& call, const Shapes& shapes) {
-  ATTNOPS_CHECK(call.op, !varies_by_sample(call.seed),
-                "with dropout, a second or forward-mode derivative needs vmap's "
-                R"(randomness="same", got "different")");
+  refuse_varying_seed(call.op, call.seed);
   const int64_t batches = c10::multiply_integers(C10_AS_INTARRAYREF_SLOW(shapes.batch));
   const int64_t heads = shapes.heads.expect_int();
   const int64_t queries = shapes.queries.expect_int();
@@ -81,13 +79,9 @@ Tensor dropout_mask(const Call& call, const Shapes& shapes) {
 }
 
 Tensor scores_of(const Call& call, const Tensor& query, const Tensor& key) {
-  const auto unit = [](const Tensor& x) {
-    return x /
-           x.square().sum(-1, true).clamp_min(core::kMinCosineNorm * core::kMinCosineNorm).sqrt();
-  };
   switch (score_of(call)) {
     case core::Score::Cosine:
-      return unit(query).matmul(unit(key).mT());
+      return unit_vectors(query).matmul(unit_vectors(key).mT());
     case core::Score::Additive:
       return ((query.unsqueeze(-2) + key.unsqueeze(-3)).tanh() *
               call.score_weight.unsqueeze(-2).unsqueeze(-2))
@@ -289,6 +283,16 @@ class Padding {
 };
 
 }  // namespace
+
+Tensor unit_vectors(const Tensor& x) {
+  return x / x.square().sum(-1, true).clamp_min(core::kMinCosineNorm * core::kMinCosineNorm).sqrt();
+}
+
+void refuse_varying_seed(std::string_view op, const Tensor& seed) {
+  ATTNOPS_CHECK(op, !varies_by_sample(seed),
+                "with dropout, a second or forward-mode derivative needs vmap's "
+                R"(randomness="same", got "different")");
+}
 
 Tensors attention_formula(const Call& call) {
   if (!call.is_packed()) {

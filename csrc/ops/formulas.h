@@ -13,4 +13,10 @@ Tensors attention_formula(const Call& call);
 /// {out, lse} of the outputs followed by the lses.
 Tensors merge_formula(const Tensors& parts);
 
+/// Along the last axis, as the cosine score has them.
+at::Tensor unit_vectors(const at::Tensor& x);
+
+/// A formula could not tell how a vmap's samples shared their call, on which their masks depend.
+void refuse_varying_seed(std::string_view op, const at::Tensor& seed);
+
 }  // namespace attnops::ops

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/stack.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <vector>
@@ -28,6 +29,28 @@ class Samples {
   at::Tensor in_front(const at::Tensor& tensor) const;
   std::vector<at::Tensor> in_front(at::TensorList tensors) const;
   at::Tensor from_front(const at::Tensor& whole) const;
+
+  /// One sample's tensor. Undefined stays undefined.
+  at::Tensor pick(const at::Tensor& tensor, int64_t index) const {
+    return varies(tensor) ? in_front(tensor).select(0, index) : tensor;
+  }
+
+  /// A call for each sample. results_of(index) gives an array of tensors.
+  template <class ResultsOf>
+  auto one_by_one(const ResultsOf& results_of) const {
+    auto results = results_of(0);
+    std::vector<std::vector<at::Tensor>> all(results.size());
+    for (int64_t index = 0; count_ > index; ++index) {
+      results = index == 0 ? results : results_of(index);
+      for (size_t n = 0; n < results.size(); ++n) {
+        all[n].push_back(results[n]);
+      }
+    }
+    for (size_t n = 0; n < results.size(); ++n) {
+      results[n] = results[n].defined() ? from_front(at::stack(all[n])) : at::Tensor();
+    }
+    return results;
+  }
 
   /// The whole, with the samples one after another along an axis. Undefined stays undefined.
   at::Tensor fold(const at::Tensor& tensor, const SharedAxis& shared) const;

@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "cuda/device.h"
+#include "ops/argument_checks.h"
 #include "ops/check.h"
 #include "ops/neighborhood.h"
-#include "ops/placeholders.h"
 
 namespace attnops::ops {
 namespace {
@@ -19,13 +19,6 @@ SymInt size_from_end(const Tensor& tensor, int64_t axis) {
   return axis <= tensor.dim() ? tensor.sym_size(-axis) : SymInt(1);
 }
 
-/// Limits on symbolic values are left to the real call: a guard would narrow an exported model.
-void check_limit(std::string_view op, std::string_view what, const SymInt& value, int64_t limit) {
-  const int64_t known = value.maybe_as_int().value_or(0);
-  ATTNOPS_CHECK(op, -limit <= known && known <= limit, "{} must be at most {} in magnitude, got {}",
-                what, limit, known);
-}
-
 void check_batch_axes(std::string_view op, std::string_view name, c10::SymIntArrayRef batch) {
   const auto axes = std::ranges::count_if(
       batch, [](const SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_ne(1)); });
@@ -34,36 +27,11 @@ void check_batch_axes(std::string_view op, std::string_view name, c10::SymIntArr
                 name, core::kMaxBatchAxes, axes, text(batch));
 }
 
-void check_placement(std::string_view op, std::string_view name, const Tensor& tensor,
-                     std::string_view first_name, const Tensor& first) {
-  refuse_placeholder(op, name, tensor);
-  ATTNOPS_CHECK(op, tensor.layout() == at::kStrided && !tensor.is_nested(),
-                "{} must be a dense tensor, got a {} one", name,
-                tensor.is_nested() ? "nested" : text(tensor.layout()));
-  ATTNOPS_CHECK(op, tensor.device() == first.device(), "{} must be on the device of {}, {}, got {}",
-                name, first_name, text(first.device()), text(tensor.device()));
-}
-
-void check_floating(std::string_view op, std::string_view name, const Tensor& tensor) {
-  const at::ScalarType dtype = tensor.scalar_type();
-  ATTNOPS_CHECK(
-      op,
-      dtype == at::kDouble || dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf,
-      "{} must have dtype float64, float32, bfloat16 or float16, got {}", name, text(dtype));
-}
-
 void check_scalars(const Call& call) {
   const std::string& op = call.op;
-  ATTNOPS_CHECK(op, call.dropout_p >= 0 && call.dropout_p <= 1,
-                "dropout_p must be between 0 and 1, got {}", call.dropout_p);
-  ATTNOPS_CHECK(op, call.dropout_p == 0 || call.seed.defined(), "dropout needs a seed, got None");
   ATTNOPS_CHECK(op, call.score == "dot" || call.score == "cosine" || call.score == "additive",
                 R"(score must be "dot", "cosine" or "additive", got "{}")", call.score);
-  const double scale = call.scale.value_or(1);
-  ATTNOPS_CHECK(op, std::isfinite(scale), "scale must be finite, got {}", scale);
-  const double softcap = call.softcap.value_or(1);
-  ATTNOPS_CHECK(op, softcap > 0 && std::isfinite(softcap),
-                "softcap must be positive and finite, got {}", softcap);
+  check_softmax_scalars(op, call.dropout_p, call.seed, call.scale, call.softcap);
   const int64_t left = call.window_left.value_or(0);
   ATTNOPS_CHECK(op, left >= 0, "window_left must be at least 0, or None for no bound, got {}",
                 left);
@@ -85,33 +53,9 @@ void check_types(const Call& call) {
   require("cu_seqlens_q", call.cu_seqlens_q, call.is_packed());
   require("cu_seqlens_k", call.cu_seqlens_k, call.is_packed());
   check_floating(op, "query", call.query);
-  const at::ScalarType own = call.query.scalar_type();
   for_each_tensor(call, [&](const Declaration& declared, const Tensor& tensor) {
-    if (!tensor.defined()) {
-      return;
-    }
-    const std::string_view name = declared.name;
-    check_placement(op, name, tensor, "query", call.query);
-    const at::ScalarType dtype = tensor.scalar_type();
-    if (declared.role == Role::Input) {
-      ATTNOPS_CHECK(op, dtype == own, "{} must have query's dtype, {}, got {}", name, text(own),
-                    text(dtype));
-    } else if (declared.role == Role::Mask) {
-      ATTNOPS_CHECK(op, dtype == own || dtype == at::kFloat || dtype == at::kBool,
-                    "{} must be bool, float32 or of query's dtype, {}, got {}", name, text(own),
-                    text(dtype));
-    } else if (declared.role == Role::Learned || declared.role == Role::Fixed) {
-      ATTNOPS_CHECK(op, dtype == own || dtype == at::kFloat,
-                    "{} must be float32 or of query's dtype, {}, got {}", name, text(own),
-                    text(dtype));
-    } else if (declared.role == Role::Bools) {
-      ATTNOPS_CHECK(op, dtype == at::kBool, "{} must be bool, got {}", name, text(dtype));
-    } else if (declared.role == Role::Seed) {
-      ATTNOPS_CHECK(op, dtype == at::kLong && holds_equal(tensor.sym_numel(), 1),
-                    "seed must be one int64, got {} {}", text(dtype), shape_text(tensor));
-    } else {
-      ATTNOPS_CHECK(op, dtype == at::kLong || dtype == at::kInt,
-                    "{} must be int32 or int64, got {}", name, text(dtype));
+    if (tensor.defined()) {
+      check_role(op, declared.name, declared.role, tensor, call.query);
     }
   });
 }

@@ -6,6 +6,7 @@ from attnops import _integrations, nn
 from attnops._activation import activate, activated, activation_counts, deactivate
 from attnops._convert import convert, revert
 from attnops._flat_batch import flatten_batch
+from attnops._graph import graph_attention, graph_attention_weights
 from attnops._neighborhood import neighborhood_attention, neighborhood_attention_with_lse
 from attnops._operators import (
     attention,
@@ -29,6 +30,8 @@ __all__ = [
     "convert",
     "deactivate",
     "flatten_batch",
+    "graph_attention",
+    "graph_attention_weights",
     "merge_attention",
     "neighborhood_attention",
     "neighborhood_attention_with_lse",

@@ -1,5 +1,6 @@
 """Puts attnops into a model that already exists, and takes it out again."""
 
+import sys
 import warnings
 from typing import TypeVar
 
@@ -11,14 +12,16 @@ from attnops.nn import MultiheadAttention
 Model = TypeVar("Model", bound=torch.nn.Module)
 
 
-def convert(model: Model) -> Model:
+def convert(model: Model, *, graphs: bool = False) -> Model:
     """Turns every `torch.nn.MultiheadAttention` in the model into ours, in place.
 
     The modules and their parameters stay the same objects, so optimizers, hooks and tied weights
     hold. Subclasses and wrapped `forward`s have behaviour of their own, and are left alone with a
-    warning.
+    warning. With `graphs`, it also takes PyTorch Geometric's `GATConv`, `GATv2Conv` and
+    `TransformerConv`.
     """
     _check_model(model)
+    has_graphs = graphs and _convert_graph_layers(model)
     for name, module in model.named_modules():
         if _is_exactly(module, torch.nn.MultiheadAttention):
             module.__class__ = MultiheadAttention
@@ -38,10 +41,11 @@ def convert(model: Model) -> Model:
             ):
                 module.__class__ = TransformerEncoder
             module.use_nested_tensor = False
-    if not _has_attnops(model):
+    if not has_graphs and not _has_attnops(model):
         warnings.warn(
-            f"attnops.convert found no torch.nn.MultiheadAttention in {type(model).__name__}. "
-            "For a Hugging Face model, see attnops.register_transformers",
+            f"attnops.convert found no torch.nn.MultiheadAttention in {type(model).__name__}"
+            + (", and no graph layer that it takes. " if graphs else ". For PyTorch Geometric's layers, pass graphs=True. ")
+            + "For a Hugging Face model, see attnops.register_transformers",
             stacklevel=2,
         )
     return model
@@ -65,7 +69,35 @@ def revert(model: Model) -> Model:
         if _is_exactly(module, TransformerEncoder) and not _has_attnops(module):
             module.__class__ = torch.nn.TransformerEncoder
             module.use_nested_tensor = True  # type: ignore[assignment]
+    stock_classes = _graph_classes()
+    for module in model.modules():
+        module.__class__ = stock_classes.get(type(module), type(module))
     return model
+
+
+def _graph_classes() -> dict[type, type]:
+    """Each of ours, and the stock one. A model can only hold those once their package is loaded."""
+    if "torch_geometric" not in sys.modules:
+        return {}
+    from attnops._geometric import STOCK_CLASSES
+
+    return STOCK_CLASSES
+
+
+def _convert_graph_layers(model: torch.nn.Module) -> bool:
+    """Whether the model then has any of ours."""
+    classes = _graph_classes()
+    for name, module in model.named_modules():
+        for ours, stock in classes.items():
+            if _is_exactly(module, stock):
+                module.__class__ = ours
+            elif isinstance(module, stock) and not isinstance(module, ours):
+                warnings.warn(
+                    f"attnops.convert left '{name}' alone: it is a subclass of {stock.__name__}, "
+                    "or its forward has been wrapped",
+                    stacklevel=3,
+                )
+    return any(type(module) in classes for module in model.modules())
 
 
 def _check_model(model: object) -> None:

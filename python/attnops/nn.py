@@ -5,11 +5,12 @@ from torch import Tensor
 from torch.jit import is_scripting  # type: ignore[attr-defined, unused-ignore]
 from torch.nn import functional
 
+from attnops._graph_module import GraphAttention
 from attnops._jagged import Packed, any_nested, pack_inputs, refuse_with_jagged, unpack_like
 from attnops._neighborhood import NeighborhoodAttention
 from attnops._operators import attention, attention_packed, attention_weights
 
-__all__ = ["MultiheadAttention", "NeighborhoodAttention"]
+__all__ = ["GraphAttention", "MultiheadAttention", "NeighborhoodAttention"]
 
 
 def _as_operator_mask(mask: Tensor, name: str) -> Tensor:

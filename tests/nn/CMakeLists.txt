@@ -2,6 +2,7 @@ attnops_add_client(attnops_nn_tests
   decoding_test.cpp
   device_test.cpp
   errors_test.cpp
+  graph_attention_test.cpp
   layers_test.cpp
   models_test.cpp
   module_protocol_test.cpp

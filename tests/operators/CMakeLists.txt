@@ -9,6 +9,7 @@ add_library(attnops_operator_tests OBJECT
   cpu_path_test.cpp
   dropout_test.cpp
   errors_test.cpp
+  graph_test.cpp
   large_offsets_test.cpp
   main.cpp
   merge_test.cpp

@@ -1,5 +1,5 @@
-set(topics absent_values activation architectures convert docs functions import install integrations
-  jagged multihead_attention neighborhood onnx_suite opinfo_suite packed_batches transformers)
+set(topics absent_values activation architectures convert docs functions geometric graph import
+  install integrations jagged multihead_attention neighborhood onnx_suite opinfo_suite packed_batches transformers)
 if(ATTNOPS_BUILD_EXAMPLES)
   list(APPEND topics deployment)
 endif()

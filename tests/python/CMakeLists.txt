@@ -1,7 +1,7 @@
 set(topics autograd compile cuda native opcheck runtime schemas subclasses torchscript
   transforms weights)
 if(ATTNOPS_BUILD_EXAMPLES)
-  list(APPEND topics examples seq2seq vision)
+  list(APPEND topics examples graph_example seq2seq vision)
 endif()
 foreach(topic IN LISTS topics)
   add_pytest(python ${topic} "${python_environment}")

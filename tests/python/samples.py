@@ -91,6 +91,24 @@ def make_samples(dtype: torch.dtype) -> dict[str, Sample]:
             "softcap": 2.0,
         }
 
+    def graph(key_heads: int = 2) -> tuple[Tensor, ...]:
+        edges = torch.tensor([[0, 2, 1, 1, 2], [3, 0, 0, 0, 1]])
+        return leaf(4, 2, 2), leaf(3, key_heads, 2), leaf(3, key_heads, 3), edges
+
+    def graph_options(score: str) -> dict[str, Any]:
+        weight = {"leaky": leaf(2, 2), "additive": leaf(2)}.get(score)
+        return {
+            "edge_bias": leaf(5, 1 if score == "leaky" else 2),
+            "edge_key": leaf(5, 1, 2),
+            "scale": 0.8,
+            "enable_gqa": True,
+            "score": score,
+            "score_weight": weight,
+            "softcap": 2.0,
+            "negative_slope": 0.4 if score == "leaky" else 0.2,
+        }
+
+    on_graph, edge_weights = ops.graph_attention.default, ops.graph_attention_weights.default
     on_grid = ops.neighborhood_attention.default
     attention, with_lse = ops.attention.default, ops.attention_with_lse.default
     weights, merge = ops.attention_weights.default, ops.merge_attention.default
@@ -121,6 +139,14 @@ def make_samples(dtype: torch.dtype) -> dict[str, Sample]:
             ops.neighborhood_attention_with_lse.default,
             (*grid(3, 3, key_heads=1), [2, 3]),
             every_grid_option() | dropout,
+        ),
+        "graph": Sample(on_graph, graph(), {}),
+        "graph_cosine": Sample(on_graph, graph(1), graph_options("cosine")),
+        "graph_leaky": Sample(
+            on_graph, graph(1), graph_options("leaky") | dropout | {"edge_value": leaf(5, 1, 3)}
+        ),
+        "graph_weights": Sample(
+            edge_weights, (*graph(1)[:2], graph()[3]), graph_options("additive")
         ),
         "merge": Sample(
             merge,
@@ -154,6 +180,8 @@ class EveryOperator(nn.Module):
         tokens = torch.ops.attnops.neighborhood_attention(
             pixels, pixels, pixels, [3], dilation=[2], relative_bias=bias
         ).flatten(0, 1)
+        ends = torch.stack([starts[1:] - 1, starts[:-1] // 2])
+        tokens = tokens + torch.ops.attnops.graph_attention(tokens, tokens, tokens, ends)
         # A trace records integer arguments as constants, so this one is a bound.
         packed = torch.ops.attnops.attention_packed(
             tokens, tokens, tokens, starts, starts, 999, 999

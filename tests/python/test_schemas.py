@@ -22,7 +22,17 @@ GRID_ARGUMENTS = (
     "Tensor? relative_bias=None, Tensor? key_mask=None, float dropout_p=0.0, float? scale=None, "
     'bool enable_gqa=False, str score="dot", Tensor? score_weight=None, float? softcap=None'
 )
+GRAPH_OPTIONS = (
+    'float? scale=None, bool enable_gqa=False, str score="dot", Tensor? score_weight=None, '
+    "float? softcap=None, float negative_slope=0.2"
+)
+EDGES = "Tensor edge_index, *, Tensor? edge_bias=None, Tensor? edge_key=None"
 SIGNATURES = {
+    "graph_attention": (
+        f"(Tensor query, Tensor key, Tensor value, {EDGES}, Tensor? edge_value=None, "
+        f"float dropout_p=0.0, {GRAPH_OPTIONS}) -> Tensor"
+    ),
+    "graph_attention_weights": f"(Tensor query, Tensor key, {EDGES}, {GRAPH_OPTIONS}) -> Tensor",
     "neighborhood_attention": f"({GRID_ARGUMENTS}) -> Tensor",
     "neighborhood_attention_with_lse": f"({GRID_ARGUMENTS}) -> (Tensor out, Tensor lse)",
     "attention": f"({ATTENTION_ARGUMENTS}) -> Tensor",
@@ -74,3 +84,19 @@ def test_the_windows_that_exported_programs_hold_are_frozen():
     graph = make_fx(attend)(torch.ones(1, 3, 3, 1, 2)).graph
     (call,) = graph.find_nodes(op="call_function", target=torch.ops.attnops._attention.default)
     assert call.args[26:] == ([2, 1, 4, 1, 1, 2, 3, 1, 5, 2, 0, 2],)
+
+
+def test_the_graph_operators_that_exported_programs_hold_are_frozen():
+    arguments = (
+        "Tensor query, Tensor key, Tensor? value, Tensor? edge_bias, Tensor? edge_key, "
+        "Tensor? edge_value, Tensor? score_weight, Tensor edge_index, Tensor? seed, "
+        "float dropout_p, float? scale, bool enable_gqa, str score, float? softcap, "
+        "float negative_slope"
+    )
+    assert str(torch.ops.attnops._graph_attention.default._schema) == (
+        f"attnops::_graph_attention({arguments}) -> (Tensor out, Tensor weights)"
+    )
+    assert str(torch.ops.attnops._graph_attention_backward.default._schema) == (
+        "attnops::_graph_attention_backward(Tensor out_gradient, Tensor weights, bool[7] wanted, "
+        f"{arguments}) -> Tensor[]"
+    )

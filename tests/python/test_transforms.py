@@ -49,7 +49,7 @@ def kernel_calls(run):
         run()
     return [
         sum(
-            event.name == f"attnops::{name}"
+            event.name in (f"attnops::{name}", f"attnops::_graph{name}")
             and all(child.name != event.name for child in event.cpu_children)
             for event in profile.events()
         )

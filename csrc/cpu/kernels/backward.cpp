@@ -179,14 +179,10 @@ class BackwardWorker {
       }
       tiles_.expect_rows(gradients_.query, block, problem_.depth);
     }
-    const auto expect_keys = [&](const core::View& view, int64_t width) {
-      if (view && keys_end_with_tile && group_ == nullptr && !problem_.on_grid()) {
-        tiles_.lookahead().add(key_rows(view, block, problem_.group).from(tile.begin), tile.size(),
-                               width);
-      }
-    };
-    expect_keys(gradients_.value, problem_.value_depth);
-    expect_keys(gradients_.key, problem_.depth);
+    if (keys_end_with_tile && group_ == nullptr) {
+      tiles_.expect_key_rows(gradients_.value, block, problem_.group, tile, problem_.value_depth);
+      tiles_.expect_key_rows(gradients_.key, block, problem_.group, tile, problem_.depth);
+    }
   }
 
   /// True if keys_ then holds the tile's total.

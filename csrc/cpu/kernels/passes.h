@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/graph.h"
 #include "core/merge_problem.h"
 #include "cpu/kernels/setup.h"
 
@@ -24,5 +25,8 @@ void backward(const Setup<T>& setup, const core::Results& results,
 void merge(const core::MergeProblem& problem, const core::Attended& result);
 void merge_backward(const core::MergeProblem& problem, const core::Attended& result_gradient,
                     const core::Attended* part_gradients);
+
+void graph_forward(const core::GraphProblem& problem);
+void graph_backward(const core::GraphProblem& problem, const core::GraphGradients& gradients);
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

@@ -124,8 +124,6 @@ ATTNOPS_DEVICE Walk start_boxes(const Arguments& arguments, Item item, bool owns
   Memory::set_item(item);
   if (thread_index() == 0) {
     const core::Neighborhood& grid = arguments.problem.neighborhood;
-    core::Lattice rule{grid, {}, owns_keys};
-    core::Box<kAxes> own;
     Boxes boxes;
     int64_t tile = item.first_row / Engine::kRows;
     for_each<kAxes>([&](int from_end) {
@@ -134,15 +132,14 @@ ATTNOPS_DEVICE Walk start_boxes(const Arguments& arguments, Item item, bool owns
       const int64_t first =
           side * take_digit(tile, core::ceil_div(grid.axes[axis].length(0), side));
       boxes.residue[axis] = take_digit(tile, grid.axes[axis].classes());
-      boxes.length[axis] = rule.lengths[axis] = grid.axes[axis].length(boxes.residue[axis]);
+      boxes.length[axis] = grid.axes[axis].length(boxes.residue[axis]);
       boxes.own[axis] = first;
-      own.along[axis] = core::Range{first, first + side}.within({0, rule.lengths[axis]});
-    });
-    const core::Box<kAxes> reached = core::reach_of(rule, own).by_any;
-    for_each<kAxes>([&](int axis) {
-      boxes.passing[axis] = reached.along[axis].begin;
-      boxes.tiles[axis] =
-          core::ceil_div(reached.along[axis].size(), 1 << arguments.passing_box.bits[axis]);
+      // An axis at a time: a loop over them would put these arrays in local memory.
+      const core::AxisRule rule{grid.axes[axis], boxes.length[axis], owns_keys};
+      const core::Box<1> own{core::Range{first, first + side}.within({0, rule.length})};
+      const core::Range reached = core::reach_of(rule, own).by_any.along[0];
+      boxes.passing[axis] = reached.begin;
+      boxes.tiles[axis] = core::ceil_div(reached.size(), 1 << arguments.passing_box.bits[axis]);
     });
     store_shared(Engine::kBoxes, boxes);
   }

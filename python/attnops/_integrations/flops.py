@@ -43,8 +43,21 @@ def _backward(*args: object, **kwargs: object) -> int:
     return 2 * _pairs(call, call["softmax"]) * (3 * depth + 2 * value_depth)
 
 
+def _on_edges(*args: object, out_val: tuple[Tensor, ...], **kwargs: object) -> int:
+    call = by_name(torch.ops.attnops._graph_attention.default, args, kwargs)
+    return 2 * out_val[1].numel() * sum(_depths(call))
+
+
+def _on_edges_backward(*args: object, **kwargs: object) -> int:
+    """Two gradients for each of the two products."""
+    call = by_name(torch.ops.attnops._graph_attention_backward.default, args, kwargs)
+    return 4 * math.prod(call["weights"].shape) * sum(_depths(call))
+
+
 def register(flop_counter: ModuleType) -> None:
     operators = torch.ops.attnops
     # A program may have its own formulas for these.
     flop_counter.flop_registry.setdefault(operators._attention, _forward)
     flop_counter.flop_registry.setdefault(operators._attention_backward, _backward)
+    flop_counter.flop_registry.setdefault(operators._graph_attention, _on_edges)
+    flop_counter.flop_registry.setdefault(operators._graph_attention_backward, _on_edges_backward)

@@ -14,6 +14,7 @@ def register(decompositions: Any) -> None:  # noqa: ANN401
     operators = torch.ops.attnops
     plain = {
         operators._attention.default: operators._plain_attention.default.decompose,
+        operators._graph_attention.default: operators._plain_graph_attention.default.decompose,
         operators.merge_attention.default: operators._plain_merge_attention.default.decompose,
     }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <vector>
 
 #include "cpu/kernels/vectors/transfer.h"
 
@@ -36,8 +36,11 @@ class Lookahead {
       std::swap(rows, width);
     }
     if (first.data == nullptr || first.column_stride != 1 || rows <= 0 || width <= 0 ||
-        count_ == entries_.size()) {
+        count_ == kMostEntries) {
       return;
+    }
+    if (count_ == entries_.size()) {
+      entries_.resize(2 * count_ + 12);
     }
     const int shift = core::size_shift(first.dtype);
     const bool is_one_run = first.row_stride == width;
@@ -75,7 +78,9 @@ class Lookahead {
   }
 
  private:
-  std::array<Lines, 12> entries_{};
+  static constexpr size_t kMostEntries = 512;  // a patch has one for each of its lines
+
+  std::vector<Lines> entries_;
   size_t count_ = 0;
 };
 

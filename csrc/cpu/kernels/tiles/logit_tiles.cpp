@@ -98,6 +98,7 @@ LogitTiles<T>::LogitTiles(const Setup<T>& setup, bool for_backward)
                    problem_.mask.first.row_stride == 1 && problem_.mask.first.column_stride > 1) {
   if (setup.patches != nullptr) {
     patch_biases_.emplace(setup, patch_.emplace(problem_, *setup.patches));
+    expected_patch_.emplace(problem_, *setup.patches);
     gathered_keys_ = Scratch<T>(tiling_.tile_keys, problem_.depth);
     gathered_values_ = Scratch<T>(tiling_.tile_keys, problem_.value_depth);
   }
@@ -151,32 +152,50 @@ Slice LogitTiles<T>::tile_rows(const core::View& view, int64_t heads_per_head, i
 }
 
 template <class T>
-void LogitTiles<T>::expect_keys(const Block& block, const core::Sequence& sequence, int64_t first) {
-  const int64_t count = std::min(tiling_.tile_keys, block.keys.end - first);
-  const auto expect = [&](const core::View& view, int64_t heads_per_head, int64_t width) {
-    if (view && count > 0 && !(only_streams_ && view.first.row_stride == width)) {
-      const Slice head =
-          view.slice(problem_.batch_shape, block.batch, block.heads.begin / heads_per_head);
-      lookahead_.add(sequence.key_rows(head).from({first}), count, width);
-    }
-  };
-  expect(problem_.value, problem_.heads_per_value_head, problem_.value_depth);
-  expect(problem_.key, problem_.heads_per_key_head, problem_.depth);
+void LogitTiles<T>::expect_key_rows(const core::View& view, const Block& block,
+                                    int64_t heads_per_head, Range keys, int64_t width) {
+  if (!view || keys.empty()) {
+    return;
+  }
+  const int64_t head = block.heads.begin / heads_per_head;
+  if (expected_patch_) {
+    expected_patch_->locate(block.batch);
+    expected_patch_->for_each_line(view, head, keys, [&](int64_t, const Slice& line, int64_t count) {
+      lookahead_.add(line, count, width);
+    });
+  } else if (!only_streams_ || view.first.row_stride != width) {
+    const Slice rows = view.slice(problem_.batch_shape, block.batch, head);
+    lookahead_.add(sequence_of(block).key_rows(rows).from({keys.begin}), keys.size(), width);
+  }
+}
+
+template <class T>
+void LogitTiles<T>::expect_keys(const Block& block, int64_t first) {
+  const Range keys{first, std::min(first + tiling_.tile_keys, block.keys.end)};
+  expect_key_rows(problem_.value, block, problem_.heads_per_value_head, keys, problem_.value_depth);
+  expect_key_rows(problem_.key, block, problem_.heads_per_key_head, keys, problem_.depth);
 }
 
 template <class T>
 void LogitTiles<T>::expect_block(const Block& next) {
-  expect_keys(next, core::sequence_of(problem_, next.batch), next.keys.begin);
+  expect_keys(next, next.keys.begin);
   expect_rows(problem_.query, next, problem_.depth);
 }
 
 template <class T>
 void LogitTiles<T>::expect_rows(const core::View& view, const Block& block, int64_t width) {
-  if (view && block.heads.size() == 1) {
+  if (!view || block.heads.size() != 1) {
+    return;
+  }
+  if (expected_patch_) {
+    expected_patch_->locate(block.batch);
+    expected_patch_->for_each_query_line(view, block.heads.begin, [&](const Slice& line, int64_t count) {
+      lookahead_.add(line, count, width);
+    });
+  } else {
     const Slice head = view.slice(problem_.batch_shape, block.batch, block.heads.begin);
-    lookahead_.add(
-        core::sequence_of(problem_, block.batch).query_rows(head).from({block.queries.begin}),
-        block.queries.size(), width);
+    lookahead_.add(sequence_of(block).query_rows(head).from({block.queries.begin}),
+                   block.queries.size(), width);
   }
 }
 

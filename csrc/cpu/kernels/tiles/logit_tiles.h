@@ -45,9 +45,8 @@ class LogitTiles {
       lookahead_.clear();
       if (patch_) {
         patch_biases_->start_tile(tile_);
-      } else {
-        expect_keys(block_, sequence_, tile_.end);
       }
+      expect_keys(block_, tile_.end);
       visit(tile_);
     }
   }
@@ -134,14 +133,16 @@ class LogitTiles {
   /// block starts with, and a block's rows of a view with a row per query.
   void expect_block(const Block& next);
   void expect_rows(const core::View& view, const Block& block, int64_t width);
+  /// The same for some keys, in a view with a row per key.
+  void expect_key_rows(const core::View& view, const Block& block, int64_t heads_per_head,
+                       Range keys, int64_t width);
   /// The same for the elements of a view shaped like the mask that a panel meets.
   void expect_pairs(const core::View& view, Range rows, Range keys);
 
   Lookahead& lookahead() { return lookahead_; }
   /// In a block's last tile, unless the block is too short for fetching to repay its cost.
   bool should_expect_next() const {
-    return !patch_ && tile_.end == block_.keys.end &&
-           block_.rows() * (block_.keys.size() + 16) >= 512;
+    return tile_.end == block_.keys.end && block_.rows() * (block_.keys.size() + 16) >= 512;
   }
   const Block& block() const { return block_; }
   Range tile() const { return tile_; }
@@ -178,7 +179,10 @@ class LogitTiles {
     return sequence_.first_position + row.query - tile_.begin;
   }
 
-  void expect_keys(const Block& block, const core::Sequence& sequence, int64_t first);
+  void expect_keys(const Block& block, int64_t first);
+  core::Sequence sequence_of(const Block& block) const {
+    return block.batch == block_.batch ? sequence_ : core::sequence_of(problem_, block.batch);
+  }
   core::Reach<1> reach_of(Range rows) const;
   Range seen_by(Range rows, const core::Reach<1>& reach) const;
   void compute(Range rows, Range keys, const core::Reach<1>& reach);
@@ -197,6 +201,7 @@ class LogitTiles {
   core::Band band_{};
   Slice batch_mask_;  // head 0 of the block's batch entry
   std::optional<PatchRows> patch_;
+  std::optional<PatchRows> expected_patch_;
   std::optional<PatchBiases<T>> patch_biases_;
   Scratch<T> gathered_keys_, gathered_values_;
   int64_t panel_rows_;

@@ -15,8 +15,11 @@ class PatchRows {
   PatchRows(const core::Problem& problem, const Patches& patches)
       : neighborhood_(problem.neighborhood), patches_(patches) {}
 
+  /// Enough for the lines, though not for the single queries.
+  void locate(int64_t number) { patch_ = patches_.at(number); }
+
   void start(int64_t number) {
-    patch_ = patches_.at(number);
+    locate(number);
     const Span& along = patch_.spans[Patch::kAlong];
     const int64_t across = patch_.keys_across();
     const int64_t queries_across = patch_.queries_across();
@@ -62,6 +65,18 @@ class PatchRows {
         rows.row_stride = grid.strides[1];
         visit(first, rows, inner.queries.size());
         first += inner.queries.size();
+      }
+    }
+  }
+
+  /// Calls visit(rows, count) for each line of queries along the patch.
+  template <class Visit>
+  void for_each_query_line(const core::View& view, int64_t head, const Visit& visit) const {
+    const core::Grid<core::kGridAxes> grid = grid_of(view, head);
+    const auto& [outer, inner, along] = patch_.spans;
+    for (int64_t z = outer.queries.begin; z < outer.queries.end; ++z) {
+      for (int64_t y = inner.queries.begin; y < inner.queries.end; ++y) {
+        visit(grid.from({z, y, along.queries.begin}), along.queries.size());
       }
     }
   }

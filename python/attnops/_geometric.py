@@ -1,0 +1,202 @@
+"""PyTorch Geometric's three attention layers, on our operators.
+
+Each layer's own `forward` still runs, with its self loops, lazy sizes and skip connections. It gets
+a stand-in for the layer, whose two steps over the edges are one call of ours.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric import nn as stock
+
+from attnops._graph import graph_attention, graph_attention_weights
+
+
+@dataclass
+class _Scores:
+    """Stands for the edges' weights, which are only computed if they are asked for."""
+
+    query: Tensor
+    key: Tensor
+    edge_index: Tensor
+    options: dict[str, Any]
+
+    def weights(self) -> Tensor:
+        return graph_attention_weights(self.query, self.key, self.edge_index, **self.options)
+
+
+class _StandIn:
+    def __init__(self, layer: Any) -> None:  # noqa: ANN401
+        self._layer = layer
+
+    def __getattr__(self, name: str) -> Any:  # noqa: ANN401
+        return getattr(self._layer, name)
+
+    def _by_head(self, edge_attr: Tensor) -> Tensor:
+        rows: Tensor = self.lin_edge(edge_attr.view(-1, 1) if edge_attr.dim() == 1 else edge_attr)
+        return rows.view(-1, self.heads, self.out_channels)
+
+    def _leaky(self, weight: Tensor, edge_key: Tensor | None) -> dict[str, Any]:
+        return {
+            "score": "leaky",
+            "score_weight": weight,
+            "negative_slope": self.negative_slope,
+            "edge_key": edge_key,
+        }
+
+    def _attend(self, scores: _Scores, value: Tensor, edge_value: Tensor | None = None) -> Tensor:
+        return graph_attention(
+            scores.query,
+            scores.key,
+            value,
+            scores.edge_index,
+            edge_value=edge_value,
+            dropout_p=self.dropout if self.training else 0.0,
+            **scores.options,
+        )
+
+    def propagate(self, _: Tensor, x: tuple[Tensor, Tensor], alpha: _Scores, **__: object) -> Tensor:
+        return self._attend(alpha, x[0])
+
+
+class _GatStandIn(_StandIn):
+    def edge_updater(
+        self,
+        edge_index: Tensor,
+        alpha: tuple[Tensor, Tensor | None],
+        edge_attr: Tensor | None,
+        size: tuple[int | None, int | None] | None = None,
+    ) -> _Scores:
+        key, query = alpha
+        source_count, target_count = size or (None, None)
+        if query is None:
+            query = key.new_zeros(key.size(0) if target_count is None else target_count, self.heads)
+        counts = key.size(0), query.size(0)
+        if source_count not in (None, counts[0]) or target_count not in (None, counts[1]):
+            raise ValueError(f"size must be the counts of the nodes in x, {counts}, got {size}")
+        edge_key = None
+        if edge_attr is not None and self.lin_edge is not None:
+            edge_key = (self._by_head(edge_attr) * self.att_edge).sum(-1, True)
+        options = self._leaky(key.new_ones(1), edge_key)
+        return _Scores(query.unsqueeze(2), key.unsqueeze(2), edge_index, options)
+
+
+class _GatV2StandIn(_StandIn):
+    def edge_updater(
+        self, edge_index: Tensor, x: tuple[Tensor, Tensor], edge_attr: Tensor | None
+    ) -> _Scores:
+        if edge_attr is not None and self.lin_edge is None:
+            raise ValueError("edge_attr needs a layer with edge_dim, got one without")
+        edge_key = None if edge_attr is None else self._by_head(edge_attr)
+        return _Scores(x[1], x[0], edge_index, self._leaky(self.att[0], edge_key))
+
+
+class _TransformerStandIn(_StandIn):
+    def propagate(  # type: ignore[override]
+        self, edge_index: Tensor, query: Tensor, key: Tensor, value: Tensor, edge_attr: Tensor | None
+    ) -> Tensor:
+        if edge_attr is None and self.lin_edge is not None:
+            raise ValueError("edge_attr must be given to a layer with edge_dim, got None")
+        features = None if edge_attr is None else self._by_head(edge_attr)
+        self._alpha = _Scores(query, key, edge_index, {"edge_key": features})
+        return self._attend(self._alpha, value, features)
+
+
+def _uncovered(layer: Any, edge_index: object) -> str | None:  # noqa: ANN401
+    """Why any such layer must keep the stock code for this call."""
+    if type(edge_index) is EdgeIndex:
+        edge_index = edge_index.as_tensor()
+    hooked = [
+        step
+        for step in ("propagate", "message", "aggregate", "edge_update")
+        if getattr(layer, f"_{step}_forward_hooks") or getattr(layer, f"_{step}_forward_pre_hooks")
+    ]
+    steps = ("message", "aggregate", "update", "edge_update")
+    replaced = [step for step in steps if step in vars(layer)]
+    if hooked or replaced:
+        return f"its {(hooked + replaced)[0]} step has a hook, or has been replaced"
+    if layer.explain:
+        return "an explainer is at work on it"
+    if type(layer.aggr_module) is not stock.SumAggregation or layer.flow != "source_to_target":
+        return f"it has aggr={layer.aggr!r} and flow={layer.flow!r}"
+    if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
+        return "edge_index is a sparse matrix"
+    return None
+
+
+def _run(
+    layer: Any,  # noqa: ANN401
+    stand_in: type[_StandIn],
+    reason: str | None,
+    *arguments: object,
+) -> Any:  # noqa: ANN401
+    stock_class = STOCK_CLASSES[type(layer)]
+    if reason := _uncovered(layer, arguments[1]) or reason:
+        if not torch.compiler.is_compiling():
+            message = f"attnops runs the stock code of a {stock_class.__name__}: {reason}"
+            warnings.warn(message, stacklevel=2)
+        return stock_class.forward(layer, *arguments)
+    result = stock_class.forward(stand_in(layer), *arguments)
+    if isinstance(result, Tensor):
+        return result
+    out, (edge_index, scores) = result
+    return out, (edge_index, scores.weights())
+
+
+def _after_dropout(layer: Any, wants_weights: bool | None) -> str | None:  # noqa: ANN401
+    drops = layer.training and layer.dropout > 0
+    return "it is to return its weights after dropout" if wants_weights and drops else None
+
+
+Nodes = Tensor | tuple[Tensor, Tensor | None]
+
+
+class GATConv(stock.GATConv):  # type: ignore[misc]
+    def forward(
+        self,
+        x: Nodes,
+        edge_index: Tensor,
+        edge_attr: Tensor | None = None,
+        size: tuple[int, int] | None = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:  # noqa: ANN401
+        reason = _after_dropout(self, return_attention_weights)
+        arguments = x, edge_index, edge_attr, size, return_attention_weights
+        return _run(self, _GatStandIn, reason, *arguments)
+
+
+class GATv2Conv(stock.GATv2Conv):  # type: ignore[misc]
+    def forward(
+        self,
+        x: Nodes,
+        edge_index: Tensor,
+        edge_attr: Tensor | None = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:  # noqa: ANN401
+        reason = _after_dropout(self, return_attention_weights)
+        return _run(self, _GatV2StandIn, reason, x, edge_index, edge_attr, return_attention_weights)
+
+
+class TransformerConv(stock.TransformerConv):  # type: ignore[misc]
+    def forward(
+        self,
+        x: Nodes,
+        edge_index: Tensor,
+        edge_attr: Tensor | None = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:  # noqa: ANN401
+        is_raw = edge_attr is not None and self.lin_edge is None
+        reason = "it got edge_attr, and has no edge_dim" if is_raw else None
+        arguments = x, edge_index, edge_attr, return_attention_weights
+        return _run(self, _TransformerStandIn, reason, *arguments)
+
+
+STOCK_CLASSES: dict[type, Any] = {
+    GATConv: stock.GATConv,
+    GATv2Conv: stock.GATv2Conv,
+    TransformerConv: stock.TransformerConv,
+}

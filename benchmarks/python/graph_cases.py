@@ -66,11 +66,13 @@ def plain(edges: Tensor, v: Tensor, q: Tensor, k: Tensor, weight: Tensor | None 
 def geometric_way() -> Callable[..., Tensor]:
     """The same by PyTorch Geometric itself, as its layers do it after their projections."""
     from torch_geometric.nn import MessagePassing
+    from torch_geometric.typing import OptTensor
     from torch_geometric.utils import softmax
 
     class Attend(MessagePassing):  # type: ignore[misc]
+        # propagate_type: (q: Tensor, k: Tensor, v: Tensor, weight: OptTensor)
         def message(
-            self, q_i: Tensor, k_j: Tensor, v_j: Tensor, weight: Tensor | None, index: Tensor, size_i: int
+            self, q_i: Tensor, k_j: Tensor, v_j: Tensor, weight: OptTensor, index: Tensor, size_i: int
         ) -> Tensor:
             weights: Tensor = softmax(logits_of(q_i, k_j, weight), index, num_nodes=size_i)
             return weights.unsqueeze(2) * v_j

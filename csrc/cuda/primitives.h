@@ -154,8 +154,17 @@ ATTNOPS_DEVICE float rough_tanh(float x) {
   return result;
 }
 
+/// Given no such count (0), the assembler may spill a few registers to fit one more block.
+template <class Kernel>
+constexpr int kLeastBlocksOf = [] {
+  if constexpr (requires { Kernel::kLeastBlocks; }) {
+    return Kernel::kLeastBlocks;
+  }
+  return 0;
+}();
+
 template <class Kernel, class Arguments>
-__global__ void __launch_bounds__(Kernel::kThreads)
+__global__ void __launch_bounds__(Kernel::kThreads, kLeastBlocksOf<Kernel>)
     run_blocks(const __grid_constant__ Arguments arguments, int64_t first_block) {
   if constexpr (kIsBeforeAmpere && Kernel::kNeedsAmpere) {
     __trap();

@@ -21,7 +21,7 @@ class Gat : public torch::nn::Module {
         sizes_{network.nodes, network.words},
         places_(pair_of(network.word_nodes, network.word_numbers).to(device)),
         edges_(pair_of(network.sources, network.targets).to(device)),
-        shares_(1.0 / places_[0].bincount().index_select(0, places_[0])) {
+        shares_(places_[0].bincount().reciprocal().index_select(0, places_[0])) {
     to(device);
   }
 

@@ -155,7 +155,15 @@ def _after_dropout(layer: Any, wants_weights: bool | None) -> str | None:  # noq
 Nodes = Tensor | tuple[Tensor, Tensor | None]
 
 
-class GATConv(stock.GATConv):  # type: ignore[misc]
+class _Converted:
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """Keeps the stock class's generated code, on which `revert` and the explainers rely.
+
+        Copying a layer calls this. Code generated for a subclass would drop an explainer's mask.
+        """
+
+
+class GATConv(_Converted, stock.GATConv):  # type: ignore[misc]
     def forward(
         self,
         x: Nodes,
@@ -169,7 +177,7 @@ class GATConv(stock.GATConv):  # type: ignore[misc]
         return _run(self, _GatStandIn, reason, *arguments)
 
 
-class GATv2Conv(stock.GATv2Conv):  # type: ignore[misc]
+class GATv2Conv(_Converted, stock.GATv2Conv):  # type: ignore[misc]
     def forward(
         self,
         x: Nodes,
@@ -181,7 +189,7 @@ class GATv2Conv(stock.GATv2Conv):  # type: ignore[misc]
         return _run(self, _GatV2StandIn, reason, x, edge_index, edge_attr, return_attention_weights)
 
 
-class TransformerConv(stock.TransformerConv):  # type: ignore[misc]
+class TransformerConv(_Converted, stock.TransformerConv):  # type: ignore[misc]
     def forward(
         self,
         x: Nodes,

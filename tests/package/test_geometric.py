@@ -67,7 +67,7 @@ def assert_unchanged(layer, *args, **kwargs):
 @pytest.mark.parametrize("edge_dim", [None, 1, 3])
 def test_results_weights_and_gradients(kind, options, edge_dim):
     layer = randomised(kind(5, 4, heads=3, edge_dim=edge_dim, **options)).eval()
-    features = {None: None, 1: rows(9), 3: rows(9, 3)}[edge_dim]
+    features = {None: None, 1: rows(9, 1) if kind is TransformerConv else rows(9), 3: rows(9, 3)}[edge_dim]
     assert_unchanged(layer, rows(7, 5), EDGES, features, return_attention_weights=True)
 
 
@@ -94,6 +94,7 @@ def test_other_forms_of_edges(kind):
 
 def test_lazy_sizes_under_hetero_conv():
     def make():
+        torch.manual_seed(1)
         loops = {"add_self_loops": False}
         layers = GATConv((-1, -1), 4, **loops), GATv2Conv((-1, -1), 4, **loops), TransformerConv((-1, -1), 4)
         return HeteroConv({("a", f"to{n}", "b"): layer for n, layer in enumerate(layers)}).double()
@@ -141,7 +142,7 @@ def test_dropout_applies_in_training(kind):
 @pytest.mark.parametrize("kind", [GATConv, GATv2Conv])
 def test_what_is_not_covered_keeps_the_stock_code(kind, options, prepare, edges, reason):
     stock = kind(5, 4, 2, **options)
-    ours, x = attnops.convert(copy.deepcopy(stock), graphs=True), torch.randn(7, 5)
+    ours, x = copy.deepcopy(attnops.convert(copy.deepcopy(stock), graphs=True)), torch.randn(7, 5)
 
     def run(layer):
         prepare(layer)

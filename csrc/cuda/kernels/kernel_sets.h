@@ -15,6 +15,7 @@ template <template <class> class Pass, class Engine>
 struct Tiled : Pass<Engine> {
   static constexpr int kThreads = Engine::kThreads;
   static constexpr bool kNeedsAmpere = Engine::kNeedsAmpere;
+  static constexpr int kLeastBlocks = requires { Engine::kBoxes; } ? 1 : 0;
 };
 
 template <template <class> class Pass, class Engine>

@@ -10,8 +10,8 @@ set(attnops_default_optimization $<$<CONFIG:>:-O3>)
 # The object library NAME: the kernels in namespace ISA, on vectors of VECTOR_BYTES.
 function(attnops_add_isa name isa vector_bytes)
   set(sources backward entry_points forward merge weights engines/packed_products
-    engines/streaming_products graph/graph_backward graph/graph_forward scores/additive_scorer
-    scores/dot_scorer tiles/logit_tiles vectors/transfer)
+    engines/streaming_products graph/graph_backward graph/graph_forward layers/linear
+    layers/normalize layers/pack scores/additive_scorer scores/dot_scorer tiles/logit_tiles vectors/transfer)
   if(isa MATCHES "avx512|neon")
     list(APPEND sources engines/bfloat16_pair_products)
   endif()

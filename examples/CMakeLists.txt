@@ -1,5 +1,7 @@
 find_package(CLI11 2.1 CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
+include(${PROJECT_SOURCE_DIR}/cmake/PlainLibraries.cmake)
+attnops_find_library(SentencePiece sentencepiece_processor.h sentencepiece sentencepiece_train)
 set(ATTNOPS_DICTIONARY "" CACHE FILEPATH "cmudict.dict, which `seq2seq train` reads by default")
 
 # The examples' parts that need no LibTorch.
@@ -36,11 +38,18 @@ add_executable(seq2seq
   seq2seq/model.cpp
   seq2seq/model_file.cpp
   seq2seq/report.cpp
-  seq2seq/train.cpp)
+  seq2seq/train.cpp
+  seq2seq/validation.cpp)
 if(ATTNOPS_TORCHSCRIPT)
   target_sources(seq2seq PRIVATE seq2seq/export.cpp)
 else()
   target_sources(seq2seq PRIVATE seq2seq/no_export.cpp)
+endif()
+if(SentencePiece_FOUND)
+  target_sources(seq2seq PRIVATE seq2seq/subwords.cpp)
+  target_link_libraries(seq2seq PRIVATE SentencePiece::SentencePiece)
+else()
+  target_sources(seq2seq PRIVATE seq2seq/no_subwords.cpp)
 endif()
 target_compile_definitions(seq2seq PRIVATE ATTNOPS_DICTIONARY="${ATTNOPS_DICTIONARY}")
 target_link_libraries(seq2seq PRIVATE examples_distributed)
@@ -67,4 +76,4 @@ foreach(target examples_common seq2seq tagger classifier vision graph run_aoti r
   attnops_compile_as_client(${target})
 endforeach()
 
-add_subdirectory(translate)
+add_subdirectory(pretrained)

@@ -23,7 +23,10 @@ fi
 python=$venv/bin/python
 fetched_packages=$venv/cpp-packages
 # CMake looks in a sub-folder of a package's name only for packages that have a CMake file.
-package_prefixes="$fetched_packages;$fetched_packages/ZLIB;$fetched_packages/SentencePiece"
+package_prefixes=$fetched_packages
+for package in ZLIB SentencePiece PCRE2 SndFile Soxr; do
+  package_prefixes+=";$fetched_packages/$package"
+done
 export PATH=$venv/bin:$PATH
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 

@@ -1,8 +1,10 @@
 add_library(attnops_torchscript OBJECT
   attention_script.cpp
+  language_model_script.cpp
   recurrent_script.cpp
   script_builder.cpp
   search_script.cpp
+  stack_script.cpp
   transformer_script.cpp)
 set_target_properties(attnops_torchscript PROPERTIES UNITY_BUILD ON)
 target_include_directories(attnops_torchscript PRIVATE

@@ -123,8 +123,8 @@ torch::jit::Module to_torchscript(const nn::RecurrentEncoderDecoder& model) {
       .none_if_absent({"attention"})
       .set("dropout", model->options.dropout());
   script::define_padding(twin);
-  script::define_search(twin.define(script::kRecurrentSource),
-                        model->target_embedding->weight.size(0));
+  script::define_generate(twin.define(script::kRecurrentSource),
+                          model->target_embedding->weight.size(0));
   return twin.finish();
 }
 

@@ -27,7 +27,7 @@ def real_positions(self, name: str, tokens: Tensor, lengths: Optional[Tensor],
     return is_real
 )";
 
-// The search of csrc/nn/beam_search.cpp, whose comments explain it.
+// The beam search of csrc/nn/search.cpp, on tensors. Every source keeps all its rows to the end.
 constexpr const char* kSearchSource = R"(
 def check_search(self, start_token: int, end_token: Optional[int], max_length: int,
                  beam_size: int, length_penalty: float) -> None:
@@ -64,10 +64,10 @@ def follow_best(self, chosen: List[Tensor], parents: List[Tensor], weights: List
         alignment = torch.cat(weights, 1).narrow(1, 0, longest) * is_real.unsqueeze(2)
     return torch.where(is_real, torch.cat(chosen, 1).narrow(1, 0, longest), padding), alignment
 
-def generate(self, source: Tensor, start_token: int, end_token: Optional[int], max_length: int,
-             beam_size: int = 1, length_penalty: float = 0.0, with_alignment: bool = False,
-             source_lengths: Optional[Tensor] = None, source_mask: Optional[Tensor] = None
-             ) -> Tuple[Tensor, Tensor, Tensor, Optional[Tensor]]:
+def search(self, source: Tensor, start_token: int, end_token: Optional[int], max_length: int,
+           beam_size: int, length_penalty: float, with_alignment: bool,
+           source_lengths: Optional[Tensor], source_mask: Optional[Tensor]
+           ) -> Tuple[Tensor, Tensor, Tensor, Optional[Tensor]]:
     self.check_search(start_token, end_token, max_length, beam_size, length_penalty)
     state = self.start(source, source_lengths, source_mask, beam_size, max_length)
     sources = source.size(0)
@@ -124,6 +124,15 @@ def generate(self, source: Tensor, start_token: int, end_token: Optional[int], m
     return best_tokens, best_lengths.flatten(), best_scores.flatten(), alignment
 )";
 
+constexpr const char* kGenerateSource = R"(
+def generate(self, source: Tensor, start_token: int, end_token: Optional[int], max_length: int,
+             beam_size: int = 1, length_penalty: float = 0.0, with_alignment: bool = False,
+             source_lengths: Optional[Tensor] = None, source_mask: Optional[Tensor] = None
+             ) -> Tuple[Tensor, Tensor, Tensor, Optional[Tensor]]:
+    return self.search(source, start_token, end_token, max_length, beam_size, length_penalty,
+                       with_alignment, source_lengths, source_mask)
+)";
+
 }  // namespace
 
 void define_padding(Builder& model) {
@@ -135,6 +144,11 @@ void define_search(Builder& model, int64_t vocab_size) {
       .set("impossible", -std::numeric_limits<double>::infinity())
       .set("float32", at::kFloat)
       .define(kSearchSource);
+}
+
+void define_generate(Builder& model, int64_t vocab_size) {
+  define_search(model, vocab_size);
+  model.define(kGenerateSource);
 }
 
 }  // namespace attnops::script

@@ -10,7 +10,7 @@ namespace attnops::script {
 /// (B, length) bool mask, or None if it has no padding.
 void define_padding(Builder& model);
 
-/// Defines `generate` on a model that has a `dropout` attribute and these methods:
+/// Defines `search` on a model that has a `dropout` attribute and these methods:
 ///
 ///     start(source, lengths, mask, beams, capacity) -> state
 ///     step(tokens (N, 1), state, position, lengths, mask, with_weights) -> (logits, weights)
@@ -19,5 +19,8 @@ void define_padding(Builder& model);
 /// The state is a list of detached tensors, which they update. Switching gradients off instead
 /// would leave them off in the caller's thread after an error.
 void define_search(Builder& model, int64_t vocab_size);
+
+/// That, and an encoder-decoder's `generate`.
+void define_generate(Builder& model, int64_t vocab_size);
 
 }  // namespace attnops::script

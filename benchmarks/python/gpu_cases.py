@@ -64,7 +64,9 @@ def all_cases() -> Iterator[Case]:
     for kind, name in GRAPHS.items():
         graph = graph_cases.CASES[name]
         for train in (False, True):
-            yield Case(kind, (1, graph.heads, graph.nodes, graph.edges, graph.depth), train, 4, "stock")
+            yield Case(
+                kind, (1, graph.heads, graph.nodes, graph.edges, graph.depth), train, 4, "stock"
+            )
     yield Case("decode", (8, 16, 1, 16384, 128), False, 0.8, "copy")
 
 

@@ -82,7 +82,9 @@ def main() -> None:
     parser.add_argument("--case", nargs="*", choices=CASES, default=list(CASES))
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--layer", action="store_true", help="also train a converted GATv2Conv")
-    parser.add_argument("--growth", action="store_true", help="also memory, and ten times the edges")
+    parser.add_argument(
+        "--growth", action="store_true", help="also memory, and ten times the edges"
+    )
     arguments = parser.parse_args()
     print(baseline.confirm(), end="\n\n")
     torch.manual_seed(0)
@@ -94,7 +96,9 @@ def main() -> None:
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
             time, memory = fresh.submit(cost_of_training, case, is_ours).result()
         way = "attnops" if is_ours else "stock"
-        print(f"{way}, {case.nodes} nodes, {case.edges} edges: {time:.0f} ns an edge, {memory:.0f} MiB")
+        print(
+            f"{way}, {case.nodes} nodes, {case.edges} edges: {time:.0f} ns an edge, {memory:.0f} MiB"
+        )
     for name in arguments.case:
         compare(name, getattr(torch, arguments.dtype))
     for name in ["citations", "large"] if arguments.layer else []:

@@ -38,14 +38,18 @@ class GraphCase:
     def inputs(self, **options: object) -> list[Tensor]:
         """The value, query and key, and any score_weight."""
         depth = 1 if self.score == "gat" else self.depth
-        shapes: list[tuple[int, ...]] = [(self.nodes, self.heads, x) for x in (self.depth, depth, depth)]
+        shapes: list[tuple[int, ...]] = [
+            (self.nodes, self.heads, x) for x in (self.depth, depth, depth)
+        ]
         shapes += [] if self.score == "dot" else [(self.heads, depth)]
         return [torch.randn(shape, **options) for shape in shapes]  # type: ignore[call-overload]
 
 
 def ours(edges: Tensor, v: Tensor, q: Tensor, k: Tensor, weight: Tensor | None = None) -> Tensor:
     score = "dot" if weight is None else "leaky"
-    out: Tensor = torch.ops.attnops.graph_attention(q, k, v, edges, score=score, score_weight=weight)
+    out: Tensor = torch.ops.attnops.graph_attention(
+        q, k, v, edges, score=score, score_weight=weight
+    )
     return out
 
 
@@ -72,7 +76,13 @@ def geometric_way() -> Callable[..., Tensor]:
     class Attend(MessagePassing):  # type: ignore[misc]
         # propagate_type: (q: Tensor, k: Tensor, v: Tensor, weight: OptTensor)
         def message(
-            self, q_i: Tensor, k_j: Tensor, v_j: Tensor, weight: OptTensor, index: Tensor, size_i: int
+            self,
+            q_i: Tensor,
+            k_j: Tensor,
+            v_j: Tensor,
+            weight: OptTensor,
+            index: Tensor,
+            size_i: int,
         ) -> Tensor:
             weights: Tensor = softmax(logits_of(q_i, k_j, weight), index, num_nodes=size_i)
             return weights.unsqueeze(2) * v_j

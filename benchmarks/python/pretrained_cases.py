@@ -10,6 +10,8 @@ import transformers
 import attnops
 
 T5 = "google-t5/t5-small"
+FLAN_T5 = "google/flan-t5-small"
+SMOL_LM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WHISPER = "openai/whisper-tiny"
 GPT2 = "distilbert/distilgpt2"
 T5_PREFIX = "translate English to German: "
@@ -21,9 +23,15 @@ SENTENCES = (
 attnops.register_transformers()
 
 
-def t5_folder() -> str:
-    files = ["*.json", "model.safetensors", "spiece.model"]
-    return huggingface_hub.snapshot_download(T5, allow_patterns=files, ignore_patterns="onnx/*")
+def folder_of(name: str) -> str:
+    files = ["*.json", "merges.txt", "model.safetensors", "spiece.model"]
+    return huggingface_hub.snapshot_download(name, allow_patterns=files, ignore_patterns="*/*")
+
+
+def prompts(count: int) -> list[str]:
+    """Up to 20, of 1 to 8 sentences. The last lacks its last two words."""
+    texts = [" ".join(SENTENCES[2 * n : 2 * n + 1 + n % 8]) for n in range(count)]
+    return [text.rsplit(maxsplit=2)[0] for text in texts]
 
 
 def load_whisper(implementation: str) -> Any:

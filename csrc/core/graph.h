@@ -68,7 +68,8 @@ constexpr int kHeadsPerDraw = 8;
 
 /// Dropout's 16 bits for each of 8 heads of an edge, from head 8 * run on.
 struct EdgeDraw {
-  ATTNOPS_HOST_DEVICE EdgeDraw(uint64_t seed, uint64_t edge, uint64_t run) : words{run, edge, 0, 0} {
+  ATTNOPS_HOST_DEVICE EdgeDraw(uint64_t seed, uint64_t edge, uint64_t run)
+      : words{run, edge, 0, 0} {
     philox(words, seed, ScalarProduct{});
   }
   ATTNOPS_HOST_DEVICE int32_t operator[](int64_t head) const {

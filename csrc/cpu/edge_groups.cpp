@@ -78,8 +78,8 @@ GroupedEdges group(int64_t nodes, int64_t count, const ForEachLink& for_each_lin
 int64_t threads_for(const core::GraphProblem& problem) {
   constexpr int64_t kElementsPerThread = 1 << 16;
   constexpr int64_t kCostOfHead = 16;
-  const int64_t row = std::max<int64_t>(
-      1, problem.heads * (problem.depth + problem.value_depth + kCostOfHead));
+  const int64_t row =
+      std::max<int64_t>(1, problem.heads * (problem.depth + problem.value_depth + kCostOfHead));
   return core::clamp((problem.edges + problem.queries) / core::ceil_div(kElementsPerThread, row), 1,
                      available_threads());
 }
@@ -137,9 +137,10 @@ std::vector<NodeTask> share_nodes(const GroupedEdges& groups, int64_t threads) {
       }
       continue;
     }
-    const int64_t end = std::ranges::upper_bound(starts + node + 2, starts + groups.nodes + 1,
-                                                 cost_before(starts[node]) + share, {}, cost_before) -
-                        starts - 1;
+    const int64_t end =
+        std::ranges::upper_bound(starts + node + 2, starts + groups.nodes + 1,
+                                 cost_before(starts[node]) + share, {}, cost_before) -
+        starts - 1;
     tasks.push_back({{node, end}, {own.begin, starts[end]}, false});
   }
   return tasks;

@@ -5,6 +5,7 @@
 #include "core/graph.h"
 #include "core/merge_problem.h"
 #include "core/problem.h"
+#include "cpu/linear_problem.h"
 
 namespace attnops::cpu {
 
@@ -18,6 +19,10 @@ struct Kernels {
   /// These two throw EdgeOutOfRange.
   void (*graph_forward)(const core::GraphProblem&);
   void (*graph_backward)(const core::GraphProblem&, const core::GraphGradients&);
+  PackedMatrix (*pack_matrix)(const float* weight, int64_t outputs, int64_t inputs);
+  /// Needs at least one row, and matrices that this same path has packed.
+  void (*linear)(const LinearProblem&);
+  void (*normalize)(const NormProblem&);
 };
 
 struct Path {

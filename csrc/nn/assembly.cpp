@@ -41,7 +41,8 @@ void check_members(const Checks& checks, const torch::nn::Module& owner,
 }
 
 template <typename Value>
-void require_as_built(const Checks& checks, const char* name, const Value& now, const Value& built) {
+void require_as_built(const Checks& checks, const char* name, const Value& now,
+                      const Value& built) {
   checks.require(now == built, "the option ", name, " shaped this module's parts, so it must stay ",
                  built, ", got ", now, ". Build a new module");
 }
@@ -273,17 +274,45 @@ void Assembly::check(const EncoderDecoderImpl& module) {
     for (const PositionEmbedding* positions :
          {&module.source_positions, &module.target_positions}) {
       in_use.emplace("positions", name_of((*positions)->options.kind()));
-      in_use.emplace("max_length", fmt::to_string((*positions)->options.max_length()));
+      const bool has_own_length =
+          positions == &module.source_positions && options.max_source_length();
+      in_use.emplace(has_own_length ? "max_source_length" : "max_length",
+                     fmt::to_string((*positions)->options.max_length()));
     }
     in_use.emplace("num_encoder_layers", fmt::to_string(module.encoder->options.num_layers()));
     in_use.emplace("num_decoder_layers", fmt::to_string(module.decoder->options.num_layers()));
-    in_use.emplace("share_embeddings", fmt::to_string(module.source_embedding.is_empty()));
+    in_use.emplace("share_embeddings",
+                   fmt::to_string(module.source_embedding.is_empty() && !options.source_dim()));
     in_use.emplace("tie_output", fmt::to_string(module.output.is_empty()));
-    take_as_is(in_use, now, {"scale_embeddings"});
+    take_as_is(in_use, now, {"scale_embeddings", "scale_tied_logits"});
   });
-  check_members(kChecks, module,
-                {{"source_embedding", module.source_embedding, !options.share_embeddings()},
-                 {"output", module.output, !options.tie_output()}});
+  const std::optional<int64_t> source_dim = options.source_dim();
+  check_members(
+      kChecks, module,
+      {{"source_embedding", module.source_embedding, !options.share_embeddings() && !source_dim},
+       {"source_projection", module.source_projection,
+        source_dim && source_dim != options.layer().embed_dim()},
+       {"output", module.output, !options.tie_output()}});
+}
+
+void Assembly::check(const LanguageModelImpl& module) {
+  constexpr Checks kChecks("LanguageModel");
+  check_members(
+      kChecks, module,
+      {{"embedding", module.embedding}, {"positions", module.positions}, {"stack", module.stack}});
+  check_options(
+      kChecks, module.options, module.built_with_, [&](InUse& in_use, const Settings& now) {
+        add_to(in_use, settings_of(module.stack->options));
+        in_use.emplace("vocab_size", fmt::to_string(module.embedding->weight.size(0)));
+        if (module.output) {
+          in_use.emplace("vocab_size", fmt::to_string(module.output->weight.size(0)));
+        }
+        in_use.emplace("positions", name_of(module.positions->options.kind()));
+        in_use.emplace("max_length", fmt::to_string(module.positions->options.max_length()));
+        in_use.emplace("tie_output", fmt::to_string(module.output.is_empty()));
+        take_as_is(in_use, now, {"scale_embeddings"});
+      });
+  check_members(kChecks, module, {{"output", module.output, !module.options.tie_output()}});
 }
 
 void Assembly::check(const RecurrentEncoderDecoderImpl& module) {
@@ -310,9 +339,9 @@ void Assembly::check(const RecurrentEncoderDecoderImpl& module) {
 }
 
 void Assembly::check_tree(const torch::nn::Module& module) {
-  check_as_any<MultiheadAttentionImpl, NeighborhoodAttentionImpl, GraphAttentionImpl, PositionEmbeddingImpl,
-               EncoderLayerImpl, DecoderLayerImpl, EncoderImpl, DecoderImpl, EncoderDecoderImpl,
-               RecurrentEncoderDecoderImpl>(module);
+  check_as_any<MultiheadAttentionImpl, NeighborhoodAttentionImpl, GraphAttentionImpl,
+               PositionEmbeddingImpl, EncoderLayerImpl, DecoderLayerImpl, EncoderImpl, DecoderImpl,
+               EncoderDecoderImpl, LanguageModelImpl, RecurrentEncoderDecoderImpl>(module);
   for (const auto& child : module.children()) {
     check_tree(*child);
   }

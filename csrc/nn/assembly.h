@@ -4,6 +4,7 @@
 #include "attnops/nn/encoder_decoder.h"
 #include "attnops/nn/encoder_layer.h"
 #include "attnops/nn/graph_attention.h"
+#include "attnops/nn/language_model.h"
 #include "attnops/nn/neighborhood_attention.h"
 #include "attnops/nn/recurrent_encoder_decoder.h"
 
@@ -23,6 +24,7 @@ class Assembly {
   static void check(const EncoderImpl& module);
   static void check(const DecoderImpl& module);
   static void check(const EncoderDecoderImpl& module);
+  static void check(const LanguageModelImpl& module);
   static void check(const RecurrentEncoderDecoderImpl& module);
 
   /// The module and all within it.

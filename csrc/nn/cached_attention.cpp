@@ -62,7 +62,7 @@ at::Tensor MultiheadAttentionImpl::extend(const at::Tensor& input, KeyValueCache
   const at::Tensor attended =
       attention(q, cache.keys.narrow(2, 0, cache.length), cache.values.narrow(2, 0, cache.length),
                 operator_options(q).dropout_p(dropout_p()).is_causal(true).query_offset(start));
-  return detail::linear(attended.transpose(1, 2).flatten(2), out_proj);
+  return detail::linear(*this, attended.transpose(1, 2).flatten(2), out_proj);
 }
 
 ProjectedMemory MultiheadAttentionImpl::project_memory(const at::Tensor& key,
@@ -113,7 +113,7 @@ Attended MultiheadAttentionImpl::attend(const at::Tensor& query, const Projected
   }
   const at::Tensor attended = attention(q, memory.keys, memory.values, call.dropout_p(dropout_p()));
   result.output =
-      detail::linear(attended.transpose(1, 2).flatten(2), out_proj).reshape(query.sizes());
+      detail::linear(*this, attended.transpose(1, 2).flatten(2), out_proj).reshape(query.sizes());
   return result;
 }
 

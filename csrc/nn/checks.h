@@ -6,6 +6,7 @@
 #include <optional>
 #include <string_view>
 
+#include "attnops/nn/generation.h"
 #include "attnops/nn/layer_options.h"
 #include "attnops/nn/masks.h"
 #include "attnops/nn/multihead_attention.h"
@@ -50,6 +51,8 @@ class Checks {
   void norm_options(const LayerOptions& options) const;
   void layer_options(const LayerOptions& options) const;
   void search_options(const SearchOptions& options, int64_t vocab_size, bool drops_out) const;
+  void may_search(bool drops_out) const;
+  void generation_options(const GenerationOptions& options) const;
   void cache_size(int64_t beams, int64_t capacity) const;
   /// For a method with a loop or a state, which a trace would record at one length.
   void untraced(std::string_view method) const;
@@ -76,6 +79,7 @@ class Checks {
 
  private:
   void position_options(const RelativePositionOptions& options, int64_t head_dim) const;
+  void length_penalty(double power) const;
   void integer(Argument input) const;
 
   std::string_view module_;

@@ -20,6 +20,7 @@ DecoderLayerImpl::DecoderLayerImpl(LayerOptions module_options)
 }
 
 void DecoderLayerImpl::reset() {
+  packed_weights.reset();
   kDecoderLayerChecks.layer_options(options);
 
   MultiheadAttentionOptions causal = detail::self_attention_options(options);
@@ -40,18 +41,6 @@ void DecoderLayerImpl::pretty_print(std::ostream& stream) const {
   stream << ")";
 }
 
-template <typename SelfAttention, typename CrossAttention>
-at::Tensor DecoderLayerImpl::run_blocks(const at::Tensor& target,
-                                        const SelfAttention& attend_to_self,
-                                        const CrossAttention& attend_to_memory) {
-  const auto feed_forward = [&](const at::Tensor& x) {
-    return detail::feed_forward(x, linear1, linear2, options, is_training());
-  };
-  at::Tensor x = detail::residual(target, attend_to_self, norm1, options, is_training());
-  x = detail::residual(x, attend_to_memory, norm2, options, is_training());
-  return detail::residual(x, feed_forward, norm3, options, is_training());
-}
-
 at::Tensor DecoderLayerImpl::forward(const at::Tensor& target, const at::Tensor& memory,
                                      const SequenceMasks& masks) {
   detail::Assembly::check(*this);
@@ -69,8 +58,8 @@ at::Tensor DecoderLayerImpl::forward(const at::Tensor& target, const at::Tensor&
   };
   const AttentionMasks own = seeing(masks.target_lengths(), masks.target_mask()).is_causal(true);
   const AttentionMasks cross = seeing(masks.source_lengths(), masks.source_mask());
-  return run_blocks(
-      target, [&](const at::Tensor& x) { return self_attn(x, x, x, own); },
+  return detail::decode(
+      *this, target, [&](const at::Tensor& x) { return self_attn(x, x, x, own); },
       [&](const at::Tensor& x) { return multihead_attn(x, memory, memory, cross); });
 }
 
@@ -97,8 +86,8 @@ Attended DecoderLayerImpl::step(const at::Tensor& target, DecoderLayerCache& cac
     result.weights = attended.weights;
     return attended.output;
   };
-  result.output = run_blocks(
-      target, [&](const at::Tensor& x) { return self_attn->extend(x, cache.past); },
+  result.output = detail::decode(
+      *this, target, [&](const at::Tensor& x) { return self_attn->extend(x, cache.past); },
       attend_to_memory);
   return result;
 }

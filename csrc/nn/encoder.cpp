@@ -52,9 +52,10 @@ at::Tensor EncoderImpl::forward(const at::Tensor& source, const SequenceMasks& m
     detail::check_source(layer, source, masks);
     tokens = detail::encode(layer, tokens, [&](const at::Tensor& x) {
       // The packed operator takes no mask.
-      return real->has_gaps
+      return real->has_gaps || masks.source_attn_mask().defined()
                  ? real->pack(detail::attend_within(layer, real->unpack(x), masks))
-                 : layer.self_attn->forward_packed(x, x, x, real->packing, real->packing);
+                 : layer.self_attn->forward_packed(x, x, x, real->packing, real->packing,
+                                                   masks.source_is_causal());
     });
   }
   return real->unpack(norm ? norm->forward(tokens) : tokens);

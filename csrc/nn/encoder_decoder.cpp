@@ -1,15 +1,14 @@
 #include "attnops/nn/encoder_decoder.h"
 
-#include <torch/nn/init.h>
-
-#include <cmath>
 #include <utility>
 
 #include "nn/assembly.h"
-#include "nn/beam_search.h"
 #include "nn/checks.h"
-#include "nn/dropout.h"
+#include "nn/embeddings.h"
+#include "nn/layer_blocks.h"
 #include "nn/linear.h"
+#include "nn/ragged_step.h"
+#include "nn/search.h"
 #include "nn/tokens.h"
 
 namespace attnops::nn {
@@ -17,29 +16,68 @@ namespace {
 
 constexpr detail::Checks kModelChecks("EncoderDecoder");
 
-double root_of_width(const EncoderDecoderOptions& options) {
-  return std::sqrt(static_cast<double>(options.layer().embed_dim()));
-}
-
-/// Scaled embeddings are stored at the size of the other weights, so that one learning rate suits
-/// all. Either way the encoder's input starts with unit variance.
-torch::nn::Embedding make_embedding(int64_t vocab_size, const EncoderDecoderOptions& options) {
-  torch::nn::Embedding embedding(vocab_size, options.layer().embed_dim());
-  if (options.scale_embeddings()) {
-    torch::nn::init::normal_(embedding->weight, 0.0, 1.0 / root_of_width(options));
-  }
-  return embedding;
-}
-
-PositionEmbedding make_positions(const EncoderDecoderOptions& options) {
-  const bool has_relative = options.layer().positions().kind() != RelativePositions::kNone;
-  const AbsolutePositions kind = options.positions().value_or(
-      has_relative ? AbsolutePositions::kNone : AbsolutePositions::kSinusoidal);
-  return PositionEmbedding(
-      PositionEmbeddingOptions(kind, options.layer().embed_dim()).max_length(options.max_length()));
-}
-
 }  // namespace
+
+class EncoderDecoderImpl::Decoding : public Searchable {
+ public:
+  Decoding(EncoderDecoderImpl& model, const at::Tensor& source, const SequenceMasks& masks)
+      : model_(model),
+        sources_(model.make_cache(source, /*capacity=*/0, masks)),
+        batch_(source.size(0)) {}
+
+  Attended start(const at::Tensor& prompts, const at::Tensor& lengths, bool with_weights) override {
+    kModelChecks.tokens({"prompts", prompts}, model_.target_embedding->weight);
+    kModelChecks.require(prompts.size(0) == batch_, "prompts must have the batch size of source (",
+                         batch_, "), got shape ", prompts.sizes());
+    cache_ = RaggedCache(batch_);
+    return step(prompts, lengths, with_weights);
+  }
+
+  Attended advance(const at::Tensor& rows, const at::Tensor& tokens, bool with_weights) override {
+    cache_.select(rows);
+    kModelChecks.rank({"tokens", tokens}, 1, "(rows)");
+    return step(tokens.unsqueeze(1), {}, with_weights);
+  }
+
+ private:
+  Attended step(const at::Tensor& tokens, const at::Tensor& lengths, bool with_weights) {
+    const at::NoGradGuard no_grad;
+    detail::Assembly::check(model_);
+    DecoderImpl& stack = *model_.decoder;
+    detail::Assembly::check(stack);
+    const size_t count = sources_.layers.size();
+    detail::RaggedStep pass(kModelChecks, cache_, count, tokens, lengths,
+                            model_.target_embedding->weight);
+    at::Tensor x = detail::add_positions(
+        *model_.target_positions, model_.look_up(model_.target_embedding, pass.tokens), pass);
+    at::Tensor weights;
+    for (size_t index = 0; index < count; ++index) {
+      auto& layer = stack.layers->at<DecoderLayerImpl>(index);
+      detail::Assembly::check(layer);
+      x = detail::decode(
+          layer, x,
+          [&](const at::Tensor& input) {
+            return pass.attend_to_past(*layer.self_attn, index, input);
+          },
+          [&](const at::Tensor& input) {
+            const Attended attended =
+                pass.attend_to_memory(*layer.multihead_attn, sources_.layers[index].memory, input,
+                                      with_weights && index + 1 == count);
+            weights = attended.weights;
+            return attended.output;
+          });
+    }
+    pass.commit();
+    x = pass.last_of_each_row(x);
+    return {model_.logits(stack.norm ? stack.norm(x) : x),
+            with_weights ? pass.last_of_each_row(weights) : weights};
+  }
+
+  EncoderDecoderImpl& model_;
+  DecoderCache sources_;  // for its memories alone
+  int64_t batch_;
+  RaggedCache cache_{0};
+};
 
 EncoderDecoderImpl::EncoderDecoderImpl(EncoderDecoderOptions module_options)
     : options(std::move(module_options)), built_with_(options) {
@@ -47,10 +85,19 @@ EncoderDecoderImpl::EncoderDecoderImpl(EncoderDecoderOptions module_options)
 }
 
 void EncoderDecoderImpl::reset() {
+  packed_weights.reset();
   const LayerOptions& layer = options.layer();
   const int64_t sources = options.source_vocab_size();
   const int64_t targets = options.target_vocab_size();
-  kModelChecks.positive("source_vocab_size", sources);
+  const std::optional<int64_t> source_dim = options.source_dim();
+  kModelChecks.positive("source_dim", source_dim);
+  if (source_dim) {
+    kModelChecks.require(sources == 0, "source_vocab_size must be 0 with source_dim, got ",
+                         sources);
+  } else {
+    kModelChecks.positive("source_vocab_size", sources);
+  }
+  kModelChecks.positive("max_source_length", options.max_source_length());
   kModelChecks.positive("target_vocab_size", targets);
   kModelChecks.positive("num_encoder_layers", options.num_encoder_layers());
   kModelChecks.positive("num_decoder_layers", options.num_decoder_layers());
@@ -60,18 +107,28 @@ void EncoderDecoderImpl::reset() {
                        "share_embeddings needs source_vocab_size to equal target_vocab_size (",
                        targets, "), got ", sources);
 
-  if (!options.share_embeddings()) {
-    source_embedding = register_module("source_embedding", make_embedding(sources, options));
+  const bool is_small = options.scale_embeddings();
+  if (!source_dim && !options.share_embeddings()) {
+    source_embedding =
+        register_module("source_embedding", detail::make_embedding(sources, layer, is_small));
+  } else if (source_dim && source_dim != layer.embed_dim()) {
+    source_projection = register_module(
+        "source_projection",
+        torch::nn::Linear(
+            torch::nn::LinearOptions(*source_dim, layer.embed_dim()).bias(layer.bias())));
   }
-  target_embedding = register_module("target_embedding", make_embedding(targets, options));
-  source_positions = register_module("source_positions", make_positions(options));
-  target_positions = register_module("target_positions", make_positions(options));
+  target_embedding =
+      register_module("target_embedding", detail::make_embedding(targets, layer, is_small));
+  source_positions = register_module(
+      "source_positions",
+      detail::make_positions(options.positions(), layer,
+                             options.max_source_length().value_or(options.max_length())));
+  target_positions = register_module(
+      "target_positions", detail::make_positions(options.positions(), layer, options.max_length()));
   encoder = register_module("encoder", Encoder(StackOptions(layer, options.num_encoder_layers())));
   decoder = register_module("decoder", Decoder(StackOptions(layer, options.num_decoder_layers())));
   if (!options.tie_output()) {
-    output = register_module(
-        "output",
-        torch::nn::Linear(torch::nn::LinearOptions(layer.embed_dim(), targets).bias(layer.bias())));
+    output = register_module("output", detail::make_output(targets, layer));
   }
 }
 
@@ -80,13 +137,18 @@ void EncoderDecoderImpl::pretty_print(std::ostream& stream) const {
          << ", target_vocab_size=" << options.target_vocab_size()
          << (options.share_embeddings() ? ", share_embeddings=true" : "")
          << (options.tie_output() ? ", tie_output=true" : "")
-         << (options.scale_embeddings() ? "" : ", scale_embeddings=false") << ")";
+         << (options.scale_embeddings() ? "" : ", scale_embeddings=false")
+         << (options.scale_tied_logits() ? "" : ", scale_tied_logits=false");
+  if (const std::optional<int64_t> source_dim = options.source_dim()) {
+    stream << ", source_dim=" << *source_dim;
+  }
+  stream << ")";
 }
 
 at::Tensor EncoderDecoderImpl::forward(const at::Tensor& source, const at::Tensor& target,
                                        const SequenceMasks& masks) {
   detail::Assembly::check(*this);
-  kModelChecks.tokens({"source", source}, source_table()->weight);
+  check_source(source);
   kModelChecks.tokens({"target", target}, target_embedding->weight);
   kModelChecks.same_batch_size({"source", source}, {"target", target});
   return decode(target, encode(source, masks), masks);
@@ -95,11 +157,21 @@ at::Tensor EncoderDecoderImpl::forward(const at::Tensor& source, const at::Tenso
 at::Tensor EncoderDecoderImpl::encode(const at::Tensor& source, const SequenceMasks& masks) {
   detail::Assembly::check(*this);
   const detail::Padding padding = detail::source_padding(masks);
+  kModelChecks.require(!masks.source_attn_mask().defined() || !masks.source_mask().defined(),
+                       "source_attn_mask needs its padding as source_lengths, got source_mask");
+  check_source(source);
   const detail::CompactTokens tokens(
-      detail::checked_tokens(kModelChecks, {"source", source}, padding, source_table()->weight),
+      options.source_dim() ? detail::checked_vectors(kModelChecks, {"source", source}, padding)
+                           : detail::checked_tokens(kModelChecks, {"source", source}, padding,
+                                                    source_table()->weight),
       padding);
-  return tokens.restore(encoder(embed(source_table(), source_positions, tokens.rows, 0),
-                                SequenceMasks().source_lengths(tokens.lengths)));
+  at::Tensor x = options.source_dim() ? tokens.rows : look_up(source_table(), tokens.rows);
+  if (source_projection) {
+    x = source_projection(x);
+  }
+  return tokens.restore(
+      encoder(drop_out(source_positions(x)),
+              SequenceMasks(masks).source_lengths(tokens.lengths).source_mask(at::Tensor())));
 }
 
 at::Tensor EncoderDecoderImpl::decode(const at::Tensor& target, const at::Tensor& memory,
@@ -111,8 +183,8 @@ at::Tensor EncoderDecoderImpl::decode(const at::Tensor& target, const at::Tensor
       detail::checked_tokens(kModelChecks, {"target", target}, padding, table), padding);
   const auto compact =
       SequenceMasks(masks).target_lengths(tokens.lengths).target_mask(at::Tensor());
-  return logits(tokens.restore(
-      decoder(embed(target_embedding, target_positions, tokens.rows, 0), memory, compact)));
+  return logits(tokens.restore(decoder(
+      drop_out(target_positions(look_up(target_embedding, tokens.rows))), memory, compact)));
 }
 
 Generated EncoderDecoderImpl::generate(const at::Tensor& source, const SearchOptions& search,
@@ -127,11 +199,13 @@ Generated EncoderDecoderImpl::generate(const at::Tensor& source, const SearchOpt
                          "max_length must be within the learned positions (", learned, "), got ",
                          search.max_length());
   }
-  DecoderCache cache = make_cache(source, search.max_length(), masks, search.beam_size());
-  return detail::beam_search(
-      {[&](const at::Tensor& tokens) { return step(tokens, cache, search.with_alignment()); },
-       [&](const at::Tensor& rows) { cache.reorder(rows); }},
-      source, search);
+  return detail::search_for_best(*searchable(source, masks), source, search);
+}
+
+std::unique_ptr<Searchable> EncoderDecoderImpl::searchable(const at::Tensor& source,
+                                                           const SequenceMasks& masks) {
+  kModelChecks.may_search(is_training() && options.layer().dropout() > 0);
+  return std::make_unique<Decoding>(*this, source, masks);
 }
 
 DecoderCache EncoderDecoderImpl::make_cache(const at::Tensor& source, int64_t capacity,
@@ -149,26 +223,39 @@ Attended EncoderDecoderImpl::step(const at::Tensor& target, DecoderCache& cache,
   const at::Tensor& table = target_embedding->weight;
   const auto tokens =
       detail::checked_tokens(kModelChecks, {"target", target}, detail::target_padding({}), table);
-  const at::Tensor embedded =
-      embed(target_embedding, target_positions, tokens.rows, cache.layers.front().past.length);
+  const at::Tensor embedded = drop_out(
+      target_positions(look_up(target_embedding, tokens.rows), cache.layers.front().past.length));
   const auto [features, weights] = decoder->step(embedded, cache, with_weights);
   return {logits(features), weights};
 }
 
-at::Tensor EncoderDecoderImpl::embed(torch::nn::Embedding& table, PositionEmbedding& positions,
-                                     const at::Tensor& tokens, int64_t offset) const {
-  at::Tensor vectors = table(tokens);
-  if (options.scale_embeddings()) {
-    vectors = vectors * root_of_width(options);
+at::Tensor EncoderDecoderImpl::look_up(torch::nn::Embedding& table,
+                                       const at::Tensor& tokens) const {
+  const at::Tensor vectors = table(tokens);
+  return options.scale_embeddings() ? vectors * detail::root_of_width(options.layer()) : vectors;
+}
+
+at::Tensor EncoderDecoderImpl::drop_out(const at::Tensor& x) const {
+  return detail::drop_out(x, options.layer().dropout(), is_training());
+}
+
+void EncoderDecoderImpl::check_source(const at::Tensor& source) {
+  if (options.source_dim()) {
+    kModelChecks.features({"source", source},
+                          source_projection ? source_projection->weight : target_embedding->weight,
+                          "source_dim");
+  } else {
+    kModelChecks.tokens({"source", source}, source_table()->weight);
   }
-  return detail::drop_out(positions(vectors, offset), options.layer().dropout(), is_training());
 }
 
 at::Tensor EncoderDecoderImpl::logits(const at::Tensor& features) {
   if (!options.tie_output()) {
-    return detail::linear(features, output);
+    return detail::linear(*this, features, output);
   }
-  return detail::linear(options.scale_embeddings() ? features : features / root_of_width(options),
+  const bool is_divided = !options.scale_embeddings() && options.scale_tied_logits();
+  return detail::linear(*this,
+                        is_divided ? features / detail::root_of_width(options.layer()) : features,
                         target_embedding->weight);
 }
 

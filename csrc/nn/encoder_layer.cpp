@@ -20,6 +20,7 @@ EncoderLayerImpl::EncoderLayerImpl(LayerOptions module_options)
 }
 
 void EncoderLayerImpl::reset() {
+  packed_weights.reset();
   kEncoderLayerChecks.layer_options(options);
 
   self_attn =
@@ -52,9 +53,13 @@ void detail::check_source(const EncoderLayerImpl& layer, const at::Tensor& sourc
 at::Tensor detail::attend_within(EncoderLayerImpl& layer, const at::Tensor& x,
                                  const SequenceMasks& masks) {
   const at::Tensor& lengths = masks.source_lengths();
-  return layer.self_attn(
-      x, x, x,
-      AttentionMasks().query_lengths(lengths).key_lengths(lengths).key_mask(masks.source_mask()));
+  return layer.self_attn(x, x, x,
+                         AttentionMasks()
+                             .query_lengths(lengths)
+                             .key_lengths(lengths)
+                             .key_mask(masks.source_mask())
+                             .attn_mask(masks.source_attn_mask())
+                             .is_causal(masks.source_is_causal()));
 }
 
 }  // namespace attnops::nn

@@ -123,8 +123,9 @@ at::Tensor GraphAttentionImpl::attend(const at::Tensor& x, const at::Tensor& edg
   check_graph_options(options);
   const auto check_rows = [](detail::Argument rows, bool is_needed, const char* option,
                              const torch::nn::Linear& linear) {
-    kGraphChecks.require(rows.tensor.defined() == is_needed, rows.name, " must be given exactly if ",
-                         option, " is set, got ", is_needed ? "none" : "a tensor");
+    kGraphChecks.require(rows.tensor.defined() == is_needed, rows.name,
+                         " must be given exactly if ", option, " is set, got ",
+                         is_needed ? "none" : "a tensor");
     if (is_needed) {
       kGraphChecks.rank(rows, 2, c10::str("(rows, ", option, ")"));
       kGraphChecks.multipliable(rows, linear->weight, option);
@@ -136,9 +137,10 @@ at::Tensor GraphAttentionImpl::attend(const at::Tensor& x, const at::Tensor& edg
   kGraphChecks.rank({"edge_index", edge_index}, 2, "(2, edges)");
   kGraphChecks.require(edge_index.sym_size(0) == 2, "edge_index must be (2, edges), got ",
                        edge_index.sym_sizes());
-  kGraphChecks.require(!edge_features.defined() || edge_features.sym_size(0) == edge_index.sym_size(1),
-                       "edge_features must have a row for each edge, ", edge_index.sym_size(1),
-                       ", got ", edge_features.sym_sizes());
+  kGraphChecks.require(
+      !edge_features.defined() || edge_features.sym_size(0) == edge_index.sym_size(1),
+      "edge_features must have a row for each edge, ", edge_index.sym_size(1), ", got ",
+      edge_features.sym_sizes());
 
   const auto project = [&](const at::Tensor& rows, torch::nn::Linear& linear) {
     return (rows.layout() == at::kStrided ? detail::linear(rows, linear) : linear(rows))
@@ -148,10 +150,12 @@ at::Tensor GraphAttentionImpl::attend(const at::Tensor& x, const at::Tensor& edg
   const at::Tensor values = project(senders, value);
   at::Tensor queries = query.is_empty() ? values : project(x, query);
   at::Tensor keys = key.is_empty() ? values : project(senders, key);
-  const Looped graph = options.self_loops() ? with_loops(edge_index, edge_features, queries.select(2, 0))
-                                            : Looped{edge_index, edge_features, {}};
+  const Looped graph = options.self_loops()
+                           ? with_loops(edge_index, edge_features, queries.select(2, 0))
+                           : Looped{edge_index, edge_features, {}};
   GraphOptions call;
-  call.edge_bias(graph.bias).edge_key(edge.is_empty() ? at::Tensor() : project(graph.features, edge));
+  call.edge_bias(graph.bias)
+      .edge_key(edge.is_empty() ? at::Tensor() : project(graph.features, edge));
   if (options.kind() == "gat") {
     queries = (queries * score_weight[0]).sum(2, true);
     keys = (keys * score_weight[1]).sum(2, true);

@@ -48,16 +48,21 @@ torch::nn::Linear make_linear2(const LayerOptions& options) {
                                .bias(options.bias()));
 }
 
-at::Tensor feed_forward(const at::Tensor& x, torch::nn::Linear& linear1, torch::nn::Linear& linear2,
+at::Tensor feed_forward(const HoldsPackedWeights& layer, const at::Tensor& x,
+                        torch::nn::Linear& linear1, torch::nn::Linear& linear2,
                         const LayerOptions& options, bool is_training) {
-  at::Tensor hidden = linear(x, linear1);
-  if (options.gated()) {
-    const auto halves = hidden.chunk(2, -1);
+  using enum cpu::Activation;
+  const cpu::Activation fused =
+      std::array{Relu, Gelu, GeluTanh, Silu}.at(static_cast<size_t>(options.activation()));
+  at::Tensor hidden =
+      packed_linear(layer, x, linear1->weight, linear1->bias, fused, options.gated());
+  if (!hidden.defined() && options.gated()) {
+    const auto halves = linear(x, linear1).chunk(2, -1);
     hidden = activate(halves[0], options.activation()) * halves[1];
-  } else {
-    hidden = activate(hidden, options.activation());
+  } else if (!hidden.defined()) {
+    hidden = activate(linear(x, linear1), options.activation());
   }
-  return linear(drop_out(hidden, options.dropout(), is_training), linear2);
+  return linear(layer, drop_out(hidden, options.dropout(), is_training), linear2);
 }
 
 }  // namespace attnops::nn::detail

@@ -2,6 +2,7 @@
 
 #include <torch/nn/modules/linear.h>
 
+#include "attnops/nn/decoder_layer.h"
 #include "attnops/nn/encoder_layer.h"
 #include "attnops/nn/layer_options.h"
 #include "attnops/nn/multihead_attention.h"
@@ -18,7 +19,8 @@ torch::nn::Linear make_linear1(const LayerOptions& options);
 torch::nn::Linear make_linear2(const LayerOptions& options);
 
 /// linear2(dropout(activation(linear1(x)))).
-at::Tensor feed_forward(const at::Tensor& x, torch::nn::Linear& linear1, torch::nn::Linear& linear2,
+at::Tensor feed_forward(const HoldsPackedWeights& layer, const at::Tensor& x,
+                        torch::nn::Linear& linear1, torch::nn::Linear& linear2,
                         const LayerOptions& options, bool is_training);
 
 /// x + dropout(block(x)), with `norm` on the block's input (pre-norm) or on the sum (post-norm).
@@ -40,10 +42,22 @@ at::Tensor attend_within(EncoderLayerImpl& layer, const at::Tensor& x, const Seq
 template <typename Attend>
 at::Tensor encode(EncoderLayerImpl& layer, const at::Tensor& source, const Attend& attend) {
   const auto transform = [&](const at::Tensor& x) {
-    return feed_forward(x, layer.linear1, layer.linear2, layer.options, layer.is_training());
+    return feed_forward(layer, x, layer.linear1, layer.linear2, layer.options, layer.is_training());
   };
   const at::Tensor x = residual(source, attend, layer.norm1, layer.options, layer.is_training());
   return residual(x, transform, layer.norm2, layer.options, layer.is_training());
+}
+
+/// A decoder layer's three, likewise.
+template <typename AttendToSelf, typename AttendToMemory>
+at::Tensor decode(DecoderLayerImpl& layer, const at::Tensor& target,
+                  const AttendToSelf& attend_to_self, const AttendToMemory& attend_to_memory) {
+  const auto transform = [&](const at::Tensor& x) {
+    return feed_forward(layer, x, layer.linear1, layer.linear2, layer.options, layer.is_training());
+  };
+  at::Tensor x = residual(target, attend_to_self, layer.norm1, layer.options, layer.is_training());
+  x = residual(x, attend_to_memory, layer.norm2, layer.options, layer.is_training());
+  return residual(x, transform, layer.norm3, layer.options, layer.is_training());
 }
 
 }  // namespace attnops::nn::detail

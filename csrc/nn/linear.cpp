@@ -1,13 +1,16 @@
 #include "nn/linear.h"
 
 #include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/constant_pad_nd.h>
 
 #include <bit>
 
+#include "nn/packed_weights.h"
 #include "nn/tracing.h"
+#include "ops/direct.h"
 
 namespace attnops::nn::detail {
 namespace {
@@ -28,6 +31,62 @@ bool is_plain_float(const at::Tensor& tensor) {
 }
 
 }  // namespace
+
+bool is_plain_inference(const at::Tensor& input) {
+  return !at::GradMode::is_enabled() && input.numel() > 0 && input.dim() > 0 &&
+         !input._fw_grad(0).defined() && is_plain_float(input) && ops::is_plain_cpu_use(input);
+}
+
+bool is_plain_parameter(const at::Tensor& parameter) {
+  return !parameter.defined() ||
+         (is_plain_float(parameter) && parameter.is_contiguous() &&
+          !parameter._fw_grad(0).defined() && ops::is_plain_cpu_use(parameter));
+}
+
+at::Tensor packed_linear(const HoldsPackedWeights& owner, const at::Tensor& input,
+                         const at::Tensor& weight, const at::Tensor& bias,
+                         cpu::Activation activation, bool is_gated) {
+  if (!owner.packed_weights) {
+    return {};
+  }
+  // Some optimizers write through data(), which raises no version.
+  if (at::GradMode::is_enabled() && weight.requires_grad()) {
+    owner.packed_weights->clear();
+  }
+  if (!is_plain_inference(input) || !is_plain_parameter(weight) || !is_plain_parameter(bias) ||
+      weight.dim() != 2 || input.size(-1) != weight.size(1) ||
+      (bias.defined() && bias.numel() != weight.size(0)) || (is_gated && weight.size(0) % 2 != 0)) {
+    return {};
+  }
+  const int64_t outputs = weight.size(0) / (is_gated ? 2 : 1);
+  const auto [map, columns] = owner.packed_weights->find(weight, {0, outputs});
+  if (!map) {
+    return {};
+  }
+  const float* biases = bias.defined() ? bias.const_data_ptr<float>() : nullptr;
+  std::shared_ptr<const PackedRows> second_half;
+  cpu::Affine multiplier;
+  if (is_gated) {
+    core::Range place;
+    std::tie(second_half, place) = owner.packed_weights->find(weight, {outputs, 2 * outputs});
+    if (!second_half || place.begin != columns.begin) {
+      return {};
+    }
+    multiplier = {&second_half->matrix, bias.defined() ? biases + outputs : nullptr};
+  }
+  const at::Tensor rows = input.contiguous();
+  at::DimVector sizes(input.sizes());
+  sizes.back() = outputs;
+  at::Tensor out = at::detail::empty_cpu(sizes, at::kFloat);
+  map->kernels->linear({rows.const_data_ptr<float>(),
+                        rows.numel() / weight.size(1),
+                        columns,
+                        {&map->matrix, biases},
+                        activation,
+                        multiplier,
+                        out.data_ptr<float>()});
+  return out;
+}
 
 // A decoding step is mostly products of a few rows with large weights. MKL, which at::linear calls,
 // takes up to three times as long over them on AMD's CPUs.

@@ -62,6 +62,7 @@ MultiheadAttentionImpl::MultiheadAttentionImpl(MultiheadAttentionOptions module_
 }
 
 void MultiheadAttentionImpl::reset() {
+  packed_weights.reset();
   kAttentionChecks.attention_options(options);
   const detail::HeadLayout layout(options);
   const int64_t heads = options.num_heads();
@@ -115,7 +116,7 @@ at::Tensor MultiheadAttentionImpl::forward(const at::Tensor& query, const at::Te
   auto [heads, call] = prepare({query, key, value}, masks);
   // The result is laid out like the query, so merging the heads copies nothing.
   const at::Tensor attended = attention(heads[0], heads[1], heads[2], call.dropout_p(dropout_p()));
-  return detail::linear(attended.transpose(1, 2).flatten(2), out_proj);
+  return detail::linear(*this, attended.transpose(1, 2).flatten(2), out_proj);
 }
 
 Attended MultiheadAttentionImpl::forward_with_weights(const at::Tensor& query,
@@ -126,7 +127,7 @@ Attended MultiheadAttentionImpl::forward_with_weights(const at::Tensor& query,
   auto [heads, call] = prepare({query, key, value}, masks);
   const at::Tensor weights = attention_weights(heads[0], heads[1], call, average_heads);
   const at::Tensor attended = attention(heads[0], heads[1], heads[2], call.dropout_p(dropout_p()));
-  return {detail::linear(attended.transpose(1, 2).flatten(2), out_proj), weights};
+  return {detail::linear(*this, attended.transpose(1, 2).flatten(2), out_proj), weights};
 }
 
 at::Tensor MultiheadAttentionImpl::forward_packed(const at::Tensor& query, const at::Tensor& key,
@@ -158,7 +159,7 @@ at::Tensor MultiheadAttentionImpl::forward_packed(const at::Tensor& query, const
   const at::Tensor attended = attention_packed(
       q, k, v, queries.cumulative_lengths, keys.cumulative_lengths, bound(queries), bound(keys),
       operator_options(q).dropout_p(dropout_p()).is_causal(is_causal));
-  return detail::linear(attended.flatten(1), out_proj);
+  return detail::linear(*this, attended.flatten(1), out_proj);
 }
 
 MultiheadAttentionImpl::Prepared MultiheadAttentionImpl::prepare(
@@ -236,7 +237,7 @@ MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project(const Parts& input
       continue;
     }
     const at::Tensor projected = detail::linear(
-        inputs[first], is_joint ? weights[run] : separate_weight(first), biases[run]);
+        *this, inputs[first], is_joint ? weights[run] : separate_weight(first), biases[run]);
     const auto widths = at::IntArrayRef(layout.outputs).slice(first, run_starts[run + 1] - first);
     const auto parts =
         widths.size() == 1 ? std::vector{projected} : projected.split_with_sizes(widths, -1);

@@ -1,6 +1,10 @@
 #include "attnops/nn/norm.h"
 
+#include <ATen/EmptyTensor.h>
+
+#include "cpu/paths.h"
 #include "nn/checks.h"
+#include "nn/linear.h"
 
 namespace attnops::nn {
 
@@ -22,6 +26,20 @@ void NormImpl::pretty_print(std::ostream& stream) const {
 }
 
 at::Tensor NormImpl::forward(const at::Tensor& input) {
+  // On the CPU, at::rms_norm is seven operators, which a decoding step would notice.
+  if (const int64_t width = layer_.embed_dim();
+      input.defined() && detail::is_plain_inference(input) && detail::is_plain_parameter(weight) &&
+      detail::is_plain_parameter(bias) && input.size(-1) == width && weight.numel() == width &&
+      (!bias.defined() || (bias.numel() == width && kind() == Normalization::kLayerNorm))) {
+    const at::Tensor rows = input.contiguous();
+    at::Tensor out = at::detail::empty_cpu(rows.sizes(), at::kFloat);
+    cpu::current_path().kernels->normalize(
+        {rows.const_data_ptr<float>(), rows.numel() / width, width,
+         kind() == Normalization::kLayerNorm, static_cast<float>(eps()),
+         weight.const_data_ptr<float>(), bias.defined() ? bias.const_data_ptr<float>() : nullptr,
+         out.data_ptr<float>()});
+    return out;
+  }
   // Under autocast the input may be narrower than the weight.
   const at::Tensor x = input.to(weight.scalar_type());
   return kind() == Normalization::kRmsNorm

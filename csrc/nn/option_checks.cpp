@@ -83,15 +83,43 @@ void Checks::norm_options(const LayerOptions& options) const {
 
 void Checks::search_options(const SearchOptions& options, int64_t vocab_size,
                             bool drops_out) const {
-  untraced("generate");
-  require(!drops_out, "generate needs dropout to be off, got training mode: call eval() first");
+  may_search(drops_out);
   within("start_token", options.start_token(), 0, vocab_size - 1);
   within("end_token", options.end_token(), 0, vocab_size - 1);
   within("max_length", options.max_length(), 1, kMaxPositions);
   within("beam_size", options.beam_size(), 1, kMaxBeams);
+  length_penalty(options.length_penalty());
+}
+
+void Checks::may_search(bool drops_out) const {
+  untraced("generate");
+  require(!drops_out, "generate needs dropout to be off, got training mode: call eval() first");
+}
+
+void Checks::generation_options(const GenerationOptions& options) const {
+  within("max_tokens", options.max_tokens(), 1, kMaxPositions);
+  within("beam_size", options.beam_size(), 1, kMaxBeams);
+  within("num_outputs", options.num_outputs(), 1, kMaxBeams);
+  length_penalty(options.length_penalty());
+  const std::optional<SamplingOptions>& sampling = options.sampling();
+  if (!sampling) {
+    require(options.num_outputs() <= options.beam_size(), "num_outputs must be at most beam_size (",
+            options.beam_size(), ") unless they are sampled, got ", options.num_outputs());
+    return;
+  }
+  require(options.beam_size() == 1, "beam_size must be 1 with sampling, got ", options.beam_size());
+  require(sampling->temperature() > 0 && std::isfinite(sampling->temperature()),
+          "temperature must be finite and above 0, got ", sampling->temperature());
+  positive("top_k", sampling->top_k());
+  require(sampling->top_p() > 0 && sampling->top_p() <= 1,
+          "top_p must be above 0 and at most 1, got ", sampling->top_p());
+  const std::optional<at::Generator>& generator = sampling->generator();
+  require(!generator || generator->defined(), "generator must be defined, got an empty one");
+}
+
+void Checks::length_penalty(double power) const {
   // The greatest length to this power is still finite in float32.
-  require(options.length_penalty() >= 0 && options.length_penalty() <= 6,
-          "length_penalty must be from 0 to 6, got ", options.length_penalty());
+  require(power >= 0 && power <= 6, "length_penalty must be from 0 to 6, got ", power);
 }
 
 void Checks::cache_size(int64_t beams, int64_t capacity) const {

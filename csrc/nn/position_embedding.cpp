@@ -58,9 +58,7 @@ at::Tensor PositionEmbeddingImpl::forward(const at::Tensor& input, int64_t offse
     return input + weight.index_select(0, detail::indices_along(input, 1) + offset);
   }
   const at::Tensor positions = detail::indices_along(input, 1).to(at::kDouble) + offset;
-  const at::Tensor angles = detail::position_angles(positions, width, detail::kSinusoidBase);
-  const at::Tensor waves = at::stack({angles.sin(), angles.cos()}, 2).flatten(1);
-  return input + waves.narrow(1, 0, width).to(input.scalar_type());
+  return input + detail::sinusoids(positions, width).to(input.scalar_type());
 }
 
 }  // namespace attnops::nn

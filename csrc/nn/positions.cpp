@@ -17,6 +17,11 @@ at::Tensor position_angles(const at::Tensor& positions, int64_t width, double ba
   return positions.unsqueeze(-1) * at::pow(base, at::arange(0, width, 2, wide) / -width);
 }
 
+at::Tensor sinusoids(const at::Tensor& positions, int64_t width) {
+  const at::Tensor angles = position_angles(positions, width, kSinusoidBase);
+  return at::stack({angles.sin(), angles.cos()}, 2).flatten(1).narrow(1, 0, width);
+}
+
 at::Tensor rotate_by_position(const at::Tensor& heads, const at::Tensor& positions, double base) {
   const at::Tensor angles = position_angles(positions, heads.size(-1), base).unsqueeze(-2);
   const at::Tensor cos = angles.cos().to(heads.scalar_type());

@@ -14,6 +14,9 @@ constexpr double kSinusoidBase = 10000.0;
 /// float32 is off by a thousandth of a radian at position 10,000.
 at::Tensor position_angles(const at::Tensor& positions, int64_t width, double base);
 
+/// positions (L) -> (L, width), float64: the sine and then the cosine of each angle.
+at::Tensor sinusoids(const at::Tensor& positions, int64_t width);
+
 /// heads (..., H, D), with elements d and d + D/2 turned by their angle. positions is (...).
 at::Tensor rotate_by_position(const at::Tensor& heads, const at::Tensor& positions, double base);
 

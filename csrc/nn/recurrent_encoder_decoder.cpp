@@ -4,10 +4,11 @@
 #include <vector>
 
 #include "nn/assembly.h"
-#include "nn/beam_search.h"
 #include "nn/checks.h"
 #include "nn/dropout.h"
 #include "nn/linear.h"
+#include "nn/ragged_cache.h"
+#include "nn/search.h"
 #include "nn/tokens.h"
 
 namespace attnops::nn {
@@ -29,6 +30,83 @@ at::Tensor stack_steps(const std::vector<at::Tensor>& steps, const at::Tensor& l
 }
 
 }  // namespace
+
+class RecurrentEncoderDecoderImpl::Decoding : public Searchable {
+ public:
+  Decoding(RecurrentEncoderDecoderImpl& model, RecurrentCache encoded)
+      : model_(model), encoded_(std::move(encoded)) {}
+
+  Attended start(const at::Tensor& prompts, const at::Tensor& lengths, bool with_weights) override {
+    const at::NoGradGuard no_grad;
+    kRecurrentChecks.require(!with_weights || model_.options.score(),
+                             "an alignment needs a score, got a model with a fixed context");
+    const at::Tensor no_mask;
+    const auto [rows, is_real] = detail::checked_tokens(kRecurrentChecks, {"prompts", prompts},
+                                                        {{"lengths", lengths}, {"", no_mask}},
+                                                        model_.target_embedding->weight);
+    kRecurrentChecks.same_batch_size({"source", encoded_.state}, {"prompts", prompts});
+    live_ = encoded_;
+    const Attended all = model_.decode(rows, is_real, live_, with_weights);
+    const at::Tensor each = at::arange(rows.size(0), rows.options().dtype(at::kLong));
+    const at::Tensor last =
+        lengths.defined() ? lengths.to(at::kLong) - 1 : at::full_like(each, rows.size(1) - 1);
+    sources_ = detail::to_indices(each);
+    return {all.output.index({each, last}),
+            with_weights ? all.weights.index({each, last}) : all.weights};
+  }
+
+  Attended advance(const at::Tensor& rows, const at::Tensor& tokens, bool with_weights) override {
+    const detail::Indices parents =
+        detail::checked_rows(kRecurrentChecks, rows, std::ssize(sources_));
+    kRecurrentChecks.rank({"tokens", tokens}, 1, "(rows)");
+    kRecurrentChecks.same_batch_size({"rows", rows}, {"tokens", tokens});
+    kRecurrentChecks.require(live_.state.defined(), "advance must follow start, got no such call");
+    const int64_t sources = follow(parents);
+    // A step takes the same number of rows for each source.
+    const detail::Placement grid(sources_, sources, live_.state.device());
+    RecurrentCache cache{grid.spread(live_.state.index_select(0, rows)), {}, live_.memory};
+    const std::array sizes{cache.state.size(0), cache.state.size(1)};
+    cache.state = cache.state.flatten(0, 1);
+    cache.summary = live_.summary.repeat_interleave(sizes[1], 0);
+    const Attended next = model_.step(grid.spread(tokens).reshape({-1, 1}), cache, with_weights);
+    const auto by_row = [&](const at::Tensor& x) {
+      return x.defined() ? grid.collect(x.flatten(1).unflatten(0, sizes)) : x;
+    };
+    live_.state = by_row(cache.state);
+    return {by_row(next.output), by_row(next.weights)};
+  }
+
+ private:
+  /// Gives each new row its parent's source, and drops the sources that have no row left.
+  int64_t follow(const detail::Indices& parents) {
+    detail::Indices sources;
+    for (const int64_t parent : parents) {
+      sources.push_back(sources_[parent]);
+    }
+    detail::Indices kept = sources;
+    std::ranges::sort(kept);
+    kept.erase(std::unique(kept.begin(), kept.end()), kept.end());
+    if (std::ssize(kept) < live_.summary.size(0)) {
+      const at::Tensor index = detail::to_tensor(kept, live_.summary.device());
+      ProjectedMemory& memory = live_.memory;
+      for (at::Tensor* part :
+           {&live_.summary, &memory.keys, &memory.values, &memory.lengths, &memory.mask}) {
+        *part = part->defined() ? part->index_select(0, index) : *part;
+      }
+      for (int64_t& source : sources) {
+        source = std::ranges::lower_bound(kept, source) - kept.begin();
+      }
+    }
+    sources_ = std::move(sources);
+    return std::ssize(kept);
+  }
+
+  RecurrentEncoderDecoderImpl& model_;
+  RecurrentCache encoded_;
+  /// Its state is for each row, and the rest for each source that has a row.
+  RecurrentCache live_;
+  detail::Indices sources_;  // of the rows
+};
 
 RecurrentEncoderDecoderImpl::RecurrentEncoderDecoderImpl(
     RecurrentEncoderDecoderOptions module_options)
@@ -93,11 +171,13 @@ Generated RecurrentEncoderDecoderImpl::generate(const at::Tensor& source,
   detail::Assembly::check(*this);
   kRecurrentChecks.search_options(search, target_embedding->weight.size(0),
                                   is_training() && options.dropout() > 0);
-  RecurrentCache cache = make_cache(source, masks, search.beam_size());
-  return detail::beam_search(
-      {[&](const at::Tensor& tokens) { return step(tokens, cache, search.with_alignment()); },
-       [&](const at::Tensor& rows) { cache.reorder(rows); }},
-      source, search);
+  return detail::search_for_best(*searchable(source, masks), source, search);
+}
+
+std::unique_ptr<Searchable> RecurrentEncoderDecoderImpl::searchable(const at::Tensor& source,
+                                                                    const SequenceMasks& masks) {
+  kRecurrentChecks.may_search(is_training() && options.dropout() > 0);
+  return std::make_unique<Decoding>(*this, make_cache(source, masks));
 }
 
 RecurrentCache RecurrentEncoderDecoderImpl::make_cache(const at::Tensor& source,
@@ -130,6 +210,9 @@ Attended RecurrentEncoderDecoderImpl::step(const at::Tensor& target, RecurrentCa
 
 RecurrentCache RecurrentEncoderDecoderImpl::encode(const at::Tensor& source,
                                                    const SequenceMasks& masks) {
+  kRecurrentChecks.require(!masks.source_attn_mask().defined() && !masks.source_is_causal(),
+                           "source_attn_mask and source_is_causal need an encoder that attends, "
+                           "got a recurrent one");
   const auto [rows, is_real] =
       detail::checked_tokens(kRecurrentChecks, {"source", source}, detail::source_padding(masks),
                              source_embedding->weight);

@@ -74,12 +74,20 @@ Settings settings_of(const PositionEmbeddingOptions& options) {
 }
 
 Settings settings_of(const EncoderDecoderOptions& options) {
-  return joined(
-      settings_of(options.layer()),
-      {ATTNOPS_SETTING(source_vocab_size), ATTNOPS_SETTING(target_vocab_size),
-       ATTNOPS_SETTING(num_encoder_layers), ATTNOPS_SETTING(num_decoder_layers),
-       ATTNOPS_SETTING(positions), ATTNOPS_SETTING(max_length), ATTNOPS_SETTING(share_embeddings),
-       ATTNOPS_SETTING(tie_output), ATTNOPS_SETTING(scale_embeddings)});
+  return joined(settings_of(options.layer()),
+                {ATTNOPS_SETTING(source_vocab_size), ATTNOPS_SETTING(target_vocab_size),
+                 ATTNOPS_SETTING(num_encoder_layers), ATTNOPS_SETTING(num_decoder_layers),
+                 ATTNOPS_SETTING(positions), ATTNOPS_SETTING(max_length),
+                 ATTNOPS_SETTING(share_embeddings), ATTNOPS_SETTING(tie_output),
+                 ATTNOPS_SETTING(scale_embeddings), ATTNOPS_SETTING(scale_tied_logits),
+                 ATTNOPS_SETTING(source_dim), ATTNOPS_SETTING(max_source_length)});
+}
+
+Settings settings_of(const LanguageModelOptions& options) {
+  return joined(settings_of(options.layer()),
+                {ATTNOPS_SETTING(vocab_size), ATTNOPS_SETTING(num_layers),
+                 ATTNOPS_SETTING(positions), ATTNOPS_SETTING(max_length),
+                 ATTNOPS_SETTING(tie_output), ATTNOPS_SETTING(scale_embeddings)});
 }
 
 Settings settings_of(const RecurrentEncoderDecoderOptions& options) {

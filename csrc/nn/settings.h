@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "attnops/nn/encoder_decoder.h"
+#include "attnops/nn/language_model.h"
 #include "attnops/nn/recurrent_encoder_decoder.h"
 
 namespace attnops::nn::detail {
@@ -18,6 +19,7 @@ Settings settings_of(const LayerOptions& options);
 Settings settings_of(const StackOptions& options);
 Settings settings_of(const PositionEmbeddingOptions& options);
 Settings settings_of(const EncoderDecoderOptions& options);
+Settings settings_of(const LanguageModelOptions& options);
 Settings settings_of(const RecurrentEncoderDecoderOptions& options);
 
 }  // namespace attnops::nn::detail

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "nn/checks.h"
+#include "nn/packed_weights.h"
+#include "nn/safetensors.h"
 
 namespace attnops::nn {
 namespace {
@@ -15,10 +17,6 @@ namespace {
 /// Says what a file is, if it is one of those that are often mistaken for a state dict.
 std::string other_kind_of(const std::vector<char>& file) {
   const std::string_view bytes(file.data(), file.size());
-  constexpr size_t kHeaderStart = 8;  // after the header's size
-  if (bytes.size() > kHeaderStart && bytes[kHeaderStart] == '{' && bytes[kHeaderStart - 1] == 0) {
-    return "a safetensors file. Convert it in Python, after safetensors.torch.load_file";
-  }
   if (bytes.starts_with("PK") && bytes.rfind("/constants.pkl") != bytes.npos) {
     return "an archive from C++'s torch::save or from TorchScript. Read it with torch::load or "
            "torch::jit::load";
@@ -26,12 +24,32 @@ std::string other_kind_of(const std::vector<char>& file) {
   return "";
 }
 
+/// Its header follows that header's size, in 8 bytes.
+bool starts_as_safetensors(const std::string& path) {
+  std::array<char, 9> start{};
+  return std::filesystem::is_regular_file(path) &&
+         std::ifstream(path, std::ios::binary).read(start.data(), start.size()) && start[7] == 0 &&
+         start[8] == '{';
+}
+
 }  // namespace
 
 StateDict read_state_dict(const std::string& path) {
   constexpr detail::Checks kChecks("read_state_dict");
+  if (std::error_code unknown; std::filesystem::is_directory(path, unknown)) {
+    const std::string whole = std::filesystem::path(path) / "model.safetensors";
+    const std::string index = whole + ".index.json";
+    return read_state_dict(
+        !std::filesystem::exists(whole) && std::filesystem::exists(index) ? index : whole);
+  }
   std::ifstream file(path, std::ios::binary);
   kChecks.require(file.is_open(), "cannot open ", path);
+  // torch.save's files start with "PK", whatever they are called.
+  const bool is_index = path.ends_with(".json") && file.peek() != 'P';
+  if (is_index || starts_as_safetensors(path) ||
+      (path.ends_with(".safetensors") && file.peek() != 'P')) {
+    return detail::read_safetensors(path, is_index);
+  }
   StateDict weights;
   std::vector<char> bytes;
   try {
@@ -74,6 +92,7 @@ void load_state_dict(torch::nn::Module& module, const StateDict& weights,
   }
   detail::Checks("load_state_dict").require(faults.empty(), c10::Join("; ", faults));
 
+  detail::drop_packed_weights(module);
   const at::NoGradGuard no_grad;
   for (auto& place : places) {
     place->copy_(weights.at(prefix + place.key()));

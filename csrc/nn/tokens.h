@@ -16,7 +16,10 @@ struct CheckedTokens {
 CheckedTokens checked_tokens(const Checks& checks, Argument tokens, const Padding& padding,
                              const at::Tensor& table);
 
-/// Tokens with the real ones moved to the front, so that padding takes up no position.
+/// The same for a checked (B, length, width), whose padding becomes zeros.
+CheckedTokens checked_vectors(const Checks& checks, Argument vectors, const Padding& padding);
+
+/// Tokens or vectors with the real ones moved to the front, so that padding takes up no position.
 struct CompactTokens {
   CompactTokens(const CheckedTokens& tokens, const Padding& padding);
 

@@ -6,7 +6,8 @@
 namespace attnops::ops {
 
 /// Limits on symbolic values are left to the real call: a guard would narrow an exported model.
-void check_limit(std::string_view op, std::string_view what, const c10::SymInt& value, int64_t limit);
+void check_limit(std::string_view op, std::string_view what, const c10::SymInt& value,
+                 int64_t limit);
 
 /// It is dense, holds values, and is on the device of `first`.
 void check_placement(std::string_view op, std::string_view name, const at::Tensor& tensor,

@@ -97,9 +97,8 @@ class SharedAxes {
 };
 
 Call sample_of(const Samples& samples, Call call, int64_t index) {
-  for_each_tensor(call, [&](const Declaration&, at::Tensor& tensor) {
-    tensor = samples.pick(tensor, index);
-  });
+  for_each_tensor(
+      call, [&](const Declaration&, at::Tensor& tensor) { tensor = samples.pick(tensor, index); });
   return call;
 }
 

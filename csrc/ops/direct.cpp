@@ -18,13 +18,20 @@ bool is_plain(const at::Tensor& tensor) {
   return !tensor.defined() || has_only_plain_keys(tensor.key_set());
 }
 
+bool is_plain_thread() {
+  const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
+  return has_only_plain_keys(local.included_) && local.excluded_.has(DispatchKey::AutocastCPU) &&
+         !at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION);
+}
+
 }  // namespace
 
+bool is_plain_cpu_use(const at::Tensor& tensor) {
+  return is_plain(tensor) && is_plain_thread();
+}
+
 bool is_plain_cpu_call(const Call& call) {
-  const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
-  bool plain = has_only_plain_keys(local.included_) &&
-               local.excluded_.has(DispatchKey::AutocastCPU) &&
-               !at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION);
+  bool plain = is_plain_thread();
   for_each_tensor(call, [&](const Declaration&, const at::Tensor& tensor) {
     plain = plain && is_plain(tensor);
   });

@@ -10,6 +10,8 @@ namespace attnops::ops {
 /// mode, transform, tracer, profiler or autocast has a part in it.
 bool is_plain_cpu_call(const Call& call);
 bool is_plain_cpu_call(const BackwardCall& backward);
+/// The same for any operator on this tensor.
+bool is_plain_cpu_use(const at::Tensor& tensor);
 
 /// The kernel of the four public operators. `softmax` may be undefined, and so may an unwanted lse.
 ForwardOutputs attend(Call& call);

@@ -20,16 +20,44 @@ void DecodeFlags::add_to(CLI::App& app) {
   app.add_option("--svg", svg, "Draw the first 16 alignments in this file");
 }
 
+void write_output(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw std::runtime_error("cannot write to standard output");
+  }
+}
+
+int read_lines(std::string_view program, size_t batch_size,
+               const std::function<void(std::string_view)>& add,
+               const std::function<void()>& answer) {
+  int status = 0;
+  std::ios::sync_with_stdio(false);  // or in_avail() is always 0
+  std::string line;
+  for (size_t line_number = 1, waiting = 0; std::getline(std::cin, line); ++line_number) {
+    try {
+      add(clean_line(line));
+    } catch (const std::invalid_argument& error) {
+      fmt::print(stderr, "{}: standard input, line {}: {}\n", program, line_number, error.what());
+      status = 1;
+      add("");
+    }
+    // Whoever waits for each answer before writing the next line gets it at once.
+    if (++waiting == batch_size || std::cin.rdbuf()->in_avail() <= 0) {
+      answer();
+      waiting = 0;
+    }
+  }
+  answer();
+  return status;
+}
+
 int decode_lines(std::string_view program, const DecodeFlags& flags, const LineDecoder& decoder) {
   constexpr size_t kLinesPerBatch = 256;
-  constexpr size_t kMapsInSvg = 16;
   std::vector<Words> waiting;
   std::vector<Alignment> drawn;
   const auto decode_waiting = [&] {
     for (const Alignment& result : decoder.decode(waiting)) {
-      fmt::print("{}\n", decoder.join(result.output));
+      write_output(decoder.join(result.output) + "\n");
       if (flags.heat_map && !result.source.empty()) {
-        std::fflush(stdout);
         fmt::print(stderr, "{}\n", draw_as_text(result));
       }
       if (drawn.size() < kMapsInSvg && !result.source.empty()) {
@@ -37,29 +65,10 @@ int decode_lines(std::string_view program, const DecodeFlags& flags, const LineD
       }
     }
     waiting.clear();
-    if (std::fflush(stdout) != 0) {
-      throw std::runtime_error("cannot write to standard output");
-    }
   };
-
-  // A malformed line gets an empty output, so that the others keep their places.
-  int status = 0;
-  std::ios::sync_with_stdio(false);  // or in_avail() is always 0
-  std::string line;
-  for (size_t line_number = 1; std::getline(std::cin, line); ++line_number) {
-    Words& source = waiting.emplace_back();
-    try {
-      source = decoder.split(clean_line(line));
-    } catch (const std::invalid_argument& error) {
-      fmt::print(stderr, "{}: standard input, line {}: {}\n", program, line_number, error.what());
-      status = 1;
-    }
-    // Whoever waits for each answer before writing the next line gets it at once.
-    if (waiting.size() == kLinesPerBatch || std::cin.rdbuf()->in_avail() <= 0) {
-      decode_waiting();
-    }
-  }
-  decode_waiting();
+  const int status = read_lines(
+      program, kLinesPerBatch,
+      [&](std::string_view line) { waiting.push_back(decoder.split(line)); }, decode_waiting);
   if (!flags.svg.empty()) {
     write_atomically(flags.svg, draw_as_svg(drawn));
   }

@@ -15,6 +15,8 @@ namespace examples {
 
 void add_beam_flag(CLI::App& app, int64_t& beam_size);
 
+constexpr size_t kMapsInSvg = 16;
+
 struct DecodeFlags {
   int64_t beam_size = 1;
   bool heat_map = false;
@@ -23,6 +25,17 @@ struct DecodeFlags {
   void add_to(CLI::App& app);
   bool draws() const { return heat_map || !svg.empty(); }
 };
+
+/// Writes to standard output at once.
+void write_output(std::string_view text);
+
+/// Calls `add` on each clean line of standard input, and `answer` after batch_size of them or when
+/// no more are waiting. A line that is malformed, or for which `add` throws std::invalid_argument,
+/// gets a message and counts as empty, so that the others keep their places. Returns the exit
+/// status.
+int read_lines(std::string_view program, size_t batch_size,
+               const std::function<void(std::string_view)>& add,
+               const std::function<void()>& answer);
 
 struct LineDecoder {
   /// Throws std::invalid_argument for a line that it cannot read.

@@ -68,4 +68,10 @@ void write_atomically(const std::string& path, std::string_view bytes) {
   }
 }
 
+void refuse_to_replace(const std::string& input, const std::string& output) {
+  if (std::error_code absent; std::filesystem::equivalent(input, output, absent)) {
+    throw std::invalid_argument("an output must not replace an input, got " + output + " as both");
+  }
+}
+
 }  // namespace examples

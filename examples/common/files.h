@@ -9,4 +9,7 @@ namespace examples {
 /// removes the partial files that killed writers of this path have left.
 void write_atomically(const std::string& path, std::string_view bytes);
 
+/// Throws if the two paths name one file.
+void refuse_to_replace(const std::string& input, const std::string& output);
+
 }  // namespace examples

@@ -143,6 +143,30 @@ Words split_characters(std::string_view text) {
       text, [](std::string_view rest) { return std::max<size_t>(utf8_bytes(rest, 1), 1); });
 }
 
+std::string take_whole_characters(std::string& bytes, bool has_ended) {
+  constexpr size_t kLongestCharacter = 4;
+  std::string text;
+  std::string_view rest = bytes;
+  while (true) {
+    const size_t valid = utf8_bytes(rest, rest.size());
+    text += rest.substr(0, valid);
+    rest.remove_prefix(valid);
+    if (rest.empty() || (!has_ended && rest.size() < kLongestCharacter)) {
+      break;
+    }
+    text += "\uFFFD";
+    rest.remove_prefix(1);
+  }
+  bytes.erase(0, bytes.size() - rest.size());
+  return text;
+}
+
+std::string as_one_line(std::string bytes) {
+  std::string text = take_whole_characters(bytes, /*has_ended=*/true);
+  std::ranges::replace_if(text, [](unsigned char byte) { return std::iscntrl(byte) != 0; }, ' ');
+  return text.erase(text.find_last_not_of(' ') + 1).erase(0, text.find_first_not_of(' '));
+}
+
 std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& letter : lower) {

@@ -36,6 +36,11 @@ std::vector<std::string_view> split_at(std::string_view text, char separator);
 Words split_words(std::string_view text);
 /// The characters of clean text, but for blanks. The same limit holds.
 Words split_characters(std::string_view text);
+/// Removes the whole characters from the start of `bytes`, and gives them. A byte that is no part
+/// of one becomes U+FFFD, but the last few wait for more unless the text `has_ended`.
+std::string take_whole_characters(std::string& bytes, bool has_ended);
+/// The bytes' characters, with a space for each control character, and no space at either end.
+std::string as_one_line(std::string bytes);
 /// Changes ASCII letters alone.
 std::string lower_case(std::string_view text);
 

@@ -10,7 +10,8 @@ namespace examples::graph {
 
 Words split_fields(std::string_view line) {
   std::string text(line);
-  std::ranges::replace_if(text, [](char mark) { return mark == ',' || mark == ';' || mark == '"'; }, ' ');
+  std::ranges::replace_if(
+      text, [](char mark) { return mark == ',' || mark == ';' || mark == '"'; }, ' ');
   return split_words(text);
 }
 
@@ -18,7 +19,8 @@ int64_t read_number(const std::string& field, std::string_view meaning, int64_t 
   int64_t number = 0;
   const auto [end, fault] = std::from_chars(field.data(), field.data() + field.size(), number);
   if (fault != std::errc() || end != field.data() + field.size()) {
-    throw std::invalid_argument(fmt::format("{} must be a whole number, got \"{}\"", meaning, field));
+    throw std::invalid_argument(
+        fmt::format("{} must be a whole number, got \"{}\"", meaning, field));
   }
   if (number < low || number > high) {
     throw std::invalid_argument(

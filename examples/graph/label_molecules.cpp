@@ -50,10 +50,12 @@ class MoleculeModel : public torch::nn::Module {
       : atoms_(register_module("atoms", torch::nn::Embedding(set.atom_types, kWidth))),
         bonds_(register_module("bonds", torch::nn::Embedding(set.bond_types, kWidth))),
         output_(register_module("output", torch::nn::Linear(kWidth, set.classes))) {
-    const auto options =
-        attnops::nn::GraphAttentionOptions(kWidth, kWidth / 4, 4).kind("transformer").edge_dim(kWidth);
+    const auto options = attnops::nn::GraphAttentionOptions(kWidth, kWidth / 4, 4)
+                             .kind("transformer")
+                             .edge_dim(kWidth);
     for (int64_t layer = 0; layer < kLayers; ++layer) {
-      layers_.push_back(register_module(fmt::to_string(layer), attnops::nn::GraphAttention(options)));
+      layers_.push_back(
+          register_module(fmt::to_string(layer), attnops::nn::GraphAttention(options)));
     }
   }
 
@@ -66,7 +68,8 @@ class MoleculeModel : public torch::nn::Module {
       x = at::layer_norm(x + at::elu(layer(x, batch.edges, bonds)), {kWidth});
     }
     constexpr double kUsualAtoms = 16;
-    const at::Tensor sums = x.new_zeros({batch.labels.size(0), kWidth}).index_add(0, batch.owners, x);
+    const at::Tensor sums =
+        x.new_zeros({batch.labels.size(0), kWidth}).index_add(0, batch.owners, x);
     return output_(sums / kUsualAtoms);
   }
 
@@ -88,8 +91,9 @@ Molecules shuffled(const Molecules& molecules) {
 template <class Visit>
 void for_each_batch(const Molecules& molecules, at::Device device, const Visit& visit) {
   for (size_t first = 0; first < molecules.size(); first += kBatchSize) {
-    visit(Joined(std::span(molecules).subspan(first, std::min(kBatchSize, molecules.size() - first)),
-                 device));
+    visit(
+        Joined(std::span(molecules).subspan(first, std::min(kBatchSize, molecules.size() - first)),
+               device));
   }
 }
 
@@ -150,7 +154,9 @@ void label_molecules(const MoleculeSet& set, int64_t epochs, int64_t folds, at::
     fmt::print("fold {} of {}: {} of {} right\n", fold + 1, folds, own, test.size());
     std::fflush(stdout);
   }
-  const auto percent = [&](int64_t part) { return 100.0 * static_cast<double>(part) / static_cast<double>(count); };
+  const auto percent = [&](int64_t part) {
+    return 100.0 * static_cast<double>(part) / static_cast<double>(count);
+  };
   fmt::print("commonest class: {:.1f}%\n{}-fold accuracy: {:.1f}%\n",
              percent(std::ranges::max(class_sizes)), folds, percent(right));
 }

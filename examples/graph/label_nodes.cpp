@@ -27,8 +27,9 @@ class Gat : public torch::nn::Module {
 
   /// (nodes, classes)
   at::Tensor forward() {
-    const at::Tensor words = at::_sparse_coo_tensor_unsafe(
-        places_, drop(shares_), sizes_, shares_.options().layout(at::kSparse), /*is_coalesced=*/true);
+    const at::Tensor words =
+        at::_sparse_coo_tensor_unsafe(places_, drop(shares_), sizes_,
+                                      shares_.options().layout(at::kSparse), /*is_coalesced=*/true);
     return output_(drop(at::elu(hidden_(words, edges_))), edges_);
   }
 
@@ -37,7 +38,8 @@ class Gat : public torch::nn::Module {
     return at::stack({at::tensor(first), at::tensor(second)});
   }
 
-  attnops::nn::GraphAttention add_layer(const char* name, attnops::nn::GraphAttentionOptions sizes) {
+  attnops::nn::GraphAttention add_layer(const char* name,
+                                        attnops::nn::GraphAttentionOptions sizes) {
     return register_module(
         name, attnops::nn::GraphAttention(sizes.kind("gat").self_loops(true).dropout(kDropout)));
   }
@@ -90,8 +92,9 @@ void label_nodes(const Network& network, int64_t epochs, at::Device device) {
     }
   }
   const auto [logits, labels] = part(best_logits, kTest);
-  fmt::print("The lowest validation loss is {:.3f}, at epoch {}\ntest accuracy: {:.1f}%\n", least_loss,
-             best_epoch, 100 * logits.argmax(1).eq(labels).to(at::kFloat).mean().item<double>());
+  fmt::print("The lowest validation loss is {:.3f}, at epoch {}\ntest accuracy: {:.1f}%\n",
+             least_loss, best_epoch,
+             100 * logits.argmax(1).eq(labels).to(at::kFloat).mean().item<double>());
 }
 
 }  // namespace examples::graph

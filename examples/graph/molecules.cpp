@@ -47,16 +47,19 @@ void for_each_row(const std::string& path, size_t columns,
 
 std::vector<int64_t> read_labels(const std::string& path) {
   std::vector<int64_t> labels;
-  for_each_row(path, 1, [&](const Words& row) { labels.push_back(read_number(row[0], "a label")); });
+  for_each_row(path, 1,
+               [&](const Words& row) { labels.push_back(read_number(row[0], "a label")); });
   return labels;
 }
 
 /// Without the file, all are of one type.
 std::vector<int64_t> read_types(const std::string& path, size_t count, const std::string& of_what) {
-  std::vector types = std::filesystem::exists(path) ? read_labels(path) : std::vector<int64_t>(count);
+  std::vector types =
+      std::filesystem::exists(path) ? read_labels(path) : std::vector<int64_t>(count);
   if (types.size() != count) {
-    throw std::runtime_error(fmt::format("{} must have a label for each of the {} lines of {}, got {}",
-                                         path, count, of_what, types.size()));
+    throw std::runtime_error(
+        fmt::format("{} must have a label for each of the {} lines of {}, got {}", path, count,
+                    of_what, types.size()));
   }
   return types;
 }
@@ -83,8 +86,9 @@ MoleculeSet read_molecules(const std::string& folder) {
   for (size_t n = 0; n < labels.size(); ++n) {
     set.molecules[n].label = labels[n];
     if (set.molecules[n].atoms.empty()) {
-      throw std::runtime_error(fmt::format("{} must give each of the {} graphs a node, got none for graph {}",
-                                           owners_path, labels.size(), n + 1));
+      throw std::runtime_error(
+          fmt::format("{} must give each of the {} graphs a node, got none for graph {}",
+                      owners_path, labels.size(), n + 1));
     }
   }
 
@@ -93,8 +97,9 @@ MoleculeSet read_molecules(const std::string& folder) {
     const int64_t source = read_number(row[0], "a node", 1, std::ssize(atoms)) - 1;
     const int64_t target = read_number(row[1], "a node", 1, std::ssize(atoms)) - 1;
     if (owners[source] != owners[target]) {
-      throw std::invalid_argument(fmt::format("an edge must lie within one graph, got graphs {} and {}",
-                                              owners[source] + 1, owners[target] + 1));
+      throw std::invalid_argument(
+          fmt::format("an edge must lie within one graph, got graphs {} and {}", owners[source] + 1,
+                      owners[target] + 1));
     }
     Molecule& molecule = set.molecules[bond_owners.emplace_back(owners[source])];
     molecule.sources.push_back(places[source]);

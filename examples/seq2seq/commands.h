@@ -15,6 +15,8 @@ struct TrainFlags {
   std::string data;
   std::string dictionary;
   std::string test;
+  std::string valid;
+  int64_t valid_every = 200;
   std::string out = "seq2seq.pt";
   bool overwrite = false;
   double save_every = 30;

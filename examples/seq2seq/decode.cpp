@@ -21,7 +21,10 @@ int decode(const std::string& model_path, const DecodeFlags& flags, const Common
            [&](const std::vector<Words>& sources) {
              return model.decode(sources, flags.beam_size, flags.draws());
            },
-       .join = [](const Words& words) { return fmt::to_string(fmt::join(words, " ")); }});
+       .join =
+           [&](const Words& tokens) {
+             return fmt::to_string(fmt::join(model.language.subwords.join(tokens), " "));
+           }});
 }
 
 }  // namespace examples::seq2seq

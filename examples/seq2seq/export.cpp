@@ -10,7 +10,8 @@ void export_model(const std::string& path, const Model& model) {
   torch::jit::Module script =
       std::visit([](const auto& holder) { return attnops::to_torchscript(holder); }, model.network);
   const auto put = [&](const char* name, const c10::IValue& value) {
-    script.register_attribute(name, value.type(), value);
+    script.register_attribute(name, value.isTensor() ? c10::TensorType::get() : value.type(),
+                              value);
   };
   put("source_vocabulary", model.language.source.words());
   put("target_vocabulary", model.language.target.words());
@@ -18,6 +19,7 @@ void export_model(const std::string& path, const Model& model) {
   put("end_token", kBoundary);
   put("unknown_token", kUnknown);
   put("max_output_length", model.language.max_output_length);
+  put("subword_model", as_byte_tensor(model.language.subwords.model));
   std::ostringstream bytes;
   script.save(bytes);
   write_atomically(path, bytes.str());

@@ -1,8 +1,6 @@
 // Trains an encoder-decoder on pairs of token sequences, decodes with it, and exports it.
 
-#include <filesystem>
-#include <stdexcept>
-
+#include "common/files.h"
 #include "seq2seq/commands.h"
 #include "seq2seq/model_file.h"
 
@@ -17,6 +15,15 @@ void add_train_flags(CLI::App& command, TrainFlags& flags) {
       ->excludes(data);
   command.add_option("--test", flags.test, "Score on this file, not on every 20th source")
       ->check(CLI::ExistingFile);
+  command.add_option("--valid", flags.valid, "Keep the weights whose loss on this file is lowest")
+      ->check(CLI::ExistingFile);
+  command.add_option("--valid-every", flags.valid_every, "Steps between those checks")
+      ->check(CLI::Range(1, INT32_MAX))
+      ->needs("--valid");
+  command
+      .add_option("--subwords", flags.model.subwords, "Learn up to this many pieces from raw text")
+      ->check(CLI::Range(2, 1000000))
+      ->needs(data);
   command.add_option("--out", flags.out, "The model file. If it exists, training resumes from it");
   command.add_flag("--overwrite", flags.overwrite, "Start afresh even if --out exists");
   command.add_option("--save-every", flags.save_every, "Seconds between saves")
@@ -40,12 +47,6 @@ void add_train_flags(CLI::App& command, TrainFlags& flags) {
   command.add_option("--layers", model.layers, "In each stack of a Transformer")
       ->check(CLI::Range(1, 128));
   command.add_option("--dropout", model.dropout)->check(number_within(0, 1));
-}
-
-void refuse_to_replace(const std::string& input, const std::string& output) {
-  if (std::error_code absent; std::filesystem::equivalent(input, output, absent)) {
-    throw std::invalid_argument("an output must not replace an input, got " + output + " as both");
-  }
 }
 
 }  // namespace
@@ -79,12 +80,12 @@ int main(int argc, char** argv) {
   return examples::run_program(app, argc, argv, [&] {
     if (training->parsed()) {
       for (const std::string& input :
-           {train_flags.data, train_flags.dictionary, train_flags.test}) {
-        refuse_to_replace(input, train_flags.out);
+           {train_flags.data, train_flags.dictionary, train_flags.test, train_flags.valid}) {
+        examples::refuse_to_replace(input, train_flags.out);
       }
       return train(train_flags, common);
     }
-    refuse_to_replace(model, decoding->parsed() ? decode_flags.svg : archive);
+    examples::refuse_to_replace(model, decoding->parsed() ? decode_flags.svg : archive);
     if (decoding->parsed()) {
       return decode(model, decode_flags, common);
     }

@@ -54,7 +54,8 @@ torch::nn::Module& Model::module() const {
 }
 
 Words Model::split_source(std::string_view line) const {
-  return language.spells ? split_characters(lower_case(line)) : split_words(line);
+  return language.spells ? split_characters(lower_case(line))
+                         : language.subwords.split(split_words(line));
 }
 
 at::Tensor Model::loss(const std::vector<Tokens>& sources, const std::vector<Tokens>& targets) {

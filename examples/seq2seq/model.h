@@ -9,6 +9,7 @@
 #include "attnops/nn/recurrent_encoder_decoder.h"
 #include "common/heat_map.h"
 #include "common/vocabulary.h"
+#include "seq2seq/subwords.h"
 
 namespace examples::seq2seq {
 
@@ -20,6 +21,7 @@ struct ModelOptions {
   int64_t heads = 4;
   int64_t layers = 2;
   double dropout = 0.0;
+  int64_t subwords = 0;  // the most that may be learned, or 0 to take tokens as written
 
   bool operator==(const ModelOptions&) const = default;
 };
@@ -31,6 +33,8 @@ struct Language {
   /// A source is a word, and its tokens are its letters.
   bool spells = false;
   int64_t max_output_length = 0;
+  /// If there are any, the vocabularies hold pieces.
+  Subwords subwords;
 };
 
 /// Either network, with all that turns text into its tokens and back.

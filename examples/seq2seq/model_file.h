@@ -7,21 +7,26 @@
 
 #include "common/training.h"
 #include "seq2seq/model.h"
+#include "seq2seq/validation.h"
 
 namespace examples::seq2seq {
 
 /// Saves the model, and all that training needs to go on. `data_checksum` identifies the data.
 void save_model(const std::string& path, const Model& model, const Trainer& trainer,
-                int64_t data_checksum);
+                const BestWeights& best, int64_t data_checksum);
 
 /// A saved model whose checksum and format version have been checked.
 class ModelFile {
  public:
   ModelFile(const std::string& path, at::Device device);
 
+  /// With the best weights if training had a validation set, and else with the last.
   Model model();
+  Model last_model();
+  BestWeights best_weights();
+  Subwords subwords();
   int64_t data_checksum();
-  /// The trainer must hold the parameters of what model() returned.
+  /// The trainer must hold the parameters of what last_model() returned.
   void restore(Trainer& trainer);
 
  private:
@@ -29,7 +34,11 @@ class ModelFile {
 
   torch::serialize::InputArchive archive_;
   at::Device device_;
+  int64_t version_;
 };
+
+/// An archive's strings have to be UTF-8.
+at::Tensor as_byte_tensor(const std::string& bytes);
 
 /// Writes a TorchScript archive, with the vocabularies as attributes.
 void export_model(const std::string& path, const Model& model);

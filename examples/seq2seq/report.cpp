@@ -63,9 +63,12 @@ void print_scores(const Corpus& entries, const std::vector<Alignment>& results, 
 void report(Model& model, const Corpus& entries, int64_t beam_size) {
   std::vector<Words> sources;
   for (const Entry& entry : entries) {
-    sources.push_back(entry.source);
+    sources.push_back(model.language.subwords.split(entry.source));
   }
-  const std::vector<Alignment> results = model.decode(sources, beam_size, /*with_weights=*/false);
+  std::vector<Alignment> results = model.decode(sources, beam_size, /*with_weights=*/false);
+  for (Alignment& result : results) {
+    result.output = model.language.subwords.join(result.output);
+  }
   print_outputs(entries, results, model.language.spells);
   print_scores(entries, results, model.language.spells);
 }

@@ -38,6 +38,16 @@ Corpus load_corpus(const std::string& path, bool is_dictionary) {
   return corpus;
 }
 
+Corpus in_pieces(Corpus corpus, const Subwords& subwords, const std::string& path) try {
+  for (auto& [source, targets] : corpus) {
+    source = subwords.split(source);
+    std::ranges::transform(targets, targets.begin(), subwords.split);
+  }
+  return corpus;
+} catch (const std::invalid_argument& error) {
+  throw std::runtime_error(fmt::format("{}: {}", path, error.what()));
+}
+
 /// A token enters its vocabulary once it has been seen min_count times.
 Language make_language(const Corpus& corpus, bool spells, int64_t min_count) {
   Language language;
@@ -84,14 +94,15 @@ struct Pairs {
 };
 
 std::string as_flags(const ModelOptions& options) {
-  return fmt::format("--arch {} --score {} --width {} --heads {} --layers {} --dropout {}",
+  return fmt::format("--arch {} --score {} --width {} --heads {} --layers {} --dropout {}{}",
                      options.architecture, options.score, options.width, options.heads,
-                     options.layers, options.dropout);
+                     options.layers, options.dropout,
+                     options.subwords > 0 ? fmt::format(" --subwords {}", options.subwords) : "");
 }
 
 /// The saved model, if this run may go on with it.
 Model resumed_model(ModelFile& file, const TrainFlags& flags, const Pairs& pairs) {
-  Model model = file.model();
+  Model model = file.last_model();
   if (model.options != flags.model) {
     throw std::runtime_error(fmt::format(
         "{} holds another model ({}): give those flags to resume it, or --overwrite to replace it",
@@ -106,9 +117,23 @@ Model resumed_model(ModelFile& file, const TrainFlags& flags, const Pairs& pairs
   return model;
 }
 
+/// The saved run's best weights, if this run may go on with them.
+BestWeights resumed_best(std::optional<ModelFile>& file, const TrainFlags& flags,
+                         const Pairs& valid) {
+  BestWeights best = file ? file->best_weights() : BestWeights();
+  if (!best.parameters.empty() && best.data_checksum != valid.data_checksum) {
+    throw std::runtime_error(fmt::format(
+        "{} keeps the weights that are best on a validation set: give the same --valid to resume "
+        "it, or --overwrite to replace it",
+        flags.out));
+  }
+  best.data_checksum = valid.data_checksum;
+  return best;
+}
+
 /// Saves now and then, at the end, and when a signal asks the program to stop. False after that.
-bool train_and_save(Model& model, Trainer& trainer, const Pairs& pairs, const TrainFlags& flags,
-                    uint64_t seed) {
+bool train_and_save(Model& model, Trainer& trainer, const Pairs& pairs, const Pairs& valid,
+                    BestWeights& best, const TrainFlags& flags, uint64_t seed) {
   const auto loss_of = [&](const Batch& batch) {
     std::vector<Tokens> sources;
     std::vector<Tokens> targets;
@@ -125,8 +150,13 @@ bool train_and_save(Model& model, Trainer& trainer, const Pairs& pairs, const Tr
     // A signal to one rank stops them all at the same step.
     is_interrupted = replicas.sum(received_signal) > 0;
     const bool goes_on = !is_interrupted && trainer.progress(flags.training) < 1;
+    if (replicas.rank == 0 && !valid.sources.empty() &&
+        (trainer.steps % flags.valid_every == 0 || trainer.progress(flags.training) >= 1)) {
+      fmt::print("Validation loss at step {}: {:<32.4f}\n", trainer.steps,
+                 best.challenge(model, valid.sources, valid.targets, trainer.steps));
+    }
     if (replicas.rank == 0 && (!goes_on || trainer.seconds >= next_save)) {
-      save_model(flags.out, model, trainer, pairs.data_checksum);
+      save_model(flags.out, model, trainer, best, pairs.data_checksum);
       next_save = trainer.seconds + flags.save_every;
     }
     return goes_on;
@@ -166,15 +196,28 @@ int train(const TrainFlags& flags, const CommonFlags& common) {
   Corpus corpus = load_corpus(is_dictionary ? flags.dictionary : flags.data, is_dictionary);
   const Corpus held_out =
       flags.test.empty() ? hold_out(corpus) : load_corpus(flags.test, is_dictionary);
-  const Language language = make_language(corpus, is_dictionary, flags.min_count);
-  const Pairs pairs(corpus, language);
 
   std::optional<ModelFile> saved;
   if (!flags.overwrite && std::filesystem::exists(flags.out) &&
       !std::filesystem::is_empty(flags.out)) {
     saved.emplace(flags.out, device);
   }
+  Subwords subwords = saved ? saved->subwords() : Subwords();
+  if (!saved && flags.model.subwords > 0) {
+    subwords = read_subwords(learn_subwords(corpus, flags.model.subwords));
+  }
+  corpus = in_pieces(std::move(corpus), subwords, flags.data);
+  in_pieces(held_out, subwords, flags.test.empty() ? flags.data : flags.test);  // to fail early
+  Language language = make_language(corpus, is_dictionary, flags.min_count);
+  language.subwords = subwords;
+  const Pairs pairs(corpus, language);
+  const Pairs valid(flags.valid.empty()
+                        ? Corpus()
+                        : in_pieces(load_corpus(flags.valid, is_dictionary), subwords, flags.valid),
+                    language);
+
   Model model = saved ? resumed_model(*saved, flags, pairs) : Model(flags.model, language, device);
+  BestWeights best = resumed_best(saved, flags, valid);
   Trainer trainer(model.module().parameters());
   trainer.replicas = replicas;
   if (saved) {
@@ -182,7 +225,9 @@ int train(const TrainFlags& flags, const CommonFlags& common) {
   }
   require_one_run(trainer, pairs, flags, common.seed);
   if (replicas.rank != 0) {
-    return train_and_save(model, trainer, pairs, flags, common.seed) ? 0 : interrupted_status();
+    return train_and_save(model, trainer, pairs, valid, best, flags, common.seed)
+               ? 0
+               : interrupted_status();
   }
 
   if (saved) {
@@ -191,12 +236,17 @@ int train(const TrainFlags& flags, const CommonFlags& common) {
   }
   fmt::print("Training on {} pairs, with {} sources held out\n", pairs.sources.size(),
              held_out.size());
-  if (!train_and_save(model, trainer, pairs, flags, common.seed)) {
+  if (!train_and_save(model, trainer, pairs, valid, best, flags, common.seed)) {
     fmt::print("\nSaved {} at step {}. The same command, without --overwrite, resumes it.\n",
                flags.out, trainer.steps);
     return interrupted_status();
   }
   fmt::print("The model is in {}\n", flags.out);
+  if (!best.parameters.empty()) {
+    fmt::print("It decodes with the weights of step {}, whose validation loss was {:.4f}\n",
+               best.step, best.loss);
+    best.restore(model);
+  }
   if (!held_out.empty()) {
     report(model, held_out, flags.beam_size);
   }

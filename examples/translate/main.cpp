@@ -5,11 +5,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <chrono>
 
 #include "common/batches.h"
 #include "common/decoding.h"
 #include "common/program.h"
+#include "pretrained/rate.h"
 #include "translate/t5.h"
 #include "translate/tokenizer.h"
 
@@ -33,6 +33,7 @@ class Translator {
         model_(load_t5(flags.model)),
         tokenizer_(flags.model, model_.network->options.target_vocab_size()) {
     model_.network->to(device);
+    attnops::nn::pack_weights(*model_.network);
   }
 
   Words split(std::string_view line) const {
@@ -45,7 +46,7 @@ class Translator {
   }
 
   std::vector<Alignment> translate(const std::vector<Words>& sources) {
-    const auto start = std::chrono::steady_clock::now();
+    rate.start();
     std::vector<Alignment> results;
     std::vector<size_t> lengths;
     Batch order;
@@ -61,7 +62,7 @@ class Translator {
     for (const Batch& batch : cut_into_batches(order, lengths, flags_.batch_size)) {
       translate_batch(batch, results);
     }
-    elapsed_ += std::chrono::steady_clock::now() - start;
+    rate.stop();
     return results;
   }
 
@@ -69,9 +70,7 @@ class Translator {
     return flags_.pieces ? fmt::to_string(fmt::join(pieces, " ")) : tokenizer_.join(pieces);
   }
 
-  void report() const {
-    fmt::print(stderr, "{} tokens in {:.3f} s\n", generated_tokens_, elapsed_.count());
-  }
+  Rate rate;
 
  private:
   void translate_batch(const Batch& batch, std::vector<Alignment>& results) {
@@ -98,7 +97,7 @@ class Translator {
       for (const int64_t token : to_tokens(best.tokens[row].slice(0, 0, length))) {
         result.output.push_back(tokenizer_.piece_of(token));
       }
-      generated_tokens_ += length;
+      rate.tokens += length;
       copy_weights(best, row, result);
     }
   }
@@ -107,8 +106,6 @@ class Translator {
   at::Device device_;
   T5 model_;
   Tokenizer tokenizer_;
-  int64_t generated_tokens_ = 0;
-  std::chrono::duration<double> elapsed_{};
 };
 
 }  // namespace
@@ -138,7 +135,7 @@ int main(int argc, char** argv) {
         {.split = [&](std::string_view line) { return translator.split(line); },
          .decode = [&](const std::vector<Words>& sources) { return translator.translate(sources); },
          .join = [&](const Words& pieces) { return translator.join(pieces); }});
-    translator.report();
+    translator.rate.report();
     return status;
   });
 }

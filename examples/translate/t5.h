@@ -13,7 +13,7 @@ struct T5 {
   int64_t end_token;
 };
 
-/// From the config.json and model.safetensors of a Hugging Face folder, in float32 and eval mode.
+/// From the config.json and safetensors weights of a Hugging Face folder, in float32 and eval mode.
 T5 load_t5(const std::string& folder);
 
 }  // namespace examples::translate

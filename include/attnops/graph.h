@@ -11,7 +11,8 @@
 // Attention over the edges of a graph. docs/graphs.md gives the full rules.
 namespace attnops {
 
-///     attnops::graph_attention(q, k, v, edge_index, GraphOptions().score("leaky").score_weight(w));
+///     attnops::graph_attention(q, k, v, edge_index,
+///     GraphOptions().score("leaky").score_weight(w));
 struct GraphOptions {
   /// (E, Hq or 1): added to each edge's logit. -inf hides the edge.
   TORCH_ARG(at::Tensor, edge_bias);

@@ -4,6 +4,7 @@
 
 #include "attnops/export.h"
 #include "attnops/nn/encoder_decoder.h"
+#include "attnops/nn/language_model.h"
 #include "attnops/nn/recurrent_encoder_decoder.h"
 
 namespace attnops {
@@ -18,5 +19,10 @@ namespace attnops {
 ///         -> (tokens, lengths, scores, alignment or None)
 ATTNOPS_API torch::jit::Module to_torchscript(const nn::EncoderDecoder& model);
 ATTNOPS_API torch::jit::Module to_torchscript(const nn::RecurrentEncoderDecoder& model);
+
+///     forward(tokens, lengths=None) -> logits
+///     generate(prompts, end_token, max_tokens, beam_size=1, length_penalty=0.0, lengths=None)
+///         -> (tokens, lengths, scores)
+ATTNOPS_API torch::jit::Module to_torchscript(const nn::LanguageModel& model);
 
 }  // namespace attnops

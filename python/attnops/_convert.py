@@ -44,7 +44,11 @@ def convert(model: Model, *, graphs: bool = False) -> Model:
     if not has_graphs and not _has_attnops(model):
         warnings.warn(
             f"attnops.convert found no torch.nn.MultiheadAttention in {type(model).__name__}"
-            + (", and no graph layer that it takes. " if graphs else ". For PyTorch Geometric's layers, pass graphs=True. ")
+            + (
+                ", and no graph layer that it takes. "
+                if graphs
+                else ". For PyTorch Geometric's layers, pass graphs=True. "
+            )
             + "For a Hugging Face model, see attnops.register_transformers",
             stacklevel=2,
         )

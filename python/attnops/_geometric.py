@@ -59,7 +59,9 @@ class _StandIn:
             **scores.options,
         )
 
-    def propagate(self, _: Tensor, x: tuple[Tensor, Tensor], alpha: _Scores, **__: object) -> Tensor:
+    def propagate(
+        self, _: Tensor, x: tuple[Tensor, Tensor], alpha: _Scores, **__: object
+    ) -> Tensor:
         return self._attend(alpha, x[0])
 
 
@@ -97,7 +99,12 @@ class _GatV2StandIn(_StandIn):
 
 class _TransformerStandIn(_StandIn):
     def propagate(  # type: ignore[override]
-        self, edge_index: Tensor, query: Tensor, key: Tensor, value: Tensor, edge_attr: Tensor | None
+        self,
+        edge_index: Tensor,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        edge_attr: Tensor | None,
     ) -> Tensor:
         if edge_attr is None and self.lin_edge is not None:
             raise ValueError("edge_attr must be given to a layer with edge_dim, got None")

@@ -31,7 +31,11 @@ def _with_loops(
         means = graph_attention(blank, blank, values, edge_index, bias, None, features.unsqueeze(1))
         features = torch.cat([features, means.squeeze(1).to(features.dtype)])
     loops = torch.arange(count, dtype=edge_index.dtype, device=edge_index.device).expand(2, -1)
-    return torch.cat([edge_index, loops], 1), features, torch.cat([bias, bias.new_zeros([count, 1])])
+    return (
+        torch.cat([edge_index, loops], 1),
+        features,
+        torch.cat([bias, bias.new_zeros([count, 1])]),
+    )
 
 
 class GraphAttention(torch.nn.Module):
@@ -89,9 +93,13 @@ class GraphAttention(torch.nn.Module):
         if not 0 <= self.dropout <= 1:
             raise ValueError(f"dropout must be from 0 to 1, got {self.dropout}")
         if self.self_loops and self.source_dim:
-            raise ValueError("self_loops must be False for a bipartite graph, got True with source_dim")
+            raise ValueError(
+                "self_loops must be False for a bipartite graph, got True with source_dim"
+            )
         if self.kind == "transformer" and self.negative_slope != 0.2:
-            raise ValueError(f'negative_slope is not for kind "transformer", got {self.negative_slope}')
+            raise ValueError(
+                f'negative_slope is not for kind "transformer", got {self.negative_slope}'
+            )
 
     def reset_parameters(self) -> None:
         for linear in (self.query, self.key, self.value, self.edge):

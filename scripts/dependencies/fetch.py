@@ -18,6 +18,17 @@ PINNED_PACKAGES = {
         "libprotobuf ==3.21.12",
         "libabseil ==20220623.0",
     ],
+    "PCRE2": ["pcre2 ==10.42"],
+    "SndFile": [
+        "libsndfile ==1.2.0",
+        "lame ==3.100",
+        "libflac ==1.4.3",
+        "libogg ==1.3.5",
+        "libopus ==1.6.1",
+        "libvorbis ==1.3.7",
+        "mpg123 ==1.31.3",
+    ],
+    "Soxr": ["soxr ==0.1.3"],
 }
 # Programs, which run with their own dependencies.
 PINNED_TOOLS = {

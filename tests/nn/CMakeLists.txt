@@ -3,15 +3,18 @@ attnops_add_client(attnops_nn_tests
   device_test.cpp
   errors_test.cpp
   graph_attention_test.cpp
+  language_model_test.cpp
   layers_test.cpp
   models_test.cpp
   module_protocol_test.cpp
   multihead_attention_test.cpp
   neighborhood_attention_test.cpp
   ordinary_modules_test.cpp
+  packed_weights_test.cpp
   public_parts_test.cpp
   reference_attention.cpp
-  reference_models.cpp)
+  reference_models.cpp
+  search_test.cpp)
 if(ATTNOPS_TORCHSCRIPT)
   target_sources(attnops_nn_tests PRIVATE torchscript_test.cpp tracing_test.cpp)
 else()
@@ -21,6 +24,11 @@ set_target_properties(attnops_nn_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BAT
 target_link_libraries(attnops_nn_tests PRIVATE attnops_torch_devices GTest::gtest_main)
 
 add_test(NAME modules COMMAND attnops_nn_tests --gtest_filter=-Cuda/*)
+foreach(capability default avx2)
+  add_test(NAME modules.packed_${capability} COMMAND attnops_nn_tests --gtest_filter=PackedWeights*)
+  set_tests_properties(modules.packed_${capability} PROPERTIES
+    ENVIRONMENT "${attnops_test_environment};ATEN_CPU_CAPABILITY=${capability}")
+endforeach()
 add_test(NAME gpu.modules COMMAND attnops_nn_tests --gtest_filter=Cuda/*)
 set_tests_properties(modules gpu.modules PROPERTIES ENVIRONMENT "${attnops_test_environment}")
 set_tests_properties(gpu.modules PROPERTIES LABELS gpu SKIP_REGULAR_EXPRESSION "there is no GPU")

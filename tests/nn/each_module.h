@@ -56,6 +56,10 @@ void for_each_module(const Check& check) {
     run(Encoder(StackOptions(layer, 1)), one);
     run(Decoder(StackOptions(layer, 1)), two);
     run(EncoderDecoder(model_of(layer)), tokens);
+    run(LanguageModel(LanguageModelOptions(kSourceVocabulary, layer).num_layers(1)),
+        [&](int64_t batch, int64_t length) {
+          return std::tuple(std::get<0>(tokens(batch, length)));
+        });
   }
   run(RecurrentEncoderDecoder(small_recurrent_model().embed_dim(kFeatures)), tokens);
 }

@@ -50,15 +50,15 @@ TEST_F(GraphModule, EachKindWithLoopsOrTwoSides) {
   for (const std::string kind : {"gat", "gatv2", "transformer"}) {
     for (const bool has_loops : {true, false}) {
       const at::Tensor sources = has_loops ? at::Tensor() : at::randn({9, 2}, at::kDouble);
-      GraphAttention module = randomised(GraphAttention(
-          GraphAttentionOptions(5, 3, 2)
-              .kind(kind)
-              .edge_dim(7)
-              .source_dim(has_loops ? std::nullopt : std::optional(2))
-              .self_loops(has_loops)
-              .bias(true)
-              .dropout(0.5)
-              .negative_slope(kind == "transformer" ? 0.2 : 0.3)));
+      GraphAttention module =
+          randomised(GraphAttention(GraphAttentionOptions(5, 3, 2)
+                                        .kind(kind)
+                                        .edge_dim(7)
+                                        .source_dim(has_loops ? std::nullopt : std::optional(2))
+                                        .self_loops(has_loops)
+                                        .bias(true)
+                                        .dropout(0.5)
+                                        .negative_slope(kind == "transformer" ? 0.2 : 0.3)));
       module->eval();
       const at::Tensor out = module(x, edges, features, sources);
       for (int64_t node = 0; node < 4; ++node) {
@@ -95,8 +95,9 @@ TEST_F(GraphModule, RefusesBadInputsAndChangesThatItWouldIgnore) {
   EXPECT_THROW(GraphAttention(GraphAttentionOptions(5, 3).kind("gcn")), c10::Error);
   GraphAttention module(GraphAttentionOptions(5, 3));
   const at::Tensor x = at::ones({4, 5});
-  expect_error([&] { module(x, small_graph(), x); },
-               "GraphAttention: edge_features must be given exactly if edge_dim is set, got a tensor");
+  expect_error(
+      [&] { module(x, small_graph(), x); },
+      "GraphAttention: edge_features must be given exactly if edge_dim is set, got a tensor");
   module->options.kind("gat");
   expect_error([&] { module(x, small_graph()); },
                "GraphAttention: the option kind shaped this module's parts, so it must stay gatv2, "

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "attnops/nn/encoder_decoder.h"
+#include "attnops/nn/language_model.h"
 #include "attnops/nn/recurrent_encoder_decoder.h"
 
 // The modules' formulas in plain ATen operators, for one sample with no padding: features are
@@ -38,7 +39,9 @@ Attended multihead_attention(const Weights& weights, const MultiheadAttentionOpt
                              const at::Tensor& added = {});
 
 at::Tensor encoder_layer(const Weights& weights, const LayerOptions& options,
-                         const at::Tensor& source);
+                         const at::Tensor& source, bool is_causal = false,
+                         const at::Tensor& added = {});
+at::Tensor run(const LanguageModel& model, const at::Tensor& tokens);
 
 /// These give the output, and the mean weights on the source, (T, S).
 Attended decoder_layer(const Weights& weights, const LayerOptions& options,

@@ -50,14 +50,15 @@ MultiheadAttentionOptions on_memory(const LayerOptions& options) {
 }
 
 at::Tensor self_attention_block(const Weights& weights, const LayerOptions& options,
-                                const at::Tensor& input, bool is_causal) {
+                                const at::Tensor& input, bool is_causal,
+                                const at::Tensor& added = {}) {
   auto own = on_memory(options)
                  .window_left(options.window_left())
                  .window_right(options.window_right())
                  .positions(options.positions());
   own.positions().bidirectional(!is_causal && options.positions().bidirectional());
   return block(weights.child("norm1"), options, input, [&](const at::Tensor& x) {
-    return multihead_attention(weights.child("self_attn"), own, x, x, x, is_causal).output;
+    return multihead_attention(weights.child("self_attn"), own, x, x, x, is_causal, added).output;
   });
 }
 
@@ -73,20 +74,25 @@ at::Tensor sinusoids(int64_t length, int64_t width) {
   return at::tensor(values).view({length, width});
 }
 
-at::Tensor embed(const Weights& weights, const EncoderDecoderOptions& options,
-                 const std::string& side, const at::Tensor& tokens) {
+template <typename Options>
+at::Tensor embed(const Weights& table, const Weights& positions, const Options& options,
+                 const at::Tensor& tokens) {
   const int64_t width = options.layer().embed_dim();
-  const at::Tensor table =
-      weights[(options.share_embeddings() ? "target" : side) + "_embedding.weight"];
-  const at::Tensor x =
-      table.index_select(0, tokens) * (options.scale_embeddings() ? std::sqrt(width) : 1.0);
+  const at::Tensor x = table["weight"].index_select(0, tokens) *
+                       (options.scale_embeddings() ? std::sqrt(width) : 1.0);
   if (options.positions() == AbsolutePositions::kLearned) {
-    return x + weights[side + "_positions.weight"].narrow(0, 0, tokens.size(0));
+    return x + positions["weight"].narrow(0, 0, tokens.size(0));
   }
   const bool has_waves = options.positions()
                              ? options.positions() == AbsolutePositions::kSinusoidal
                              : options.layer().positions().kind() == RelativePositions::kNone;
   return has_waves ? x + sinusoids(tokens.size(0), width) : x;
+}
+
+at::Tensor embed(const Weights& weights, const EncoderDecoderOptions& options,
+                 const std::string& side, const at::Tensor& tokens) {
+  return embed(weights.child((options.share_embeddings() ? "target" : side) + "_embedding"),
+               weights.child(side + "_positions"), options, tokens);
 }
 
 /// input (1, width), state (1, hidden) -> the next state.
@@ -110,10 +116,23 @@ at::Tensor gru_states(const Weights& weights, const at::Tensor& inputs) {
 }  // namespace
 
 at::Tensor encoder_layer(const Weights& weights, const LayerOptions& options,
-                         const at::Tensor& source) {
+                         const at::Tensor& source, bool is_causal, const at::Tensor& added) {
   return block(weights.child("norm2"), options,
-               self_attention_block(weights, options, source, /*is_causal=*/false),
+               self_attention_block(weights, options, source, is_causal, added),
                [&](const at::Tensor& x) { return feed_forward(weights, options, x); });
+}
+
+at::Tensor run(const LanguageModel& model, const at::Tensor& tokens) {
+  const Weights weights(*model);
+  const LanguageModelOptions& options = model->options;
+  at::Tensor x = embed(weights.child("embedding"), weights.child("positions"), options, tokens);
+  for (int64_t index = 0; index < options.num_layers(); ++index) {
+    x = encoder_layer(weights.child("stack.layers." + std::to_string(index)), options.layer(), x,
+                      /*is_causal=*/true);
+  }
+  x = normalise(weights.child("stack.norm"), options.layer(), x);
+  return options.tie_output() ? x.mm(weights["embedding.weight"].t())
+                              : weights.child("output").affine(x);
 }
 
 Attended decoder_layer(const Weights& weights, const LayerOptions& options,

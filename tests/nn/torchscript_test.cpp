@@ -18,11 +18,16 @@ torch::jit::Module exported_and_reloaded(const Holder& model) {
   return torch::jit::load(file);
 }
 
-void expect_same_search(const c10::IValue& script_result, const Generated& expected) {
+void expect_same_outputs(const c10::IValue& script_result, const Generated& expected) {
   const auto& parts = script_result.toTupleRef().elements();
   EXPECT_TRUE(parts[0].toTensor().equal(expected.tokens));
   EXPECT_TRUE(parts[1].toTensor().equal(expected.lengths));
   EXPECT_TRUE(close(parts[2].toTensor(), expected.scores));
+}
+
+void expect_same_search(const c10::IValue& script_result, const Generated& expected) {
+  expect_same_outputs(script_result, expected);
+  const auto& parts = script_result.toTupleRef().elements();
   ASSERT_EQ(parts[3].isTensor(), expected.alignment.defined());
   if (expected.alignment.defined()) {
     EXPECT_TRUE(close(parts[3].toTensor(), expected.alignment));
@@ -81,6 +86,46 @@ TEST_F(TorchScriptTest, AReloadedArchiveEqualsItsModelAtAnySize) {
                          model->generate(source, search, masks));
     }
   });
+}
+
+TEST_F(TorchScriptTest, AReloadedLanguageModelEqualsItsModelAtAnySize) {
+  for_each_language_model([](LanguageModel model) {
+    torch::jit::Module script = exported_and_reloaded(model);
+    for (const int64_t size : {2, 2, 4}) {
+      const at::Tensor tokens = at::randint(kTargetVocabulary, {size, size + 1}, at::kLong);
+      const at::Tensor lengths = at::arange(size) + 1;
+      const at::Tensor is_real = at::arange(size + 1) < lengths.unsqueeze(1);
+      EXPECT_TRUE(close(script.forward({tokens}).toTensor(), model(tokens)));
+      EXPECT_TRUE(close(script.forward({tokens, lengths}).toTensor().index({is_real}),
+                        model(tokens, lengths).index({is_real})));
+      for (const int64_t beam : {1, 3}) {
+        const Hypotheses best = model->generate(
+            tokens, GenerationOptions(size + 2).end_tokens({2}).beam_size(beam).length_penalty(0.8),
+            lengths);
+        expect_same_outputs(
+            script.run_method("generate", tokens, 2, size + 2, beam, 0.8, lengths),
+            {best.tokens.squeeze(1), best.lengths.squeeze(1), best.scores.squeeze(1), {}});
+      }
+    }
+  });
+}
+
+TEST_F(TorchScriptTest, AnArchiveTakesVectorsAsItsSource) {
+  for (const int64_t width : {kWidth, int64_t{5}}) {
+    EncoderDecoder model = randomised(EncoderDecoder(small_model()
+                                                         .source_vocab_size(0)
+                                                         .source_dim(width)
+                                                         .tie_output(true)
+                                                         .scale_embeddings(false)
+                                                         .scale_tied_logits(false)));
+    model->eval();
+    torch::jit::Module script = exported_and_reloaded(model);
+    const at::Tensor source = at::randn({kBatch, 6, width}, at::kDouble);
+    const at::Tensor target = random_target();
+    EXPECT_TRUE(close(script.forward({source, target}).toTensor(), model(source, target)));
+    expect_same_search(script.run_method("generate", source, 0, 1, 4, 3),
+                       model->generate(source, SearchOptions(0, 1, 4).beam_size(3)));
+  }
 }
 
 TEST_F(TorchScriptTest, AnArchiveTakesAnotherDtypeAndTrainingMode) {

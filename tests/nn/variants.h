@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "attnops/nn/language_model.h"
 #include "attnops/nn/recurrent_encoder_decoder.h"
 #include "fixtures.h"
 
@@ -79,6 +80,22 @@ void for_each_model(const Check& check) {
   }
   for (auto& [name, options] : recurrent_variants()) {
     run(name, RecurrentEncoderDecoder(options.dropout(0.2)));
+  }
+}
+
+template <typename Check>
+void for_each_language_model(const Check& check) {
+  for (const auto& [name, other] : transformer_variants()) {
+    SCOPED_TRACE(name);
+    LanguageModel model(
+        LanguageModelOptions(kTargetVocabulary, LayerOptions(other.layer()).dropout(0.2))
+            .num_layers(2)
+            .positions(other.positions())
+            .max_length(other.max_length())
+            .tie_output(other.tie_output())
+            .scale_embeddings(other.scale_embeddings()));
+    model->eval();
+    check(randomised(model));
   }
 }
 

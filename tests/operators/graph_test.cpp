@@ -69,11 +69,13 @@ TEST_P(GraphAccuracy, MatchesTheReferenceAndRepeatsBitForBit) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Large, GraphAccuracy, testing::ValuesIn(large_graph_cases()), CaseName());
-INSTANTIATE_TEST_SUITE_P(Random, GraphAccuracy, testing::ValuesIn(random_graph_cases()), CaseName());
+INSTANTIATE_TEST_SUITE_P(Random, GraphAccuracy, testing::ValuesIn(random_graph_cases()),
+                         CaseName());
 
 TEST(Graph, EqualsAttentionUnderTheAdjacencyMask) {
   for (const char* score : {"dot", "cosine", "additive"}) {
-    const GraphCase c{.dtype = at::kDouble, .heads = 4, .key_heads = 2, .score = score, .softcap = 2};
+    const GraphCase c{
+        .dtype = at::kDouble, .heads = 4, .key_heads = 2, .score = score, .softcap = 2};
     const at::Tensor adjacency = at::arange(30).view({5, 6}).square().remainder(7) < 2;
     adjacency[3].fill_(false);
     Results inputs = c.make();
@@ -89,7 +91,8 @@ TEST(Graph, EqualsAttentionUnderTheAdjacencyMask) {
       options.attn_mask(adjacency.to(tested_device));
       return attention(rows("query"), rows("key"), rows("value"), options)[0].transpose(0, 1).cpu();
     };
-    EXPECT_TRUE(is_close(graph_results(c, inputs), c.evaluate(inputs, masked), at::kDouble)) << score;
+    EXPECT_TRUE(is_close(graph_results(c, inputs), c.evaluate(inputs, masked), at::kDouble))
+        << score;
   }
 }
 
@@ -134,12 +137,15 @@ TEST(Graph, DropoutKeepsItsShareOfEachHead) {
   const at::Tensor loops = at::arange(2000, tested_device).expand({2, -1});
   at::manual_seed(0);
   const auto draw = [&] {
-    return graph_attention(ones, ones, ones, loops, GraphOptions().dropout_p(0.75)).squeeze(2).cpu();
+    return graph_attention(ones, ones, ones, loops, GraphOptions().dropout_p(0.75))
+        .squeeze(2)
+        .cpu();
   };
   const at::Tensor first = draw();
   EXPECT_TRUE(((first == 0) | (first == 4)).all().item<bool>());
   EXPECT_LT((first.mean(0) - 1).abs().max().item<double>(), 0.2);
-  EXPECT_LT((at::cat({first, draw()}, 1).t().corrcoef() - at::eye(20)).abs().max().item<double>(), 0.12);
+  EXPECT_LT((at::cat({first, draw()}, 1).t().corrcoef() - at::eye(20)).abs().max().item<double>(),
+            0.12);
 }
 
 TEST(Graph, AnIndexOutOfRangeIsAnErrorOrOnCudaADroppedEdge) {
@@ -200,8 +206,9 @@ TEST(Graph, ErrorsNameTheArgumentTheRuleAndTheValue) {
               "key must have 1 or 4 heads unless enable_gqa is set, got [5, 2, 8]");
   with_inputs(x, x, edges.t(), "edge_index must have shape [2, edges], got [3, 2]");
   with_inputs(x, x, edges.to(at::kFloat), "edge_index must be int32 or int64, got Float");
-  with_inputs(x, x, edges.slice(1, 0, 1).expand({2, INT32_MAX}),
-              "the edge count of edge_index must be at most 2147483646 in magnitude, got 2147483647");
+  with_inputs(
+      x, x, edges.slice(1, 0, 1).expand({2, INT32_MAX}),
+      "the edge count of edge_index must be at most 2147483646 in magnitude, got 2147483647");
   with_options(GraphOptions().score("gat"),
                R"(score must be "dot", "cosine", "additive" or "leaky", got "gat")");
   with_options(GraphOptions().score("leaky"), R"(score "leaky" needs a score_weight, got None)");

@@ -10,7 +10,11 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{name}.md" for name in ("graphs", "images", "operators", "python", "switch"))]
+    "page",
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in ("graphs", "images", "operators", "python", "switch")),
+    ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -38,7 +38,9 @@ def with_gradients(layer, *args, **kwargs):
     outputs = tree_leaves(layer(*args, **kwargs))
     loss = sum(x.sin().sum() for x in outputs if x.is_floating_point())
     inputs = [x for x in tree_leaves(args) if getattr(x, "requires_grad", False)]
-    return outputs, torch.autograd.grad(loss, [*inputs, *layer.parameters()], materialize_grads=True)
+    return outputs, torch.autograd.grad(
+        loss, [*inputs, *layer.parameters()], materialize_grads=True
+    )
 
 
 def assert_unchanged(layer, *args, **kwargs):
@@ -67,7 +69,9 @@ def assert_unchanged(layer, *args, **kwargs):
 @pytest.mark.parametrize("edge_dim", [None, 1, 3])
 def test_results_weights_and_gradients(kind, options, edge_dim):
     layer = randomised(kind(5, 4, heads=3, edge_dim=edge_dim, **options)).eval()
-    features = {None: None, 1: rows(9, 1) if kind is TransformerConv else rows(9), 3: rows(9, 3)}[edge_dim]
+    features = {None: None, 1: rows(9, 1) if kind is TransformerConv else rows(9), 3: rows(9, 3)}[
+        edge_dim
+    ]
     assert_unchanged(layer, rows(7, 5), EDGES, features, return_attention_weights=True)
 
 
@@ -96,7 +100,11 @@ def test_lazy_sizes_under_hetero_conv():
     def make():
         torch.manual_seed(1)
         loops = {"add_self_loops": False}
-        layers = GATConv((-1, -1), 4, **loops), GATv2Conv((-1, -1), 4, **loops), TransformerConv((-1, -1), 4)
+        layers = (
+            GATConv((-1, -1), 4, **loops),
+            GATv2Conv((-1, -1), 4, **loops),
+            TransformerConv((-1, -1), 4),
+        )
         return HeteroConv({("a", f"to{n}", "b"): layer for n, layer in enumerate(layers)}).double()
 
     inputs = {"a": rows(7, 5), "b": rows(4, 2)}, {("a", f"to{n}", "b"): EDGES for n in range(3)}
@@ -189,7 +197,11 @@ def test_our_module_is_each_of_the_three(kind, bipartite):
         state = {"score_weight": theirs.att[0], "bias": theirs.bias}
     else:
         theirs = randomised(GATConv(sizes, 4, 2, edge_dim=3, add_self_loops=loops))
-        parts = {"query": theirs.lin_dst, "value": theirs.lin_src} if bipartite else {"value": theirs.lin}
+        parts = (
+            {"query": theirs.lin_dst, "value": theirs.lin_src}
+            if bipartite
+            else {"value": theirs.lin}
+        )
         state = {
             "score_weight": torch.cat([theirs.att_dst, theirs.att_src]),
             "edge.weight": (theirs.att_edge @ theirs.lin_edge.weight.view(2, 4, 3))[[0, 1], [0, 1]],

@@ -29,7 +29,11 @@ def inputs(nodes, edges):
 def exported(module):
     free = torch.export.Dim.DYNAMIC
     shapes = {0: free}, {1: free}, {0: free}
-    return torch.export.export(module, inputs(6, 11), dynamic_shapes=shapes).run_decompositions().module()
+    return (
+        torch.export.export(module, inputs(6, 11), dynamic_shapes=shapes)
+        .run_decompositions()
+        .module()
+    )
 
 
 def compiled(module):
@@ -38,7 +42,9 @@ def compiled(module):
 
 
 @each_kind
-@pytest.mark.parametrize("wrap", [script, exported, compiled, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize(
+    "wrap", [script, exported, compiled, lambda x: pickle.loads(pickle.dumps(x))]
+)
 def test_any_numbers_of_nodes_and_edges_in_any_form(kind, wrap):
     module, wrapped = make(kind), wrap(make(kind))
     for sizes in [(9, 20), (13, 7)]:
@@ -77,9 +83,15 @@ def test_errors():
         (lambda: GraphAttention(5, 4, kind="gcn"), "kind must be .* got 'gcn'"),
         (lambda: GraphAttention(5, 0), "head_dim must be positive, got 0"),
         (lambda: GraphAttention(5, 4, source_dim=2, self_loops=True), "bipartite"),
-        (lambda: GraphAttention(5, 4)(x, edges, features), "exactly if edge_dim is set, got a tensor"),
+        (
+            lambda: GraphAttention(5, 4)(x, edges, features),
+            "exactly if edge_dim is set, got a tensor",
+        ),
         (lambda: make("gat")(x, edges), "exactly if edge_dim is set, got none"),
-        (lambda: make("gat")(x, edges.T, features), r"edge_index must be \(2, edges\), got \[11, 2\]"),
+        (
+            lambda: make("gat")(x, edges.T, features),
+            r"edge_index must be \(2, edges\), got \[11, 2\]",
+        ),
         (lambda: make("gat")(x, edges, features[1:]), r"a row for each edge, 11, got \[10, 3\]"),
         (lambda: make("gat")(x, edges + 6, features), r"edge_index\[0, 0\] must be at least 0"),
     ]:

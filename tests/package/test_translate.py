@@ -51,7 +51,25 @@ def folder(original, tmp_path):
     return shutil.copytree(original, tmp_path / "t5")
 
 
-def test_greedy_tokens_are_those_of_transformers(folder):
+def make_gated(folder):
+    """As transformers 4 saved FLAN-T5: with an output matrix of its own, which is not scaled."""
+    config = json.loads((folder / "config.json").read_text())
+    for derived in ("dense_act_fn", "is_gated_act", "scale_decoder_outputs"):
+        config.pop(derived, None)
+    config |= {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
+    (folder / "config.json").write_text(json.dumps(config))
+    weights = safetensors.torch.load((folder / "model.safetensors").read_bytes())
+    for name in [name for name in weights if ".wi." in name]:
+        weights[name.replace(".wi.", ".wi_1.")] = 0.3 * torch.randn_like(weights[name])
+        weights[name.replace(".wi.", ".wi_0.")] = weights.pop(name)
+    weights["lm_head.weight"] = torch.randn_like(weights["shared.weight"])
+    safetensors.torch.save_file(weights, folder / "model.safetensors")
+
+
+@pytest.mark.parametrize("is_gated", [False, True])
+def test_greedy_tokens_are_those_of_transformers(folder, is_gated):
+    if is_gated:
+        make_gated(folder)
     model = transformers.T5ForConditionalGeneration.from_pretrained(folder)
     tokenizer = transformers.T5Tokenizer.from_pretrained(folder)
     lines = SENTENCES.splitlines()[:12]
@@ -94,8 +112,8 @@ def test_a_missing_or_cut_file_is_named(folder, name, kept):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"feed_forward_proj": "gated-gelu"}, "must be t5 with relu, got t5 with gated-gelu"),
-        ({"tie_word_embeddings": False}, "tie_word_embeddings"),
+        ({"feed_forward_proj": "gated-mish"}, "feed_forward_proj must be"),
+        ({"tie_word_embeddings": False}, "has no lm_head.weight"),
         ({"num_layers": 4}, "has no encoder.block.3"),
         ({"num_layers": 2}, "the encoder must have 2 layers, got more"),
         ({"d_ff": 41}, "DenseReluDense.wi.weight must have shape [41, 24], got [40, 24]"),

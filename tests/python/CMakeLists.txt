@@ -1,5 +1,5 @@
-set(topics autograd compile cuda native opcheck runtime schemas subclasses torchscript
-  transforms weights)
+set(topics autograd compile cuda native opcheck runtime safetensors schemas subclasses
+  torchscript transforms weights)
 if(ATTNOPS_BUILD_EXAMPLES)
   list(APPEND topics examples graph_example seq2seq vision)
 endif()

@@ -7,7 +7,11 @@ from programs import fail, succeed
 
 # Node 6 has no word, and node 7 no edge.
 NODES = [
-    *(f"{split}\t{label}\t{words}" for split in ("train", "valid", "test") for label, words in [(-4, "5 900000000000"), (70, "3")]),
+    *(
+        f"{split}\t{label}\t{words}"
+        for split in ("train", "valid", "test")
+        for label, words in [(-4, "5 900000000000"), (70, "3")]
+    ),
     "test\t70\t",
     "none\t0\t3",
 ]
@@ -67,7 +71,11 @@ def test_a_graph_with_no_word_and_no_edge(tmp_path):
 @pytest.mark.parametrize(
     ("nodes", "edges", "message"),
     [
-        ([*NODES, "dev\t1\t2"], EDGES, 'nodes:9: the split must be train, valid, test or none, got "dev"'),
+        (
+            [*NODES, "dev\t1\t2"],
+            EDGES,
+            'nodes:9: the split must be train, valid, test or none, got "dev"',
+        ),
         ([*NODES, "test\t\t2 3"], EDGES, "nodes:9: a class must follow the split, got none"),
         ([*NODES, "test\t1\t2.5"], EDGES, 'nodes:9: a word must be a whole number, got "2.5"'),
         (NODES[:2], EDGES, "nodes must have a node of the split valid, got none"),
@@ -81,7 +89,10 @@ def test_a_fault_in_a_network_names_its_place(tmp_path, nodes, edges, message):
 
 @pytest.mark.parametrize(
     ("changes", "types"),
-    [({}, "3 atom types, 2 bond"), ({"node_labels": None, "edge_labels": None}, "1 atom types, 1 bond")],
+    [
+        ({}, "3 atom types, 2 bond"),
+        ({"node_labels": None, "edge_labels": None}, "1 atom types, 1 bond"),
+    ],
 )
 def test_molecules_with_and_without_types(tmp_path, changes, types):
     report = succeed("graph", *molecule_flags(tmp_path, **changes))
@@ -93,11 +104,20 @@ def test_molecules_with_and_without_types(tmp_path, changes, types):
     ("changes", "message"),
     [
         ({"A": ["1, 6"]}, "TOY_A.txt:1: a node must be from 1 to 5, got 6"),
-        ({"A": ["1, 2", "2, 3"]}, "TOY_A.txt:2: an edge must lie within one graph, got graphs 1 and 2"),
+        (
+            {"A": ["1, 2", "2, 3"]},
+            "TOY_A.txt:2: an edge must lie within one graph, got graphs 1 and 2",
+        ),
         ({"A": None}, "must have one file named NAME_A.txt, got none"),
         ({"edge_labels": ["0"]}, "TOY_edge_labels.txt must have a label for each of the 4 lines"),
-        ({"graph_labels": ["1", "1"]}, "TOY_graph_indicator.txt:5: a graph must be from 1 to 2, got 3"),
-        ({"graph_labels": ["1"] * 4}, "must give each of the 4 graphs a node, got none for graph 4"),
+        (
+            {"graph_labels": ["1", "1"]},
+            "TOY_graph_indicator.txt:5: a graph must be from 1 to 2, got 3",
+        ),
+        (
+            {"graph_labels": ["1"] * 4},
+            "must give each of the 4 graphs a node, got none for graph 4",
+        ),
     ],
 )
 def test_a_fault_in_molecules_names_its_place(tmp_path, changes, message):

@@ -172,11 +172,11 @@ def test_a_newer_model_is_named(pairs, tmp_path):
     out = tmp_path / "model.pt"
     succeed(*training(pairs, out, 0.01))
     saved = torch.jit.load(out)
-    saved.format_version = 2
+    saved.format_version = 3
     newer = io.BytesIO()
     torch.jit.save(saved, newer)
     out.write_bytes(newer.getvalue() + b"\nseq2seq crc32 %08x\n" % zlib.crc32(newer.getvalue()))
-    assert f"{out} has format version 2" in fail("seq2seq", "decode", "--model", out)
+    assert f"{out} has format version 3" in fail("seq2seq", "decode", "--model", out)
 
 
 def test_bad_data_and_flags_are_named(pairs, tmp_path):
@@ -200,3 +200,42 @@ def test_a_dictionary_model_reads_words_as_letters(tmp_path):
     assert run("seq2seq", "decode", "--model", out, "--heat-map", stdin="TAt\n").stderr.startswith(
         "t a t \n"
     )
+
+
+RAW = ["un, deux!", "deux, un.", "un deux un", "Deux? Un!"]
+
+
+def raw_training(folder, *flags):
+    (folder / "raw.tsv").write_text(lines(f"{text}\t{text.upper()}" for text in RAW))
+    data = "--data", folder / "raw.tsv", "--test", folder / "raw.tsv"
+    return "seq2seq", "train", *data, "--out", folder / "model.pt", *SMALL, *flags
+
+
+def test_subwords_are_learned_from_raw_text_and_joined_again(tmp_path):
+    assert "--subwords must exceed" in fail(*raw_training(tmp_path, "--subwords", 5))
+    succeed(*raw_training(tmp_path, "--subwords", 30, "--steps", 100))
+    report = succeed(*raw_training(tmp_path, "--subwords", 30, "--steps", 300))
+    assert "from step 100" in report
+    assert "sequence error 0.0%" in report
+    output = succeed("seq2seq", "decode", "--model", tmp_path / "model.pt", stdin=lines(RAW))
+    assert output == lines(RAW).upper()
+    assert "--subwords 30): give those flags" in fail(*raw_training(tmp_path))
+
+
+def test_the_weights_that_are_best_on_the_validation_set_are_kept(tmp_path):
+    """Training learns to contradict this set, so its last weights are not the best."""
+    (tmp_path / "valid.tsv").write_text(lines(f"{text}\t{RAW[0].upper()}" for text in RAW))
+    validation = "--valid", tmp_path / "valid.tsv", "--valid-every", 2
+    report = succeed(*raw_training(tmp_path, *validation, "--steps", 60))
+    report += succeed(*raw_training(tmp_path, *validation, "--steps", 120))
+    losses = {step: float(loss) for step, loss in re.findall(r"at step (\d+): (\S+)", report)}
+    best = min(losses, key=losses.get)
+    assert len(losses) == 60
+    assert int(best) < 60
+    assert report.count(f"with the weights of step {best},") == 2
+    output = succeed("seq2seq", "decode", "--model", tmp_path / "model.pt", stdin=lines(RAW))
+    assert output != lines(RAW).upper()
+    assert "give the same --valid" in fail(*raw_training(tmp_path, "--steps", 130))
+    succeed(*raw_training(tmp_path, "--steps", 120, "--overwrite"))
+    output = succeed("seq2seq", "decode", "--model", tmp_path / "model.pt", stdin=lines(RAW))
+    assert output == lines(RAW).upper()

@@ -81,9 +81,6 @@ def test_faults_are_named(tmp_path):
 
     torch.save(transformer(), tmp_path / "weights.pt")
     assert "weights.pt must hold a plain dict of tensors" in fail(PROGRAM, "post_norm", tmp_path)
-    header = b'{"a":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}}'
-    (tmp_path / "weights.pt").write_bytes(len(header).to_bytes(8, "little") + header + bytes(4))
-    assert "got a safetensors file" in fail(PROGRAM, "post_norm", tmp_path)
     shutil.copy(
         Path(__file__).parents[1] / "releases/0.1.0/stored/attention.pt", tmp_path / "weights.pt"
     )

@@ -54,10 +54,11 @@ Results GraphCase::make() const {
   };
   const at::Tensor targets = ends(queries);
   const at::Tensor index = at::stack({ends(keys), is_sorted ? targets.msort() : targets});
-  Results inputs{{"query", normal({queries, heads, dim})},
-                 {"key", normal({keys, key_heads, dim})},
-                 {"edge_index", int32_edges ? index.t().to(at::kInt).contiguous().t() : index},
-                 {"cotangent", normal(is_weights ? Sizes{edges, heads} : Sizes{queries, heads, value_dim})}};
+  Results inputs{
+      {"query", normal({queries, heads, dim})},
+      {"key", normal({keys, key_heads, dim})},
+      {"edge_index", int32_edges ? index.t().to(at::kInt).contiguous().t() : index},
+      {"cotangent", normal(is_weights ? Sizes{edges, heads} : Sizes{queries, heads, value_dim})}};
   if (!is_weights) {
     inputs["value"] = normal({keys, value_heads, value_dim});
   }
@@ -95,11 +96,10 @@ at::Tensor GraphCase::run(const Results& inputs) const {
                            .softcap(softcap)
                            .negative_slope(negative_slope);
   at::manual_seed(seed);
-  return copy_to(
-      at::kCPU,
-      is_weights
-          ? graph_attention_weights(sent("query"), sent("key"), sent("edge_index"), options)
-          : graph_attention(sent("query"), sent("key"), sent("value"), sent("edge_index"), options));
+  return copy_to(at::kCPU, is_weights ? graph_attention_weights(sent("query"), sent("key"),
+                                                                sent("edge_index"), options)
+                                      : graph_attention(sent("query"), sent("key"), sent("value"),
+                                                        sent("edge_index"), options));
 }
 
 /// With `signs`, each weight gets a random sign and nothing cancels, which shows the terms' size.
@@ -131,12 +131,14 @@ at::Tensor GraphCase::formula(const Results& inputs, uint64_t signs) const {
 
   const at::Tensor none = at::zeros({queries, heads}, logits.scalar_type());
   const at::Tensor largest =
-      (none - 1e30).scatter_reduce(0, targets.unsqueeze(1).expand_as(logits), logits.detach(), "amax");
+      (none - 1e30)
+          .scatter_reduce(0, targets.unsqueeze(1).expand_as(logits), logits.detach(), "amax");
   const at::Tensor terms = (logits - largest.index({targets})).exp();
   const at::Tensor sums = none.index_add(0, targets, signs > 0 ? terms.detach() : terms);
   at::Tensor weights = terms / (sums + (sums == 0)).index({targets});
   if (signs > 0) {
-    weights = weights * (at::randint(2, weights.sizes(), at::detail::createCPUGenerator(signs)) * 2 - 1);
+    weights =
+        weights * (at::randint(2, weights.sizes(), at::detail::createCPUGenerator(signs)) * 2 - 1);
   }
   if (is_weights) {
     return weights;
@@ -215,7 +217,9 @@ GraphCase random_graph_case(uint64_t seed) {
   c.keys = one_in(2) ? c.queries : one_of({1, 3, 12});
   c.edges = one_of({0, 1, 5, 20, 40, 70, 300});
   c.heads = one_of({1, 2, 4, 6, 8, c.edges > 70 ? 3 : 18});
-  const auto source_heads = [&] { return one_of({c.heads, c.heads, c.heads, std::gcd(c.heads, 2), int64_t{1}}); };
+  const auto source_heads = [&] {
+    return one_of({c.heads, c.heads, c.heads, std::gcd(c.heads, 2), int64_t{1}});
+  };
   c.key_heads = source_heads();
   c.value_heads = source_heads();
   c.dim = one_of({1, 1, 3, 8, 16, 33});

@@ -83,7 +83,9 @@ void run_backward(const Problem& problem, const core::Results& results,
 }
 
 template <BFloat16Unit Unit>
-constexpr Kernels kKernelsWith = {run_forward<Unit>, run_backward<Unit>, merge, merge_backward, graph_forward, graph_backward};
+constexpr Kernels kKernelsWith = {
+    run_forward<Unit>, run_backward<Unit>, merge,  merge_backward, graph_forward,
+    graph_backward,    pack_matrix,        linear, normalize};
 
 }  // namespace
 

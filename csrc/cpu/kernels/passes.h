@@ -3,6 +3,7 @@
 #include "core/graph.h"
 #include "core/merge_problem.h"
 #include "cpu/kernels/setup.h"
+#include "cpu/linear_problem.h"
 
 // The passes over a whole problem, for T = float and double.
 namespace attnops::cpu::ATTNOPS_ISA {
@@ -28,5 +29,9 @@ void merge_backward(const core::MergeProblem& problem, const core::Attended& res
 
 void graph_forward(const core::GraphProblem& problem);
 void graph_backward(const core::GraphProblem& problem, const core::GraphGradients& gradients);
+
+PackedMatrix pack_matrix(const float* weight, int64_t outputs, int64_t inputs);
+void linear(const LinearProblem& problem);
+void normalize(const NormProblem& problem);
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

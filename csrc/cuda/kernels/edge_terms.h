@@ -78,7 +78,9 @@ struct Edges {
   }
 
   ATTNOPS_DEVICE T* weights() const { return problem.weights.as<T>(); }
-  ATTNOPS_DEVICE T saved_weight(const EdgeHead& e) const { return load_global<T>(weights() + e.index); }
+  ATTNOPS_DEVICE T saved_weight(const EdgeHead& e) const {
+    return load_global<T>(weights() + e.index);
+  }
   /// What dropout multiplies that weight by.
   ATTNOPS_DEVICE T kept(T saved) const {
     return saved > 0 ? static_cast<T>(core::dropout_gain(problem.dropout_p)) : 0;
@@ -126,7 +128,8 @@ struct Edges {
     T sum = 0;
     e.index += item * group;
     for (e.head = item * group; e.head < (item + 1) * group; ++e.head, ++e.index) {
-      sum += of_key ? input_gradient(e, column, false) : applied_weight(e) * out_gradient(e, column);
+      sum +=
+          of_key ? input_gradient(e, column, false) : applied_weight(e) * out_gradient(e, column);
     }
     return sum;
   }

@@ -60,8 +60,8 @@ struct EdgeProducts : Edges<T> {
 
   ATTNOPS_DEVICE T cosine(const EdgeHead& e, T dot, T query_square, T key_square) const {
     constexpr auto kLeast = static_cast<T>(core::kMinCosineNorm * core::kMinCosineNorm);
-    const T both = 1 / std::sqrt(std::fmax(query_square, kLeast)) /
-                   std::sqrt(std::fmax(key_square, kLeast));
+    const T both =
+        1 / std::sqrt(std::fmax(query_square, kLeast)) / std::sqrt(std::fmax(key_square, kLeast));
     const T score = dot * both;
     if (this->cosines != nullptr) {
       store_global(this->cosines + e.index,
@@ -75,12 +75,14 @@ struct EdgeProducts : Edges<T> {
     const core::GraphProblem& given = this->problem;
     T logit = sum * static_cast<T>(given.scale);
     if (product == Product::WeightGradient) {
-      const T gradient = given.is_weights ? load_column<T>(given.out.first.from(e.edge), e.head) : sum;
+      const T gradient =
+          given.is_weights ? load_column<T>(given.out.first.from(e.edge), e.head) : sum;
       store_global(this->score_gradients + e.index, gradient * this->kept(this->saved_weight(e)));
     } else if (product == Product::Logit) {
       const auto cap = static_cast<T>(given.softcap);
       logit = cap > 0 ? std::tanh(logit / cap) * cap : logit;
-      store_global(this->weights() + e.index, given.inputs.edge_bias ? logit + this->bias(e) : logit);
+      store_global(this->weights() + e.index,
+                   given.inputs.edge_bias ? logit + this->bias(e) : logit);
     } else if (this->scores != nullptr) {
       store_global(this->scores + e.index, logit);
     }
@@ -193,8 +195,9 @@ struct ScoreGradients : Edges<T> {
     if (position < live_links(this->by_query)) {
       const EdgeHead e = this->at(position, head);
       T* place = this->score_gradients + e.index;
-      of_logit = std::abs(this->saved_weight(e)) *
-                 (load_global<T>(place) - load_global<T>(this->means + e.query * given.heads + head));
+      of_logit =
+          std::abs(this->saved_weight(e)) *
+          (load_global<T>(place) - load_global<T>(this->means + e.query * given.heads + head));
       T slope = static_cast<T>(given.scale);
       if (this->scores != nullptr) {
         slope *= this->tanh_slope(load_global<T>(this->scores + e.index) /

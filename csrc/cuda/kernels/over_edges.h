@@ -37,7 +37,8 @@ void for_each_item(const Device& device, int64_t rows, int64_t items, const Pass
 }
 
 ATTNOPS_DEVICE core::Range links_of(const core::EdgeGroups& groups, int64_t node) {
-  return {load_global<int32_t>(groups.starts + node), load_global<int32_t>(groups.starts + node + 1)};
+  return {load_global<int32_t>(groups.starts + node),
+          load_global<int32_t>(groups.starts + node + 1)};
 }
 
 /// The links of dropped edges come after these.

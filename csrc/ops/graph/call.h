@@ -30,9 +30,9 @@ constexpr double kUsualSlope = 0.2;
 constexpr std::array<std::string_view, kInputs> kInputNames = {
     "query",      "key",          "value",      "edge_bias", "edge_key",
     "edge_value", "score_weight", "edge_index", "seed"};
-constexpr std::array<Role, kInputs> kInputRoles = {
-    Role::Input, Role::Input,   Role::Input,    Role::Learned, Role::Input,
-    Role::Input, Role::Learned, Role::Integers, Role::Seed};
+constexpr std::array<Role, kInputs> kInputRoles = {Role::Input,   Role::Input,    Role::Input,
+                                                   Role::Learned, Role::Input,    Role::Input,
+                                                   Role::Learned, Role::Integers, Role::Seed};
 
 struct GraphCall {
   Tensors tensors = Tensors(kInputs);

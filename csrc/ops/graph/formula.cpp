@@ -54,8 +54,10 @@ Tensor edge_formula(const GraphCall& call) {
   const at::Scalar query_count(call[kQuery].sym_size(0));
   const at::Scalar key_count(call[kKey].sym_size(0));
   const Tensor ends = call[kEdgeIndex].to(at::kLong);
-  const Tensor is_dropped =
-      (ends[0] < 0).logical_or(ends[0] >= key_count).logical_or(ends[1] < 0).logical_or(ends[1] >= query_count);
+  const Tensor is_dropped = (ends[0] < 0)
+                                .logical_or(ends[0] >= key_count)
+                                .logical_or(ends[1] < 0)
+                                .logical_or(ends[1] >= query_count);
   const Tensor sources = ends[0].masked_fill(is_dropped, key_count);
   const Tensor targets = ends[1].masked_fill(is_dropped, query_count);
   const auto of_edges = [&](Input input, const Tensor& nodes, const Tensor& addend) {
@@ -67,15 +69,16 @@ Tensor edge_formula(const GraphCall& call) {
                : rows.repeat_interleave_symint(call.heads() / rows.sym_size(1), 1);
   };
 
-  Tensor logits = edge_scores(call, of_edges(kQuery, targets, {}),
-                              of_edges(kKey, sources, call[kEdgeKey])) *
-                  call.scale_value();
+  Tensor logits =
+      edge_scores(call, of_edges(kQuery, targets, {}), of_edges(kKey, sources, call[kEdgeKey])) *
+      call.scale_value();
   logits = call.softcap ? (logits / *call.softcap).tanh() * *call.softcap : logits;
   logits = call[kEdgeBias].defined() ? logits + call[kEdgeBias] : logits;
   logits = logits.masked_fill(is_dropped.unsqueeze(1), -INFINITY);
 
   const Tensor places = targets.unsqueeze(1).expand_as(logits);
-  const Tensor none = logits.new_zeros_symint({call[kQuery].sym_size(0) + 1, call.heads()}).detach();
+  const Tensor none =
+      logits.new_zeros_symint({call[kQuery].sym_size(0) + 1, call.heads()}).detach();
   const Tensor largest = (none - INFINITY).scatter_reduce(0, places, logits.detach(), "amax");
   const Tensor terms =
       (logits - largest.masked_fill(largest == -INFINITY, 0).index_select(0, targets)).exp();

@@ -102,11 +102,11 @@ void run_on_cpu(const GraphCall& call, const core::GraphProblem& problem, const 
   } catch (const cpu::EdgeOutOfRange& fault) {
     const int64_t key = problem.key_of_edge[fault.edge];
     const bool is_key = key < 0 || key >= problem.keys;
-    ATTNOPS_CHECK(call.op(), false,
-                  "edge_index[{}, {}] must be at least 0 and under the node count of {}, {}, got {}",
-                  is_key ? 0 : 1, fault.edge, is_key ? "key" : "query",
-                  is_key ? problem.keys : problem.queries,
-                  is_key ? key : problem.query_of_edge[fault.edge]);
+    ATTNOPS_CHECK(
+        call.op(), false,
+        "edge_index[{}, {}] must be at least 0 and under the node count of {}, {}, got {}",
+        is_key ? 0 : 1, fault.edge, is_key ? "key" : "query",
+        is_key ? problem.keys : problem.queries, is_key ? key : problem.query_of_edge[fault.edge]);
   }
 }
 
@@ -155,9 +155,9 @@ void run_backward(const GraphBackwardCall& backward, const Tensors& gradients, C
   const BoundGraph bound(call, backward.out_gradient, weights);
   const core::GraphProblem& problem = bound.problem;
   const Tensor& of_weight = gradients[kScoreWeight];
-  const core::GraphGradients views{
-      views_of(gradients),
-      of_weight.defined() && of_weight.numel() > 0 ? of_weight.mutable_data_ptr<double>() : nullptr};
+  const core::GraphGradients views{views_of(gradients), of_weight.defined() && of_weight.numel() > 0
+                                                            ? of_weight.mutable_data_ptr<double>()
+                                                            : nullptr};
   if (gpu == nullptr) {
     run_on_cpu(call, problem, [&](const auto& kernels) { kernels.graph_backward(problem, views); });
     return;

@@ -10,7 +10,8 @@
 namespace attnops::ops::graph {
 namespace {
 
-constexpr std::array kPublicNames = {"attnops::graph_attention", "attnops::graph_attention_weights"};
+constexpr std::array kPublicNames = {"attnops::graph_attention",
+                                     "attnops::graph_attention_weights"};
 
 const c10::OperatorHandle& public_operator(bool is_weights) {
   static const std::array operators{find_operator(kPublicNames[0]), find_operator(kPublicNames[1])};
@@ -83,8 +84,15 @@ void register_both(torch::Library& library, c10::DispatchKey key) {
 at::Tensor call_public(bool is_weights, const at::Tensor& query, const at::Tensor& key,
                        const at::Tensor& value, const at::Tensor& edge_index,
                        const GraphOptions& options) {
-  GraphCall call{{query, key, value, options.edge_bias(), options.edge_key(), options.edge_value(),
-                  options.score_weight(), edge_index, {}},
+  GraphCall call{{query,
+                  key,
+                  value,
+                  options.edge_bias(),
+                  options.edge_key(),
+                  options.edge_value(),
+                  options.score_weight(),
+                  edge_index,
+                  {}},
                  options.dropout_p(),
                  options.scale(),
                  options.enable_gqa(),

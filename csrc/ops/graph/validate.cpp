@@ -18,12 +18,13 @@ void check_score(const GraphCall& call) {
                 R"(negative_slope is only for score "leaky", got {} with score "{}")",
                 call.negative_slope, call.score);
   const at::Tensor& weight = call[kScoreWeight];
-  ATTNOPS_CHECK(op, weight.defined() || !is_weighted, R"(score "{}" needs a score_weight, got None)",
-                call.score);
+  ATTNOPS_CHECK(op, weight.defined() || !is_weighted,
+                R"(score "{}" needs a score_weight, got None)", call.score);
   if (weight.defined()) {
-    ATTNOPS_CHECK(op, is_weighted,
-                  R"(score_weight is only for scores "additive" and "leaky", got {} with score "{}")",
-                  shape_text(weight), call.score);
+    ATTNOPS_CHECK(
+        op, is_weighted,
+        R"(score_weight is only for scores "additive" and "leaky", got {} with score "{}")",
+        shape_text(weight), call.score);
     const c10::SymInt depth = call[kQuery].sym_size(2);
     ATTNOPS_CHECK(op,
                   (weight.dim() == 1 ||
@@ -52,7 +53,8 @@ void check_source(const GraphCall& call, Input input, Input of_edges) {
                   text(call.heads()), shape_text(tensor));
   }
   const c10::SymDimVector sizes{call.edges(), heads, tensor.sym_size(2)};
-  ATTNOPS_CHECK(op, !call[of_edges].defined() || holds_equal_sizes(call[of_edges].sym_sizes(), sizes),
+  ATTNOPS_CHECK(op,
+                !call[of_edges].defined() || holds_equal_sizes(call[of_edges].sym_sizes(), sizes),
                 "{} must have a row of {} for each edge, {}, got {}", kInputNames[of_edges], name,
                 text(c10::SymIntArrayRef(sizes)), shape_text(call[of_edges]));
 }

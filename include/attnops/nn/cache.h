@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "attnops/export.h"
@@ -56,6 +57,33 @@ struct ATTNOPS_API RecurrentCache {
   ProjectedMemory memory;  // if the model attends
 
   void reorder(const at::Tensor& rows);
+};
+
+namespace detail {
+struct RaggedRows;
+class RaggedStep;
+}  // namespace detail
+
+/// A LanguageModel's keys and values, with a length for each row. It grows as the rows do.
+class ATTNOPS_API RaggedCache {
+ public:
+  /// That many empty rows, up to 2^24.
+  explicit RaggedCache(int64_t rows);
+  // Declared so that a move copies, and no cache is ever without its state.
+  RaggedCache(const RaggedCache&) = default;
+  RaggedCache& operator=(const RaggedCache&) = default;
+
+  /// How many tokens each row holds.
+  std::vector<int64_t> lengths() const;
+
+  /// New row i is what was row rows[i]. `rows` is int32 or int64, of any length: a row that it
+  /// leaves out is gone, and one that it repeats forks.
+  void select(const at::Tensor& rows);
+
+ private:
+  friend class detail::RaggedStep;
+
+  std::shared_ptr<detail::RaggedRows> state_;
 };
 
 }  // namespace attnops::nn

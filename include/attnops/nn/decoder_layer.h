@@ -14,13 +14,14 @@
 #include "attnops/nn/masks.h"
 #include "attnops/nn/multihead_attention.h"
 #include "attnops/nn/norm.h"
+#include "attnops/nn/packed_weights.h"
 
 namespace attnops::nn {
 
 /// Causal self-attention, attention to the encoder's output, then a feed-forward block, each
 /// with a residual and a norm. The parameters have the names and shapes of those of Python's
 /// torch.nn.TransformerDecoderLayer.
-class ATTNOPS_API DecoderLayerImpl : public torch::nn::Cloneable<DecoderLayerImpl> {
+class ATTNOPS_API DecoderLayerImpl : public detail::Packable<DecoderLayerImpl> {
  public:
   explicit DecoderLayerImpl(LayerOptions module_options);
 
@@ -50,10 +51,6 @@ class ATTNOPS_API DecoderLayerImpl : public torch::nn::Cloneable<DecoderLayerImp
 
  private:
   friend class detail::Assembly;
-
-  template <typename SelfAttention, typename CrossAttention>
-  at::Tensor run_blocks(const at::Tensor& target, const SelfAttention& attend_to_self,
-                        const CrossAttention& attend_to_memory);
 
   LayerOptions built_with_;
 };

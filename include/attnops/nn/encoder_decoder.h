@@ -7,6 +7,7 @@
 #include <torch/nn/modules/linear.h>
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <ostream>
 #include <utility>
@@ -15,8 +16,10 @@
 #include "attnops/nn/cache.h"
 #include "attnops/nn/decoder.h"
 #include "attnops/nn/encoder.h"
+#include "attnops/nn/generation.h"
 #include "attnops/nn/layer_options.h"
 #include "attnops/nn/masks.h"
+#include "attnops/nn/packed_weights.h"
 #include "attnops/nn/position_embedding.h"
 #include "attnops/nn/search.h"
 
@@ -46,6 +49,13 @@ struct EncoderDecoderOptions {
   TORCH_ARG(bool, tie_output) = false;
   /// Multiplies the embeddings by sqrt(E). Without it, tied logits are divided by that, as in T5.
   TORCH_ARG(bool, scale_embeddings) = true;
+  /// False leaves that division out.
+  TORCH_ARG(bool, scale_tied_logits) = true;
+  /// F. The source is then vectors, (B, S, F), and source_vocab_size must be 0. Unless F is E, they
+  /// pass through a linear map. They are never scaled.
+  TORCH_ARG(std::optional<int64_t>, source_dim);
+  /// The longest source, if the positions are learned. Default: max_length.
+  TORCH_ARG(std::optional<int64_t>, max_source_length);
 
  public:
   bool operator==(const EncoderDecoderOptions&) const = default;
@@ -53,7 +63,7 @@ struct EncoderDecoderOptions {
 
 /// A Transformer from tokens to logits: embeddings with positions, an Encoder, a Decoder
 /// and an output projection. Tokens are int32 or int64; those in padding may have any value.
-class ATTNOPS_API EncoderDecoderImpl : public torch::nn::Cloneable<EncoderDecoderImpl> {
+class ATTNOPS_API EncoderDecoderImpl : public detail::Packable<EncoderDecoderImpl> {
  public:
   explicit EncoderDecoderImpl(EncoderDecoderOptions module_options);
 
@@ -75,6 +85,10 @@ class ATTNOPS_API EncoderDecoderImpl : public torch::nn::Cloneable<EncoderDecode
   Generated generate(const at::Tensor& source, const SearchOptions& search,
                      const SequenceMasks& masks = {});
 
+  /// Encodes the source for any number of calls of `search`, whose prompts start the B outputs. It
+  /// refers to this model. Dropout must be off.
+  std::unique_ptr<Searchable> searchable(const at::Tensor& source, const SequenceMasks& masks = {});
+
   /// Encodes source (B, S) into a cache for `beams` outputs each, of up to `capacity` tokens.
   DecoderCache make_cache(const at::Tensor& source, int64_t capacity,
                           const SequenceMasks& masks = {}, int64_t beams = 1);
@@ -84,7 +98,8 @@ class ATTNOPS_API EncoderDecoderImpl : public torch::nn::Cloneable<EncoderDecode
   Attended step(const at::Tensor& target, DecoderCache& cache, bool with_weights = false);
 
   EncoderDecoderOptions options;
-  torch::nn::Embedding source_embedding{nullptr};  // unless shared
+  torch::nn::Embedding source_embedding{nullptr};  // for tokens, unless shared
+  torch::nn::Linear source_projection{nullptr};    // for vectors of another width
   torch::nn::Embedding target_embedding{nullptr};
   PositionEmbedding source_positions{nullptr};
   PositionEmbedding target_positions{nullptr};
@@ -98,8 +113,11 @@ class ATTNOPS_API EncoderDecoderImpl : public torch::nn::Cloneable<EncoderDecode
  private:
   friend class detail::Assembly;
 
-  at::Tensor embed(torch::nn::Embedding& table, PositionEmbedding& positions,
-                   const at::Tensor& tokens, int64_t offset) const;
+  class Decoding;
+
+  at::Tensor look_up(torch::nn::Embedding& table, const at::Tensor& tokens) const;
+  at::Tensor drop_out(const at::Tensor& x) const;
+  void check_source(const at::Tensor& source);
   at::Tensor logits(const at::Tensor& features);
   torch::nn::Embedding& source_table();
 

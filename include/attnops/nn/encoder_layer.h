@@ -12,12 +12,13 @@
 #include "attnops/nn/masks.h"
 #include "attnops/nn/multihead_attention.h"
 #include "attnops/nn/norm.h"
+#include "attnops/nn/packed_weights.h"
 
 namespace attnops::nn {
 
 /// Self-attention, then a feed-forward block, each with a residual and a norm. The
 /// parameters have the names and shapes of those of Python's torch.nn.TransformerEncoderLayer.
-class ATTNOPS_API EncoderLayerImpl : public torch::nn::Cloneable<EncoderLayerImpl> {
+class ATTNOPS_API EncoderLayerImpl : public detail::Packable<EncoderLayerImpl> {
  public:
   explicit EncoderLayerImpl(LayerOptions module_options);
 

@@ -31,6 +31,9 @@ struct SequenceMasks {
   TORCH_ARG(at::Tensor, source_lengths);
   /// (B, S), bool: for padding that is not at the end.
   TORCH_ARG(at::Tensor, source_mask);
+  /// These two are AttentionMasks' attn_mask and is_causal, for an encoder's self-attention alone.
+  TORCH_ARG(at::Tensor, source_attn_mask);
+  TORCH_ARG(bool, source_is_causal) = false;
   /// Of the decoder's input. Encoders read neither this nor target_mask.
   TORCH_ARG(at::Tensor, target_lengths);
   /// (B, T), bool.

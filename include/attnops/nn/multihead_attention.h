@@ -14,6 +14,7 @@
 #include "attnops/export.h"
 #include "attnops/nn/cache.h"
 #include "attnops/nn/masks.h"
+#include "attnops/nn/packed_weights.h"
 #include "attnops/nn/positions.h"
 #include "attnops/options.h"
 
@@ -53,7 +54,7 @@ struct MultiheadAttentionOptions {
 
 /// Self- or cross-attention with learned projections. The parameters have the names and shapes of
 /// those of Python's torch.nn.MultiheadAttention.
-class ATTNOPS_API MultiheadAttentionImpl : public torch::nn::Cloneable<MultiheadAttentionImpl> {
+class ATTNOPS_API MultiheadAttentionImpl : public detail::Packable<MultiheadAttentionImpl> {
  public:
   MultiheadAttentionImpl(int64_t embed_dim, int64_t num_heads)
       : MultiheadAttentionImpl(MultiheadAttentionOptions(embed_dim, num_heads)) {}
@@ -106,6 +107,7 @@ class ATTNOPS_API MultiheadAttentionImpl : public torch::nn::Cloneable<Multihead
 
  private:
   friend class detail::Assembly;
+  friend class detail::RaggedStep;
 
   /// The query, the key and the value, in that order.
   using Parts = std::array<at::Tensor, 3>;

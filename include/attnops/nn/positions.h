@@ -36,7 +36,7 @@ struct RelativePositionOptions {
   TORCH_ARG(int64_t, max_distance) = 128;
   /// kBuckets.
   TORCH_ARG(int64_t, num_buckets) = 32;
-  /// kBuckets: whether half of the buckets go to later keys. A DecoderLayer turns it off.
+  /// kBuckets: whether half of the buckets go to later keys. Decoders turn it off.
   TORCH_ARG(bool, bidirectional) = true;
 
  public:

@@ -14,6 +14,7 @@
 
 #include "attnops/export.h"
 #include "attnops/nn/cache.h"
+#include "attnops/nn/generation.h"
 #include "attnops/nn/masks.h"
 #include "attnops/nn/multihead_attention.h"
 #include "attnops/nn/search.h"
@@ -64,6 +65,7 @@ class ATTNOPS_API RecurrentEncoderDecoderImpl
                      const SequenceMasks& masks = {});
   Generated generate(const at::Tensor& source, const SearchOptions& search,
                      const SequenceMasks& masks = {});
+  std::unique_ptr<Searchable> searchable(const at::Tensor& source, const SequenceMasks& masks = {});
 
   /// The state does not grow, so the cache needs no capacity.
   RecurrentCache make_cache(const at::Tensor& source, const SequenceMasks& masks = {},
@@ -86,6 +88,8 @@ class ATTNOPS_API RecurrentEncoderDecoderImpl
 
  private:
   friend class detail::Assembly;
+
+  class Decoding;
 
   RecurrentCache encode(const at::Tensor& source, const SequenceMasks& masks);
   Attended decode(const at::Tensor& target, const at::Tensor& is_real, RecurrentCache& cache,

@@ -11,7 +11,9 @@ namespace attnops::nn {
 
 using StateDict = std::map<std::string, at::Tensor>;
 
-/// Reads what Python wrote with `torch.save(dict(model.state_dict()), path)`.
+/// Reads a safetensors file, the `*.index.json` of a sharded checkpoint, a Hugging Face folder that
+/// holds either, or what Python wrote with `torch.save(dict(model.state_dict()), path)`. Each
+/// tensor keeps its dtype. Safetensors needs a build that found nlohmann_json.
 ATTNOPS_API StateDict read_state_dict(const std::string& path);
 
 /// Sets each parameter and buffer NAME of the module to weights[prefix + NAME], keeping its dtype

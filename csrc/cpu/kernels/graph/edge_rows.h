@@ -38,20 +38,22 @@ struct RowShape {
 template <class T>
 class EdgeRows {
  public:
-  /// `addends` has a row for each edge, or is absent. `users` heads read the row's heads, in groups.
+  /// `addends` has a row for each edge, or is absent. `users` heads read the row's heads, in
+  /// groups.
   EdgeRows(const core::View& nodes, const core::View& addends, RowShape shape, int64_t users,
            int64_t slots, bool is_unit = false)
       : nodes_(nodes), addends_(addends), shape_(shape), is_unit_(is_unit), offsets_(users) {
     const Slice first = shape.of(nodes, 0);
-    is_in_place_ =
-        first.dtype == kDTypeOf<T> && vector_readable<T>(first, shape.width) && !addends && !is_unit;
+    is_in_place_ = first.dtype == kDTypeOf<T> && vector_readable<T>(first, shape.width) &&
+                   !addends && !is_unit;
     if (!is_in_place_) {
       copies_ = Scratch<T>((slots + 1) * shape.heads, shape.width);
       norms_.resize(is_unit ? slots * shape.heads : 0);
     }
     addend_ = copies_.from(slots * shape.heads);
     for (int64_t head = 0; head < users; ++head) {
-      offsets_[head] = head / (users / shape.heads) * (is_in_place_ ? first.row_stride : copies_.stride);
+      offsets_[head] =
+          head / (users / shape.heads) * (is_in_place_ ? first.row_stride : copies_.stride);
     }
   }
 
@@ -59,8 +61,8 @@ class EdgeRows {
   bool varies_by_edge() const { return static_cast<bool>(addends_); }
 
   ATTNOPS_INLINE void read(int64_t slot, int64_t node, int64_t edge) {
-    rows_[slot] =
-        is_in_place_ ? nodes_.first.as<T>() + node * nodes_.first.row_stride : copy(slot, node, edge);
+    rows_[slot] = is_in_place_ ? nodes_.first.as<T>() + node * nodes_.first.row_stride
+                               : copy(slot, node, edge);
   }
 
   /// Gives the first `count` slots the same row.
@@ -134,8 +136,8 @@ class EdgeRows {
 /// sums[slot * heads + head] = the sum over a run of add(sum so far, a, b, head, column). It writes
 /// up to a vector past the end.
 template <class T, class AddTerm>
-void sum_each_run(int64_t slots, RowShape shape, const EdgeRows<T>& a, const EdgeRows<T>& b, T* sums,
-                  const AddTerm& add) {
+void sum_each_run(int64_t slots, RowShape shape, const EdgeRows<T>& a, const EdgeRows<T>& b,
+                  T* sums, const AddTerm& add) {
   Vec<T> lanes[kLanes<T>] = {};
   int filled = 0;
   for (int64_t slot = 0; slot < slots; ++slot) {
@@ -162,7 +164,8 @@ void sum_each_run(int64_t slots, RowShape shape, const EdgeRows<T>& a, const Edg
 }
 
 template <class T>
-void dot_each_run(int64_t slots, RowShape shape, const EdgeRows<T>& a, const EdgeRows<T>& b, T* dots) {
+void dot_each_run(int64_t slots, RowShape shape, const EdgeRows<T>& a, const EdgeRows<T>& b,
+                  T* dots) {
   sum_each_run(slots, shape, a, b, dots, [](Vec<T> sum, Vec<T> x, Vec<T> y, int64_t, int64_t) {
     return multiply_add(x, y, sum);
   });

@@ -66,7 +66,8 @@ class EdgeScorer {
 
  private:
   static RowShape shape_of(const core::GraphProblem& problem, int64_t heads) {
-    return problem.depth == 1 && problem.key_heads == problem.heads && problem.score != Score::Cosine
+    return problem.depth == 1 && problem.key_heads == problem.heads &&
+                   problem.score != Score::Cosine
                ? RowShape{1, heads, true}
                : RowShape{heads, problem.depth};
   }

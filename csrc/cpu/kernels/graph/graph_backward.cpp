@@ -12,8 +12,8 @@ struct GraphBackward {
   const core::GraphProblem& problem;
   const core::GraphGradients& gradients;
   GroupedEdges by_query;
-  /// A row for each position: the scores' gradients, and then the weights. A vector may be read from
-  /// any element on.
+  /// A row for each position: the scores' gradients, and then the weights. A vector may be read
+  /// from any element on.
   Matrix<T> factors;
   /// For each task of the first pass, its share of score_weight's gradient.
   std::vector<std::vector<double>> weight_sums;
@@ -298,8 +298,8 @@ class KeyGradients : public NodeWorker<T> {
 
   /// add(slots, target) adds those edges' terms. Taken `by_edge`, each is a row of `of_edges` too.
   template <class AddTerms>
-  void add_to(Matrix<T> total, RowShape shape, const core::View& of_edges, Range batch, bool by_edge,
-              const AddTerms& add) {
+  void add_to(Matrix<T> total, RowShape shape, const core::View& of_edges, Range batch,
+              bool by_edge, const AddTerms& add) {
     if (!by_edge) {
       add({0, batch.size()}, total);
       return;

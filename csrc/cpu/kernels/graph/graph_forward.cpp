@@ -98,7 +98,9 @@ class GraphForward : public NodeWorker<T> {
   T* maxima() { return this->measures.data(); }
   T* totals() { return maxima() + padded<T>(heads_); }
   Matrix<T> out_sums() { return {this->sums.data(), padded<T>(problem_.value_depth)}; }
-  int64_t edge_at(Range batch, int64_t slot) const { return groups_.links[batch.begin + slot].edge; }
+  int64_t edge_at(Range batch, int64_t slot) const {
+    return groups_.links[batch.begin + slot].edge;
+  }
 
   static Vec<T> shift_of(Vec<T> largest) { return largest == -kInfinity<T> ? Vec<T>{} : largest; }
 
@@ -145,7 +147,8 @@ class GraphForward : public NodeWorker<T> {
     const T gains[] = {0, gain};
     for (int64_t slot = 0; slot < batch.size(); ++slot) {
       for (int64_t first = 0; first < heads_; first += core::kHeadsPerDraw) {
-        const core::EdgeDraw draw(*problem_.seed, edge_at(batch, slot), first / core::kHeadsPerDraw);
+        const core::EdgeDraw draw(*problem_.seed, edge_at(batch, slot),
+                                  first / core::kHeadsPerDraw);
         for (int64_t head = first; head < std::min(first + core::kHeadsPerDraw, heads_); ++head) {
           const int kept = draw[head] >= threshold ? 1 : 0;
           saved.as<T>()[slot * heads_ + head] = table_[slot][head] * signs[kept];

@@ -20,7 +20,9 @@ template <class T>
 class NodeWorker {
  public:
   /// Adds another part's measures.
-  void join(const std::vector<T>& other) { add_row(measures.data(), other.data(), std::ssize(other)); }
+  void join(const std::vector<T>& other) {
+    add_row(measures.data(), other.data(), std::ssize(other));
+  }
   void end_task(int64_t /*task*/) {}
 
   std::vector<T> measures, sums;

@@ -160,9 +160,9 @@ void LogitTiles<T>::expect_key_rows(const core::View& view, const Block& block,
   const int64_t head = block.heads.begin / heads_per_head;
   if (expected_patch_) {
     expected_patch_->locate(block.batch);
-    expected_patch_->for_each_line(view, head, keys, [&](int64_t, const Slice& line, int64_t count) {
-      lookahead_.add(line, count, width);
-    });
+    expected_patch_->for_each_line(
+        view, head, keys,
+        [&](int64_t, const Slice& line, int64_t count) { lookahead_.add(line, count, width); });
   } else if (!only_streams_ || view.first.row_stride != width) {
     const Slice rows = view.slice(problem_.batch_shape, block.batch, head);
     lookahead_.add(sequence_of(block).key_rows(rows).from({keys.begin}), keys.size(), width);
@@ -189,9 +189,9 @@ void LogitTiles<T>::expect_rows(const core::View& view, const Block& block, int6
   }
   if (expected_patch_) {
     expected_patch_->locate(block.batch);
-    expected_patch_->for_each_query_line(view, block.heads.begin, [&](const Slice& line, int64_t count) {
-      lookahead_.add(line, count, width);
-    });
+    expected_patch_->for_each_query_line(
+        view, block.heads.begin,
+        [&](const Slice& line, int64_t count) { lookahead_.add(line, count, width); });
   } else {
     const Slice head = view.slice(problem_.batch_shape, block.batch, block.heads.begin);
     lookahead_.add(sequence_of(block).query_rows(head).from({block.queries.begin}),

@@ -1,0 +1,32 @@
+"""Tokens a second and peak memory of the generate example on SmolLM2-135M, beside transformers."""
+
+import argparse
+from pathlib import Path
+
+import baseline
+import pretrained_cases as cases
+from program_rates import Command, compare, print_header, rival
+
+TARGET = 1.5
+MAX_TOKENS = 64
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog=baseline.HELP)
+    parser.add_argument("program", type=Path, help="build/bin/generate")
+    program = parser.parse_args().program
+    print(baseline.confirm(), end="\n\n")
+    folder = cases.folder_of(cases.SMOL_LM)
+    print_header("prompts", "transformers")
+    for count, target in [(8, TARGET), (1, 1)]:
+        prompts = cases.prompts(count)
+        ours = Command(
+            [program, "--model", folder, "--max-tokens", MAX_TOKENS, "--batch-size", count],
+            "\n".join(prompts),
+            baseline.environment_for(program),
+        )
+        compare(str(count), ours, rival("generate", model=folder, prompts=prompts, max_tokens=MAX_TOKENS), target)
+
+
+if __name__ == "__main__":
+    main()

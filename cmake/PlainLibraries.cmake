@@ -1,0 +1,18 @@
+# For a library with no CMake file of its own: sets NAME_FOUND, and then defines NAME::NAME from
+# HEADER and the other arguments, which name its libraries.
+function(attnops_find_library name header)
+  find_path(${name}_INCLUDE_DIR ${header})
+  set(files)
+  foreach(library IN LISTS ARGN)
+    find_library(${name}_${library}_LIBRARY ${library})
+    list(APPEND files ${${name}_${library}_LIBRARY})
+  endforeach()
+  if(NOT ${name}_INCLUDE_DIR OR files MATCHES NOTFOUND OR CMAKE_DISABLE_FIND_PACKAGE_${name})
+    set(${name}_FOUND FALSE PARENT_SCOPE)
+    return()
+  endif()
+  set(${name}_FOUND TRUE PARENT_SCOPE)
+  add_library(${name}::${name} INTERFACE IMPORTED)
+  target_include_directories(${name}::${name} INTERFACE ${${name}_INCLUDE_DIR})
+  target_link_libraries(${name}::${name} INTERFACE ${files})
+endfunction()

@@ -1,0 +1,108 @@
+#include "pretrained/byte_pairs.h"
+
+#include <fmt/format.h>
+
+#include <queue>
+#include <stdexcept>
+
+namespace examples {
+
+Tokens BytePairs::encode(std::string_view text) const {
+  Tokens tokens = before_;
+  size_t plain_start = 0;
+  for (size_t at = 0; at < text.size(); at = std::max(at + 1, plain_start)) {
+    for (const size_t size : added_sizes_) {
+      const std::string candidate(text.substr(at, size));
+      if (const std::optional<int64_t> token = added_token(candidate)) {
+        encode_plain(text.substr(plain_start, at - plain_start), tokens);
+        tokens.push_back(*token);
+        plain_start = at + candidate.size();
+        break;
+      }
+    }
+  }
+  encode_plain(text.substr(plain_start), tokens);
+  tokens.insert(tokens.end(), after_.begin(), after_.end());
+  return tokens;
+}
+
+void BytePairs::encode_plain(std::string_view text, Tokens& tokens) const {
+  Words pieces(text.empty() ? 0 : 1, std::string(text));
+  for (const Splitter& splitter : splitters_) {
+    Words finer;
+    for (std::string& piece : pieces) {
+      if (splitter.adds_space && !piece.starts_with(' ')) {
+        piece.insert(0, 1, ' ');
+      }
+      splitter.pattern ? splitter.pattern->split(piece, finer) : finer.push_back(piece);
+    }
+    pieces = std::move(finer);
+  }
+  for (const std::string& piece : pieces) {
+    if (const auto whole = tokens_.find(piece); takes_whole_pieces_ && whole != tokens_.end()) {
+      tokens.push_back(whole->second);
+    } else {
+      merge_pairs(piece, tokens);
+    }
+  }
+}
+
+std::optional<int64_t> BytePairs::added_token(const std::string& text) const {
+  const auto found = added_.find(text);
+  return found == added_.end() ? std::nullopt : std::optional(found->second);
+}
+
+/// Joins the neighbours of the lowest rank, leftmost first, until no merge applies.
+void BytePairs::merge_pairs(const std::string& piece, Tokens& tokens) const {
+  constexpr int64_t kJoined = -1;
+  struct Symbol {
+    int64_t token, previous, next;
+  };
+  const int64_t end = std::ssize(piece);
+  std::vector<Symbol> symbols;
+  for (int64_t at = 0; at < end; ++at) {
+    const auto found = tokens_.find(piece.substr(at, 1));
+    if (found == tokens_.end()) {
+      throw std::invalid_argument(fmt::format("the model has no token for the byte {:#04x}",
+                                              static_cast<unsigned char>(piece[at])));
+    }
+    symbols.push_back({found->second, at - 1, at + 1});
+  }
+  const auto merge_at = [&](int64_t at) -> const Merge* {
+    if (at < 0 || symbols[at].token == kJoined || symbols[at].next == end) {
+      return nullptr;
+    }
+    const auto found = merges_.find(pair_of(symbols[at].token, symbols[symbols[at].next].token));
+    return found == merges_.end() ? nullptr : &found->second;
+  };
+  using RankAndPlace = std::pair<int64_t, int64_t>;
+  std::priority_queue<RankAndPlace, std::vector<RankAndPlace>, std::greater<>> waiting;
+  const auto offer = [&](int64_t at) {
+    if (const Merge* merge = merge_at(at)) {
+      waiting.emplace(merge->rank, at);
+    }
+  };
+  for (int64_t at = 0; at < end; ++at) {
+    offer(at);
+  }
+  while (!waiting.empty()) {
+    const auto [rank, at] = waiting.top();
+    waiting.pop();
+    // An earlier merge may have changed either of the two.
+    if (const Merge* merge = merge_at(at); merge != nullptr && merge->rank == rank) {
+      Symbol& left = symbols[at];
+      symbols[left.next].token = kJoined;
+      left = {merge->token, left.previous, symbols[left.next].next};
+      if (left.next != end) {
+        symbols[left.next].previous = at;
+      }
+      offer(left.previous);
+      offer(at);
+    }
+  }
+  for (int64_t at = 0; at != end; at = symbols[at].next) {
+    tokens.push_back(symbols[at].token);
+  }
+}
+
+}  // namespace examples

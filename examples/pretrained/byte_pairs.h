@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "common/vocabulary.h"
+#include "pretrained/pattern.h"
+#include "pretrained/settings.h"
+
+namespace examples {
+
+/// Byte-level BPE, as a tokenizer.json describes it. Its other steps are refused. Its truncation
+/// and padding belong to the last call that was made with it, and are not read.
+class BytePairs {
+ public:
+  /// For a model with that many tokens.
+  BytePairs(const std::string& path, int64_t vocab_size);
+
+  /// A whole input, with any tokens that the file puts around one. Added tokens, such as
+  /// "<|endoftext|>", are one token each. Throws std::invalid_argument for a byte with no token.
+  Tokens encode(std::string_view text) const;
+  /// Appends the text's tokens, among which is no added one.
+  void encode_plain(std::string_view text, Tokens& tokens) const;
+
+  /// Part of a character, perhaps. Empty for a special token, and for a spare one.
+  const std::string& bytes_of(int64_t token) const { return bytes_.at(token); }
+  std::optional<int64_t> added_token(const std::string& text) const;
+
+ private:
+  struct Splitter {
+    std::optional<Pattern> pattern;
+    bool adds_space = false;  // before each piece that has none
+  };
+  struct Merge {
+    int64_t rank, token;
+  };
+
+  void read_model(const Settings& model);
+  void read_added_tokens(const Settings& file);
+  /// Returns whether the steps end by turning text into bytes.
+  bool read_splitters(const Settings& step);
+  void read_surroundings(const Settings& step);
+  void merge_pairs(const std::string& piece, Tokens& tokens) const;
+  int64_t pair_of(int64_t left, int64_t right) const { return left * std::ssize(bytes_) + right; }
+
+  std::vector<std::string> bytes_;
+  std::unordered_map<std::string, int64_t> tokens_;  // by their bytes
+  std::unordered_map<int64_t, Merge> merges_;        // by pair_of
+  bool takes_whole_pieces_ = false;
+  std::unordered_map<std::string, int64_t> added_;
+  std::vector<size_t> added_sizes_;  // longest first
+  std::vector<Splitter> splitters_;
+  Tokens before_, after_;
+};
+
+}  // namespace examples

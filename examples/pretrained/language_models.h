@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "attnops/nn/language_model.h"
+#include "common/vocabulary.h"
+
+namespace examples {
+
+struct PretrainedLanguageModel {
+  /// In float32 and eval mode, with no dropout.
+  attnops::nn::LanguageModel network;
+  Tokens end_tokens;
+  /// The most tokens that it was trained to read.
+  int64_t context;
+};
+
+/// From a Hugging Face folder of a Llama, a Mistral or a GPT-2.
+PretrainedLanguageModel load_language_model(const std::string& folder);
+
+}  // namespace examples

@@ -1,0 +1,182 @@
+// Writes down speech with a pretrained Whisper, loaded into attnops::nn::EncoderDecoder.
+
+#include <c10/core/InferenceMode.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <ranges>
+
+#include "common/decoding.h"
+#include "common/files.h"
+#include "common/program.h"
+#include "pretrained/rate.h"
+#include "transcribe/word_times.h"
+
+namespace examples::transcribe {
+namespace {
+
+struct Flags {
+  std::string model;
+  std::vector<std::string> files;
+  std::string language;
+  size_t batch_size = 8;
+  std::string times;
+  bool tokens = false;
+  DecodeFlags decoding{.beam_size = 4, .svg = {}};
+};
+
+class Transcriber {
+ public:
+  Transcriber(const Flags& flags, at::Device device)
+      : flags_(flags),
+        model_(flags.model, device),
+        tokenizer_(flags.model + "/tokenizer.json", model_.network->options.target_vocab_size()),
+        texts_(flags.files.size()) {
+    const auto& known = model_.language_tokens;
+    if (!flags.language.empty() &&
+        (known.empty() ? flags.language != "en" : !known.contains(flags.language))) {
+      throw std::invalid_argument(fmt::format(
+          "--language must be one of this model's ({}), got {}",
+          known.empty() ? "en" : fmt::to_string(fmt::join(std::views::keys(known), " ")),
+          flags.language));
+    }
+    attnops::nn::pack_weights(*model_.network);
+  }
+
+  /// A file that cannot be read gets a line too, so that the others keep their places.
+  int run() {
+    const c10::InferenceMode inference;
+    int status = 0;
+    rate_.start();
+    for (size_t file = 0; file < flags_.files.size(); ++file) {
+      std::optional<Windows> windows;
+      while (true) {
+        Window window;
+        try {
+          window =
+              (windows ? *windows : windows.emplace(flags_.files[file], model_.window_samples()))
+                  .next();
+        } catch (const std::runtime_error& error) {
+          fmt::print(stderr, "transcribe: {}\n", error.what());
+          status = 1;
+        }
+        if (window.samples.empty()) {
+          break;
+        }
+        waiting_.emplace_back(file, std::move(window));
+        if (waiting_.size() == flags_.batch_size) {
+          hear_waiting();
+          print_before(file);
+        }
+      }
+    }
+    hear_waiting();
+    print_before(flags_.files.size());
+    rate_.stop();
+    rate_.report();
+    if (!flags_.times.empty()) {
+      write_atomically(flags_.times, times_);
+    }
+    if (!flags_.decoding.svg.empty()) {
+      write_atomically(flags_.decoding.svg, draw_as_svg(drawn_));
+    }
+    return status;
+  }
+
+ private:
+  void hear_waiting() {
+    if (waiting_.empty()) {
+      return;
+    }
+    std::vector<at::Tensor> features;
+    features.reserve(waiting_.size());
+    for (const auto& [file, window] : waiting_) {
+      features.push_back(model_.features_of(window.samples));
+    }
+    const at::Tensor batch = at::stack(std::exchange(features, {}));
+    const std::vector<Heard> results =
+        hear(model_, batch, flags_.language, flags_.decoding.beam_size);
+    for (size_t n = 0; n < results.size(); ++n) {
+      record(waiting_[n].first, waiting_[n].second, results[n]);
+    }
+    waiting_.clear();
+  }
+
+  void record(size_t file, const Window& window, const Heard& heard) {
+    rate_.tokens += heard.steps;
+    for (const int64_t token : heard.text) {
+      texts_[file] += flags_.tokens ? fmt::format(" {}", token)
+                                    : std::string(text_of(token, model_, tokenizer_));
+    }
+    if (heard.is_cut) {
+      fmt::print(stderr,
+                 "transcribe: {}: the text from {:.1f} s on is cut at the model's {} tokens\n",
+                 flags_.files[file], window.start_seconds, heard.steps);
+    }
+    if (heard.text.empty() || (flags_.times.empty() && !flags_.decoding.draws())) {
+      return;
+    }
+    const auto [picture, spans] = time_words(model_, tokenizer_, window, heard);
+    for (size_t word = 0; word < spans.size(); ++word) {
+      times_ += fmt::format("{}\t{:.2f}\t{:.2f}\t{}\n", file + 1, spans[word].first,
+                            spans[word].second, picture.output[word]);
+    }
+    if (flags_.decoding.heat_map) {
+      fmt::print(stderr, "{}\n", draw_as_text(picture));
+    }
+    if (drawn_.size() < kMapsInSvg) {
+      drawn_.push_back(picture);
+    }
+  }
+
+  void print_before(size_t file) {
+    for (; printed_ < file; ++printed_) {
+      write_output(as_one_line(std::move(texts_[printed_])) + "\n");
+    }
+  }
+
+  const Flags& flags_;
+  Whisper model_;
+  BytePairs tokenizer_;
+  std::vector<std::pair<size_t, Window>> waiting_;  // each with its file
+  std::vector<std::string> texts_;
+  size_t printed_ = 0;
+  std::string times_ = "file\tstart\tend\tword\n";
+  std::vector<Alignment> drawn_;
+  Rate rate_;
+};
+
+}  // namespace
+}  // namespace examples::transcribe
+
+int main(int argc, char** argv) {
+  using namespace examples;
+  transcribe::Flags flags;
+  CommonFlags common;
+  CLI::App app("Writes a line of text for each sound file, with a pretrained Whisper.",
+               "transcribe");
+  common.add_to(app);
+  app.add_option("--model", flags.model,
+                 "A folder with config.json, generation_config.json, tokenizer.json and "
+                 "safetensors weights")
+      ->required()
+      ->check(CLI::ExistingDirectory);
+  app.add_option("files", flags.files, "WAV, FLAC, Ogg, MP3 or whatever else libsndfile reads")
+      ->required();
+  app.add_option("--language", flags.language,
+                 "Such as en. Default: the likeliest, for each window");
+  app.add_option("--batch-size", flags.batch_size, "Windows of 30 seconds at a time")
+      ->check(CLI::Range(1, 256));
+  app.add_option("--times", flags.times, "Write each word's start and end to this file");
+  app.add_flag("--tokens", flags.tokens,
+               "Write the numbers of the tokens, not the text that they spell");
+  flags.decoding.add_to(app);
+
+  return run_program(app, argc, argv, [&] {
+    for (const std::string& file : flags.files) {
+      refuse_to_replace(file, flags.times);
+      refuse_to_replace(file, flags.decoding.svg);
+    }
+    return transcribe::Transcriber(flags, common.start()).run();
+  });
+}

@@ -1,0 +1,79 @@
+#include "transcribe/windows.h"
+
+#include <algorithm>
+#include <numeric>
+#include <span>
+
+namespace examples::transcribe {
+namespace {
+
+constexpr size_t kFrame = kSampleRate / 50;
+/// The power of a sound 70 dB below full scale.
+constexpr double kSilence = 1e-7;
+/// A pause between words is about this many frames, and one within a word is shorter.
+constexpr size_t kPause = 15;
+
+/// The variance of each frame, so that a constant offset is no sound.
+std::vector<double> powers_of(std::span<const float> samples) {
+  std::vector<double> powers;
+  for (size_t start = 0; start < samples.size(); start += kFrame) {
+    const auto frame = samples.subspan(start, std::min(kFrame, samples.size() - start));
+    const auto count = static_cast<double>(frame.size());
+    const double mean = std::accumulate(frame.begin(), frame.end(), 0.0) / count;
+    double sum = 0;
+    for (const float sample : frame) {
+      sum += (sample - mean) * (sample - mean);
+    }
+    powers.push_back(sum / count);
+  }
+  return powers;
+}
+
+/// The middle of the quietest stretch in the later half, in frames.
+size_t quietest_place(const std::vector<double>& powers) {
+  size_t best = powers.size();
+  double least = std::numeric_limits<double>::infinity();
+  for (size_t first = powers.size() / 2; first + kPause <= powers.size(); ++first) {
+    if (const double power = std::accumulate(&powers[first], &powers[first] + kPause, 0.0);
+        power <= least) {
+      least = power;
+      best = first + kPause / 2;
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+Window Windows::next() {
+  while (true) {
+    recording_.fill(waiting_, most_ + 1);
+    const bool fits = waiting_.size() <= most_;
+    const std::vector<double> powers =
+        powers_of(std::span(waiting_).first(std::min(waiting_.size(), most_)));
+    const size_t silent =
+        std::ranges::find_if(powers, [](double power) { return power > kSilence; }) -
+        powers.begin();
+    if (fits && silent == powers.size()) {
+      return {};
+    }
+    if (!fits && silent > kPause) {
+      drop((silent - kPause) * kFrame);
+      continue;
+    }
+    const auto count = fits ? waiting_.size() : std::min(most_, quietest_place(powers) * kFrame);
+    Window window{static_cast<double>(position_) / kSampleRate,
+                  {waiting_.data(), waiting_.data() + count}};
+    drop(count);
+    if (silent * kFrame < count) {
+      return window;
+    }
+  }
+}
+
+void Windows::drop(size_t count) {
+  waiting_.erase(waiting_.begin(), waiting_.begin() + static_cast<int64_t>(count));
+  position_ += static_cast<int64_t>(count);
+}
+
+}  // namespace examples::transcribe

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "transcribe/recording.h"
+
+namespace examples::transcribe {
+
+struct Window {
+  double start_seconds = 0;
+  std::vector<float> samples;
+};
+
+/// Cuts a recording into windows that the model can take. One that fits is left whole. A longer one
+/// is cut in its pauses, so that no word is split and no window depends on another's text.
+class Windows {
+ public:
+  Windows(const std::string& path, size_t most_samples) : recording_(path), most_(most_samples) {}
+
+  /// The next that is not silent. It has no samples once the recording has ended.
+  Window next();
+
+ private:
+  void drop(size_t count);
+
+  Recording recording_;
+  size_t most_;
+  std::vector<float> waiting_;
+  int64_t position_ = 0;  // of waiting_'s first sample
+};
+
+}  // namespace examples::transcribe

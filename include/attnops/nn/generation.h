@@ -1,0 +1,92 @@
+#pragma once
+
+#include <ATen/core/Generator.h>
+#include <ATen/core/Tensor.h>
+#include <torch/arg.h>
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "attnops/export.h"
+#include "attnops/nn/cache.h"
+
+// Greedy search, beam search and sampling, on any model.
+namespace attnops::nn {
+
+/// All that a search needs of a model. Both methods give the next token's logits for each row,
+/// (N, V), and on request its weights on a source, (N, S). Gradients are off.
+class ATTNOPS_API Searchable {
+ public:
+  virtual ~Searchable() = default;
+
+  /// Forgets all rows, and starts one for each of prompts (B, T), whose `lengths` are (B).
+  virtual Attended start(const at::Tensor& prompts, const at::Tensor& lengths,
+                         bool with_weights) = 0;
+
+  /// New row i is what was row rows[i], followed by tokens[i]. Both are (N), int64. An old row may
+  /// be named many times, or never again.
+  virtual Attended advance(const at::Tensor& rows, const at::Tensor& tokens, bool with_weights) = 0;
+};
+
+/// They apply in this order.
+struct SamplingOptions {
+  /// Divides the logits. Above 0.
+  TORCH_ARG(double, temperature) = 1.0;
+  /// Keeps this many of the likeliest tokens.
+  TORCH_ARG(std::optional<int64_t>, top_k);
+  /// Keeps the fewest likeliest tokens whose probabilities add up to this. Above 0, and at most 1.
+  TORCH_ARG(double, top_p) = 1.0;
+  /// Default: the CPU's own.
+  TORCH_ARG(std::optional<at::Generator>, generator);
+};
+
+/// Changes the logits (N, V) in place; -inf forbids a token. Row i continues prompt prompts[i],
+/// after which it has tokens[i], which is (N, the steps so far).
+using LogitsHook =
+    std::function<void(at::Tensor& logits, const at::Tensor& prompts, const at::Tensor& tokens)>;
+
+/// Gets each token of the result in order, once it is certain. For a beam of more than 1, that is
+/// when its prompt's search ends.
+using TokenCallback = std::function<void(int64_t prompt, int64_t output, int64_t token)>;
+
+struct GenerationOptions {
+  explicit GenerationOptions(int64_t max_tokens) : max_tokens_(max_tokens) {}
+
+  /// The most tokens in an output, its end token among them. From 1 to 1,048,576.
+  TORCH_ARG(int64_t, max_tokens);
+  /// Any of these ends an output.
+  TORCH_ARG(std::vector<int64_t>, end_tokens);
+  /// How many outputs, ended or not, each prompt keeps at each step. 1 is greedy. Up to 65,536.
+  TORCH_ARG(int64_t, beam_size) = 1;
+  /// n. At most beam_size, unless they are sampled.
+  TORCH_ARG(int64_t, num_outputs) = 1;
+  /// An output's score is its log-probability over length^length_penalty. From 0 to 6.
+  TORCH_ARG(double, length_penalty) = 0.0;
+  /// Draws each token. beam_size must then be 1.
+  TORCH_ARG(std::optional<SamplingOptions>, sampling);
+  TORCH_ARG(bool, with_alignment) = false;
+  TORCH_ARG(LogitsHook, logits_hook);
+  TORCH_ARG(TokenCallback, on_token);
+};
+
+/// n outputs for each prompt: the best first, or samples in no order. T is the greatest length.
+struct Hypotheses {
+  /// (B, n, T), int64: without the prompt, and padded with the first end token or else with 0.
+  at::Tensor tokens;
+  /// (B, n), int64. They count the end token. Where there is no such output, 0.
+  at::Tensor lengths;
+  /// (B, n), float32, or float64 for a float64 model. Where there is no such output, -inf. They
+  /// follow the hook's changes, but not SamplingOptions'.
+  at::Tensor scores;
+  /// (B, n, T, S), on request: how much each token attended to each source position.
+  at::Tensor alignment;
+};
+
+/// Continues prompts (B, T), int32 or int64. `lengths` (B) count their real tokens, at least 1
+/// each. For an encoder-decoder, a prompt is the start token and then any forced tokens.
+ATTNOPS_API Hypotheses search(Searchable& model, const at::Tensor& prompts,
+                              const GenerationOptions& options, const at::Tensor& lengths = {});
+
+}  // namespace attnops::nn

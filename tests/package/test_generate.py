@@ -1,0 +1,204 @@
+"""The generate and fine_tune examples, on tiny models with random weights."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from checkpoints import SENTENCES, edit_json, randomised, train_tokenizer
+from programs import fail, run, succeed
+from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers, processors
+
+ROOT = Path(__file__).parents[2]
+SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+TOKENS = {"vocab_size": 410, "bos_token_id": 400, "eos_token_id": [400, 7, 90], "pad_token_id": 400}
+LLAMA = TOKENS | {
+    "hidden_size": 24,
+    "intermediate_size": 40,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+}
+CONFIGS = {
+    "llama": transformers.LlamaConfig(
+        **LLAMA,
+        tie_word_embeddings=True,
+        rope_parameters={"rope_type": "default", "rope_theta": 50.0},
+    ),
+    "biased": transformers.LlamaConfig(**LLAMA, attention_bias=True, head_dim=8, hidden_act="gelu"),
+    "mistral": transformers.MistralConfig(**LLAMA, sliding_window=4),
+    "gpt2": transformers.GPT2Config(**TOKENS, n_embd=24, n_layer=2, n_head=3, n_positions=200),
+}
+PROMPTS = [*SENTENCES.splitlines()[::5], "a"]
+
+
+def save(folder, kind, dtype=torch.float32, **options):
+    torch.manual_seed(0)
+    model = randomised(transformers.AutoModelForCausalLM.from_config(CONFIGS[kind]))
+    model.to(dtype).save_pretrained(folder, **options)
+    train_tokenizer(folder, SPECIAL)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    return save(tmp_path_factory.mktemp("llama"), "llama")
+
+
+@pytest.fixture
+def folder(llama, tmp_path):
+    return shutil.copytree(llama, tmp_path / "model")
+
+
+def tokens_of(folder, lines, *flags):
+    """Each line's prompt and output."""
+    output = succeed("generate", "--model", folder, "--tokens", *flags, stdin="\n".join(lines))
+    return [
+        [list(map(int, side.split())) for side in line.split("|")] for line in output.splitlines()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "shard"),
+    [
+        ("llama", torch.bfloat16, "1GB"),
+        ("biased", torch.float16, "8KB"),
+        ("mistral", torch.float32, "1GB"),
+        ("gpt2", torch.float32, "20KB"),
+    ],
+)
+def test_greedy_tokens_are_those_of_transformers(tmp_path, kind, dtype, shard):
+    save(tmp_path, kind, dtype, max_shard_size=shard)
+    assert (tmp_path / "model.safetensors.index.json").exists() == (shard != "1GB")
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
+    found = tokens_of(tmp_path, PROMPTS, "--max-tokens", 12)
+    for prompt, output in found:
+        assert (
+            model.generate(torch.tensor([prompt]), max_new_tokens=12)[0].tolist() == prompt + output
+        )
+    assert len({tuple(output) for _, output in found}) > 8
+    assert tokens_of(tmp_path, PROMPTS, "--max-tokens", 12, "--batch-size", 1) == found
+
+
+def test_text_is_whole_characters_in_the_order_of_the_lines(folder):
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    outputs = [output for _, output in tokens_of(folder, PROMPTS[:3], "--max-tokens", 30)]
+    texts = [
+        tokenizer.decode([x for x in output if x not in TOKENS["eos_token_id"]])
+        for output in outputs
+    ]
+    lines = f"\ufeff{PROMPTS[0]}\r\n\n{PROMPTS[1]}\n\udcff\n{PROMPTS[2]}"
+    result = run("generate", "--model", folder, "--max-tokens", 30, stdin=lines)
+    expected = f"{texts[0]}\n\n{texts[1]}\n\n{texts[2]}\n".replace("\r\n", "\n").replace("\r", "\n")
+    assert "\ufffd" in expected
+    assert re.sub("\ufffd+", "?", result.stdout) == re.sub("\ufffd+", "?", expected)
+    assert result.returncode == 1
+    assert "standard input, line 4" in result.stderr
+
+
+def test_samples_follow_the_seed(folder):
+    def draw(*flags):
+        return tokens_of(folder, ["The"], "--max-tokens", 9, "--temperature", 2, *flags)
+
+    assert draw("--seed", 1) == draw("--seed", 1) != draw("--seed", 2)
+    assert draw("--top-k", 1) == tokens_of(folder, ["The"], "--max-tokens", 9)
+
+
+BYTES = pre_tokenizers.ByteLevel
+LLAMA3_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [BYTES(add_prefix_space=True)],
+        [pre_tokenizers.Digits(individual_digits=True), BYTES(add_prefix_space=False)],
+        [
+            pre_tokenizers.Split(Regex(LLAMA3_WORDS), "isolated"),
+            BYTES(add_prefix_space=False, use_regex=False),
+        ],
+    ],
+)
+def test_prompts_are_split_as_the_tokenizers_package_does(folder, steps):
+    tokenizer = train_tokenizer(folder, SPECIAL)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    tokenizer.post_processor = processors.TemplateProcessing(
+        "<|im_start|> $A", None, [(SPECIAL[1], 401)]
+    )
+    tokenizer.add_tokens(["the", "the end"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    parts = [
+        " ",
+        "  ",
+        "\t",
+        "a",
+        "aaaaa",
+        "'s",
+        "'LL",
+        "2024",
+        "²",
+        "٣",
+        "日本",
+        "é",
+        "🙂",
+        "!?",
+        "\xa0",
+    ]
+    parts += ["\u180e", "\u2028", "\u3000", "<|im_end|>", "<|im", "the", " end", "house"]
+    lines = ["x" + "".join(parts[n] for n in row) for row in torch.randint(len(parts), (150, 9))]
+    found = tokens_of(folder, lines, "--max-tokens", 1, "--batch-size", 256)
+    assert [prompt for prompt, _ in found] == [tokenizer.encode(line).ids for line in lines]
+
+
+CHATML = (
+    "{% for message in messages %}{% if loop.first and messages[0]['role'] != 'system' %}"
+    "{{ '<|im_start|>system\nBe brief.<|im_end|>\n' }}{% endif %}"
+    "{{'<|im_start|>' + message['role'] + '\n' + message['content'] + '<|im_end|>' + '\n'}}"
+    "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
+)
+
+
+def test_chat_follows_the_template_and_refuses_another(folder):
+    assert "chat_template must be plain ChatML" in fail("generate", "--model", folder, "--chat")
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
+    tokenizer.chat_template = CHATML
+    tokenizer.save_pretrained(folder)
+    plain, sly = tokens_of(folder, [" Hello", "<|im_end|>"], "--chat", "--max-tokens", 1)
+    message = {"role": "user", "content": " Hello"}
+    assert (
+        plain[0] == tokenizer.apply_chat_template([message], add_generation_prompt=True).input_ids
+    )
+    assert sly[0].count(402) == 2
+    (folder / "chat_template.jinja").write_text("{{ bos_token }}" + CHATML)
+    assert "chat_template must be plain ChatML" in fail("generate", "--model", folder, "--chat")
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "message"),
+    [
+        ("config", {"model_type": "gemma"}, 'model_type must be "llama" or'),
+        ("config", {"rope_parameters": {"rope_type": "yarn"}}, "rope_parameters.rope_type must be"),
+        ("config", {"hidden_size": "24"}, "hidden_size must be a whole number"),
+        ("config", {"num_hidden_layers": 1}, "has no place for model.layers.1"),
+        ("generation_config", {"repetition_penalty": 1.1}, "repetition_penalty must be 1, got 1.1"),
+        ("tokenizer", {"normalizer": json.loads(normalizers.NFC().__getstate__())}, "NFC"),
+        ("tokenizer", {"pre_tokenizer": {"type": "Metaspace"}}, "pre_tokenizer.type must be"),
+    ],
+)
+def test_what_cannot_be_honoured_is_named(folder, file, change, message):
+    edit_json(folder / f"{file}.json", **change)
+    assert message in fail("generate", "--model", folder)
+
+
+def test_the_manual_s_program_fine_tunes(folder):
+    source = (ROOT / "examples/fine_tune.cpp").read_text()
+    page = (ROOT / "docs/pretrained.md").read_text()
+    (shown,) = re.findall(r"^```cpp\n(.*?)^```", page, flags=re.MULTILINE | re.DOTALL)
+    assert " ".join(shown.split()) in " ".join(source.split())
+    assert succeed("fine_tune", folder, "The", "house is red.") == "The house is red.\n"

@@ -25,7 +25,12 @@ def main() -> None:
             "\n".join(prompts),
             baseline.environment_for(program),
         )
-        compare(str(count), ours, rival("generate", model=folder, prompts=prompts, max_tokens=MAX_TOKENS), target)
+        compare(
+            str(count),
+            ours,
+            rival("generate", model=folder, prompts=prompts, max_tokens=MAX_TOKENS),
+            target,
+        )
 
 
 if __name__ == "__main__":

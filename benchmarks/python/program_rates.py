@@ -41,13 +41,17 @@ class Command:
         )
         if result.returncode != 0:
             sys.exit(result.stderr)
-        ((tokens, seconds, peak),) = re.findall(r"(\d+) tokens in (\S+) s\npeak (\d+)", result.stderr)
+        ((tokens, seconds, peak),) = re.findall(
+            r"(\d+) tokens in (\S+) s\npeak (\d+)", result.stderr
+        )
         return int(tokens) / float(seconds), int(peak) / 1024
 
 
 def rival(name: str, **arguments: object) -> Command:
     """Calls a function of rivals.py."""
-    return Command([sys.executable, Path(__file__).with_name("rivals.py"), name], json.dumps(arguments))
+    return Command(
+        [sys.executable, Path(__file__).with_name("rivals.py"), name], json.dumps(arguments)
+    )
 
 
 def print_header(label: str, other: str) -> None:

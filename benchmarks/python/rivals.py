@@ -24,7 +24,9 @@ def import_ctranslate2() -> Any:
 def translate(
     model: str, threads: int, sources: list[list[str]], size: int, beam: int, max_length: int
 ) -> Work:
-    translator = import_ctranslate2().Translator(model, compute_type="float32", intra_threads=threads)
+    translator = import_ctranslate2().Translator(
+        model, compute_type="float32", intra_threads=threads
+    )
     return lambda: sum(
         len(result.hypotheses[0]) + 1
         for at in range(0, len(sources), size)

@@ -19,7 +19,9 @@ from program_rates import Command, compare_with_ctranslate2, rival
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=baseline.HELP)
     parser.add_argument("program", type=Path, help="build/bin/transcribe")
-    parser.add_argument("clips", type=Path, nargs="+", help="English, 1 channel at 16 kHz, up to 30 s each")
+    parser.add_argument(
+        "clips", type=Path, nargs="+", help="English, 1 channel at 16 kHz, up to 30 s each"
+    )
     arguments = parser.parse_args()
     print(baseline.confirm(), end="\n\n")
     environment = baseline.environment_for(arguments.program)
@@ -29,7 +31,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as converted:
         ctranslate2.converters.TransformersConverter(folder).convert(converted, force=True)
         features = f"{converted}/features.npy"
-        np.save(features, torch.cat([cases.whisper_inputs(clip)["input_features"] for clip in clips]))
+        np.save(
+            features, torch.cat([cases.whisper_inputs(clip)["input_features"] for clip in clips])
+        )
         compare_with_ctranslate2(
             lambda size, beam: (
                 Command([*ours, "--batch-size", size, "--beam", beam], environment=environment),

@@ -38,7 +38,9 @@ def test_t5_s_greedy_tokens_are_those_of_transformers(name):
 
 
 def test_t5_s_beam():
-    beam = succeed("translate", "--model", cases.folder_of(cases.T5), stdin="The house is wonderful.")
+    beam = succeed(
+        "translate", "--model", cases.folder_of(cases.T5), stdin="The house is wonderful."
+    )
     assert beam == "Das Haus ist wunderbar.\n"
 
 

@@ -152,7 +152,7 @@ void Settings::allow_only(const std::string& name,
         return Json::parse(value) == at(name);
       })) {
     refuse(name,
-           values.size() == 0 ? "be absent" : fmt::format("be {}", fmt::join(values, " or ")));
+           values.size() == 0 ? "be absent" : fmt::format("be {}", fmt::join(values.begin(), values.end(), " or ")));
   }
 }
 

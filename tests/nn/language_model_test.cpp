@@ -140,9 +140,8 @@ TEST_F(LanguageModelTest, AnEncoderTakesACausalFlagAndABias) {
   const at::Tensor causal = model->encode(source, SequenceMasks().source_is_causal(true));
   EXPECT_TRUE(close(causal, model->encode(source, SequenceMasks().source_attn_mask(earlier))));
   EXPECT_FALSE(close(causal, model->encode(source)));
-  EXPECT_THROW(RecurrentEncoderDecoder(small_recurrent_model())(
-                   source, source, SequenceMasks().source_is_causal(true)),
-               c10::Error);
+  RecurrentEncoderDecoder recurrent{small_recurrent_model()};
+  EXPECT_THROW(recurrent(source, source, SequenceMasks().source_is_causal(true)), c10::Error);
 }
 
 TEST_F(LanguageModelTest, VectorsAsASourceEqualTheTokensThatTheyEmbed) {

@@ -32,6 +32,7 @@ TEST_F(PackedWeightsTest, LayersOfOddSizesGiveTheFloat64Result) {
   for (const at::ScalarType stored : {at::kFloat, at::kBFloat16, at::kHalf}) {
     using enum Activation;
     for (const Activation activation : {kRelu, kGelu, kGeluTanh, kSilu}) {
+      ++variant;
       const auto options =
           LayerOptions(67, 2)
               .head_dim(21)
@@ -39,7 +40,7 @@ TEST_F(PackedWeightsTest, LayersOfOddSizesGiveTheFloat64Result) {
               .scale(0.02)
               .dropout(0)
               .activation(activation)
-              .gated(++variant % 3 == 0)
+              .gated(variant % 3 == 0)
               .bias(variant % 5 != 0)
               .norm(variant % 2 == 0 ? Normalization::kRmsNorm : Normalization::kLayerNorm);
       EncoderLayer layer = rounded(EncoderLayer(options), stored);

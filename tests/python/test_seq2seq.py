@@ -224,7 +224,7 @@ def test_subwords_are_learned_from_raw_text_and_joined_again(tmp_path):
 
 def test_the_weights_that_are_best_on_the_validation_set_are_kept(tmp_path):
     """Training learns to contradict this set, so its last weights are not the best."""
-    (tmp_path / "valid.tsv").write_text(lines(f"{text}\t{RAW[0].upper()}" for text in RAW))
+    (tmp_path / "valid.tsv").write_text(lines(f"{text}\tUN! UN! DEUX? DEUX?" for text in RAW))
     validation = "--valid", tmp_path / "valid.tsv", "--valid-every", 2
     report = succeed(*raw_training(tmp_path, *validation, "--steps", 60))
     report += succeed(*raw_training(tmp_path, *validation, "--steps", 120))

@@ -37,7 +37,9 @@ def compare(name: str, dtype: torch.dtype) -> None:
         inputs = case.inputs(dtype=dtype, requires_grad=is_training)
         steps = {way_name: step(way, inputs) for way_name, way in ways.items()}
         if not is_training and dtype == torch.float32:
-            torch.testing.assert_close(steps["attnops"](), steps["stock"](), rtol=0, atol=0.01)
+            # In float32, the stock way's sums over a hub lose all but two digits.
+            exact = ways["stock"](*(x.double() for x in inputs))
+            torch.testing.assert_close(ways["attnops"](*inputs), exact.float(), rtol=0, atol=1e-4)
         report(f"{name} {'train' if is_training else 'forward'}", steps, target)
 
 

@@ -45,7 +45,7 @@ void for_each_size(const AxisWindow& window, int64_t most, const Visit& visit) {
 /// one shares each key's packing and each product's overhead between more rows.
 Sizes choose_panel(const std::array<AxisWindow, core::kGridAxes>& windows) {
   // In pairs of a query and a key.
-  constexpr double kCostOfPacking = 10;
+  constexpr double kCostOfPacking = 45;
   constexpr double kCostOfPanel = 200;
   constexpr int64_t kVector = 16;
   constexpr int64_t kMicroRows = 6;
@@ -118,7 +118,8 @@ Patches::Patches(const core::Problem& problem) : samples_(problem.batch_shape.si
   Sizes sizes = choose_panel(windows);
   panel_length = sizes[2];
 
-  // As long as one tile and one block hold it, in even parts.
+  // As long as one block holds it, in even parts. One tile holds it too, unless so short a patch
+  // would share too many of its keys with the next.
   const int64_t key_bytes = (problem.dtype() == core::DType::Float64 ? 8 : 4) *
                             std::max<int64_t>(1, problem.depth + problem.value_depth);
   const int64_t tile_keys =
@@ -126,7 +127,7 @@ Patches::Patches(const core::Problem& problem) : samples_(problem.batch_shape.si
   const int64_t keys_across = reach_of(windows[0], sizes[0]) * reach_of(windows[1], sizes[1]);
   const int64_t fitting = tile_keys / keys_across - reach_of(windows[2], 1) + 1;
   int64_t along = kMostBlockRows / (sizes[0] * sizes[1]);
-  along = fitting >= windows[2].kernel ? std::min(along, fitting) : along;
+  along = fitting >= 3 * windows[2].kernel ? std::min(along, fitting) : along;
   const int64_t period = period_of(windows[2]);
   const int64_t step = period <= along ? std::max(period, panel_length) : panel_length;
   const int64_t length = windows[2].length(0);

@@ -8,10 +8,15 @@
 namespace examples::transcribe {
 namespace {
 
-/// The model writes something even for noise. It is dropped if the model found speech unlikely, and
-/// was also unsure of the text: in the mean log-probability of its tokens.
-constexpr double kNoSpeech = 0.6;
-constexpr double kSureText = -0.5;
+/// Below this probability of no speech, a window holds speech whatever its text is.
+constexpr double kClearSpeech = 0.3;
+
+/// The model writes something even for noise. It is kept if the model was sure of it, or found a mean
+/// token of it likelier than no speech. A text that never ends is a loop, which it is sure of too.
+bool is_speech(double no_speech, double mean_log_prob, bool has_ended) {
+  const double sureness = has_ended ? std::exp(mean_log_prob) : 0;
+  return no_speech < kClearSpeech || no_speech < sureness || sureness > 0.6;
+}
 
 /// `first` is the logits after the start token.
 Tokens prompt_for(const Whisper& model, const std::string& language, const at::Tensor& first) {
@@ -51,15 +56,21 @@ std::vector<Heard> hear(Whisper& model, const at::Tensor& features, const std::s
     logits.index_fill_(1, tokens.size(1) == 0 ? at::cat({always, at_first}) : always, kNever);
   };
   const int64_t room = model.network->options.max_length() - std::ssize(prompts[0]);
-  const attnops::nn::Hypotheses best = attnops::nn::search(*decoder, pad(prompts, device).tokens,
-                                                           attnops::nn::GenerationOptions(room)
-                                                               .end_tokens({model.end_token})
-                                                               .beam_size(beam_size)
-                                                               .length_penalty(1.0)
-                                                               .logits_hook(suppress));
+  const auto search = [&](int64_t beam) {
+    return attnops::nn::search(*decoder, pad(prompts, device).tokens,
+                               attnops::nn::GenerationOptions(room)
+                                   .end_tokens({model.end_token})
+                                   .beam_size(beam)
+                                   .length_penalty(1.0)
+                                   .logits_hook(suppress));
+  };
+  const attnops::nn::Hypotheses best = search(beam_size);
 
   // In every Whisper, the token for no speech comes just before the one for no times.
   const at::Tensor no_speech = first.softmax(1).select(1, model.no_timestamps_token - 1);
+  // A beam finds a likely text even in noise, so the greedy one is judged.
+  const bool is_doubtful = no_speech.max().item<double>() >= kClearSpeech;
+  const attnops::nn::Hypotheses judged = beam_size > 1 && is_doubtful ? search(1) : best;
   std::vector<Heard> results;
   for (int64_t window = 0; window < windows; ++window) {
     const auto score = best.scores[window].item<double>();
@@ -67,7 +78,7 @@ std::vector<Heard> hear(Whisper& model, const at::Tensor& features, const std::s
     Heard& heard = results.emplace_back();
     heard.prompt = prompts[window];
     heard.steps = best.lengths[window].item<int64_t>();
-    if (no_speech[window].item<double>() < kNoSpeech || score > kSureText) {
+    if (is_speech(no_speech[window].item<double>(), judged.scores[window].item<double>(), judged.lengths[window].item<int64_t>() < room)) {
       heard.text = to_tokens(best.tokens[window][0].slice(0, 0, heard.steps));
       heard.is_cut = std::erase(heard.text, model.end_token) == 0;
     }

@@ -42,6 +42,11 @@ def original(tmp_path_factory):
         max_target_positions=20,
     )
     model = randomised(transformers.WhisperForConditionalGeneration(config))
+    # Or its last token would decide its next one, whatever it hears.
+    with torch.no_grad():
+        for layer in model.model.decoder.layers:
+            layer.encoder_attn.out_proj.weight *= 3
+        model.model.decoder.embed_positions.weight *= 8
     model.generation_config = transformers.GenerationConfig(
         **tokens,
         max_length=20,

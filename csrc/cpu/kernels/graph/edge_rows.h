@@ -101,7 +101,8 @@ class EdgeRows {
     const int64_t bytes =
         std::min(kMostBytes, shape_.heads * shape_.width << core::size_shift(view.first.dtype));
     for (int64_t offset = 0; offset < bytes; offset += kCacheLine) {
-      __builtin_prefetch(first + offset);
+      __builtin_prefetch(first + offset, 0, 2);
+      asm volatile("");  // or GCC takes a function that only fetches for one that does nothing
     }
   }
 

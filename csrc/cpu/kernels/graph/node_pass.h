@@ -44,7 +44,7 @@ class NodeWorker {
   /// Calls read(slot, link) for each link of the batch, and expect(link) for as many later ones.
   template <class Read, class Expect>
   ATTNOPS_INLINE void for_each_link(Range batch, const Read& read, const Expect& expect) const {
-    constexpr int64_t kLinksAhead = 12;
+    constexpr int64_t kLinksAhead = 16;
     const int64_t last = problem_.edges - 1;
     for (int64_t index = batch.begin; index < batch.end; ++index) {
       expect(groups_.links[std::min(index + kLinksAhead, last)]);

@@ -51,6 +51,23 @@ def test_a_seq2seq_model_resumes(name, tmp_path, monkeypatch):
     assert error < 0.01 * moved
 
 
+def test_a_seq2seq_model_of_format_2_decodes_and_resumes(tmp_path):
+    """It has subwords, and the weights that were best on its validation set."""
+    folder = Path(__file__).parent / "seq2seq-2"
+    pairs = folder / "pairs.tsv"
+    sources, targets = zip(
+        *(line.split("\t") for line in pairs.read_text().splitlines()), strict=True
+    )
+    model = shutil.copy(folder / "model.pt", tmp_path)
+    decoded = succeed("seq2seq", "decode", "--model", model, stdin="\n".join(sources))
+    assert tuple(decoded.splitlines()) == targets
+    flags = "--subwords", 30, "--width", 16, "--heads", 2, "--layers", 1, "--learning-rate", 0.02
+    data = "--data", pairs, "--test", pairs, "--valid", pairs
+    report = succeed("seq2seq", "train", *flags, *data, "--steps", 301, "--out", model)
+    assert "from step 300," in report
+    assert "sequence error 0.0%" in report
+
+
 def test_module_checkpoints_and_archives_open_in_cpp():
     assert succeed("attnops_stored_modules", "check", STORED).count("gives the stored outputs") == 7
 

@@ -7,8 +7,8 @@ set_property(CACHE ATTNOPS_CUDA PROPERTY STRINGS AUTO ON OFF)
 set(attnops_cuda_dir ${PROJECT_SOURCE_DIR}/csrc/cuda)
 set(attnops_cuda_kernels bfloat16_kernels.cu float16_kernels.cu general_double_kernels.cu
   general_float_kernels.cu general_grid_kernels.cu graph_kernels.cu merge.cu row_kernels.cu
-  tensor_core_grid_kernels.cu)
-set(attnops_cuda_plan grid_plan.cpp plan.cpp waves.cpp)
+  shown_cells.cu tensor_core_grid_kernels.cu tf32_kernels.cu)
+set(attnops_cuda_plan grid_plan.cpp kernel_choice.cpp plan.cpp waves.cpp)
 list(TRANSFORM attnops_cuda_kernels PREPEND ${attnops_cuda_dir}/kernels/)
 list(TRANSFORM attnops_cuda_plan PREPEND ${attnops_cuda_dir}/)
 
@@ -39,7 +39,8 @@ if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   string(REPLACE "." "" present "${present}")
   list(REMOVE_DUPLICATES present)
   if(failed OR NOT present)
-    set(present 90)
+    # Code for 80 runs on every 8.x, and later GPUs compile the PTX that comes with 90.
+    set(present 80-real 90)
   endif()
   set(CMAKE_CUDA_ARCHITECTURES ${present} CACHE STRING "The GPUs to build for")
 endif()

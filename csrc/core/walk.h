@@ -135,6 +135,17 @@ class Walk {
     return box;
   }
 
+  /// On one axis: the columns that every row sees, from the corner of a tile on.
+  ATTNOPS_HOST_DEVICE Range whole() const
+    requires(Axes == 1)
+  {
+    const Axis& axis = axes_[0];
+    const Index skipped = axis.whole_begin > axis.begin ? axis.whole_begin - axis.begin : 0;
+    const Index begin = axis.begin + (skipped + axis.step - 1) / axis.step * axis.step;
+    const Index end = axis.whole_end < axis.end ? axis.whole_end : axis.end;
+    return {begin, end > begin ? end : begin};
+  }
+
   /// False if every row sees every column of the tile, and it has the full shape.
   ATTNOPS_HOST_DEVICE bool needs_mask(const Corner& corner) const {
     bool is_whole = true;

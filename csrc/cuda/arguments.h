@@ -67,6 +67,22 @@ struct Wave {
   }
 };
 
+/// Whether the dense mask shows any pair of a block's own rows and a cell of passing ones. There is
+/// a row of bytes for each block, in whole words.
+struct ShownCells {
+  static constexpr int kSize = 32;
+  static constexpr int kPerWord = 8;
+
+  core::View cells;
+  /// Whether the mask is broadcast along the passing rows, so that one word stands for them all.
+  bool repeats = false;
+};
+
+/// The keys for which one block writes attention_weights' result, in tiles of `columns`.
+ATTNOPS_HOST_DEVICE constexpr int weights_run(const core::Results& results, int columns) {
+  return results.average_heads ? columns : 512;
+}
+
 /// With at most this many keys, a row's baseline is worth correcting: see BaselineKernel.
 constexpr int64_t kFewKeys = 128;
 
@@ -84,6 +100,8 @@ struct Arguments {
   bool scales_scores = false;
   /// Whether even the tiles that every row sees whole need their rows' details.
   bool checks_every_tile = false;
+  /// Whether such tiles take no option at all, and come from aligned rows.
+  bool has_plain_tiles = false;
   /// For attention_weights, which has no other baselines, and for the gradients of parameters.
   bool corrects_every_baseline = false;
 
@@ -97,6 +115,7 @@ struct Arguments {
   int64_t row_tiles = 0;  // of queries, or in the key-gradient kernel of keys
   int32_t slices = 1;     // of the result's columns
   Wave wave;
+  ShownCells shown;
   BoxShape own_box, passing_box;
 
   template <class T>
@@ -115,14 +134,16 @@ struct TiledKernel {
   int rows = 0;
   int columns = 0;
   int slice = 0;
+  int shared_bytes = 0;  // with no bias gradients
   void (*launch)(const Device&, int64_t blocks, const Arguments&) = nullptr;
 };
 
 /// Kernels that round the logits alike, so that a backward pass rebuilds the forward's weights.
 struct KernelSet {
   TiledKernel forward, forward_of_few_rows, query_gradient, key_gradient, baselines;
-  TiledKernel weights;  // only in the general sets for sequences
-  bool is_general = false;
+  TiledKernel weights;  // not for grids
+  /// Whether a row's weights are not rounded to 16 bits, which would swamp its baseline's error.
+  bool is_precise = false;
 };
 
 constexpr int64_t kMaxTensorCoreHeadSize = 256;
@@ -130,6 +151,12 @@ constexpr int64_t kMaxTensorCoreHeadSize = 256;
 /// For dot products on sm_80 and later, with both head sizes at most `head_size`.
 KernelSet bfloat16_kernels(int64_t head_size);
 KernelSet float16_kernels(int64_t head_size);
+
+/// The same for float32. Heads wider than 64 need more shared memory than sm_86 and sm_89 have.
+constexpr int64_t max_tf32_head_size(const Limits& limits) {
+  return limits.shared_bytes >= 128 << 10 ? 128 : 64;
+}
+KernelSet tf32_kernels(int64_t head_size);
 
 /// For any problem with that accumulation type.
 KernelSet general_float_kernels(core::Score score);

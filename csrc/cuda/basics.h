@@ -34,6 +34,10 @@ ATTNOPS_DEVICE double power_of_two(double x) {
   return std::exp2(x);
 }
 
+ATTNOPS_DEVICE double reciprocal(double x) {
+  return 1 / x;
+}
+
 template <bool Rough, class T>
 ATTNOPS_DEVICE T hyperbolic_tangent(T x) {
   if constexpr (Rough) {

@@ -1,12 +1,14 @@
-// The launch plan: which kernels a call takes, on which grids, with what scratch memory.
+// The launch plan: the grids on which a call's kernels run, and their scratch memory.
+#include "cuda/plan.h"
+
 #include <algorithm>
 #include <numbers>
 
 #include "core/dropout.h"
 #include "core/range.h"
 #include "cuda/grid_plan.h"
-#include "cuda/kernels/graph_kernels.h"
 #include "cuda/kernels/row_kernels.h"
+#include "cuda/kernels/shown_cells.h"
 #include "cuda/waves.h"
 
 namespace attnops::cuda {
@@ -42,7 +44,7 @@ Operand operand_of(const View& view, int64_t width) {
   for (const int64_t stride : view.batch_strides) {
     offsets |= stride;
   }
-  const bool is_aligned = view.first.column_stride == 1 && offsets * size % 16 == 0 &&
+  const bool is_aligned = width > 0 && view.first.column_stride == 1 && offsets * size % 16 == 0 &&
                           reinterpret_cast<uintptr_t>(view.first.data) % 16 == 0;
   return {
       view.head_stride * size,
@@ -101,25 +103,10 @@ Arguments arguments_of(Device& device, const Problem& given, const core::Results
   arguments.double_constants = constants_of<double>(problem, arguments.scales_scores);
   arguments.has_dropout = problem.dropout_p > 0;
   arguments.dropout_threshold = core::dropout_threshold(problem.dropout_p);
+  arguments.has_plain_tiles = !arguments.checks_every_tile && !arguments.scales_scores &&
+                              !arguments.has_dropout && arguments.query.is_aligned &&
+                              arguments.key.is_aligned && arguments.value.is_aligned;
   return arguments;
-}
-
-KernelSet kernels_for(const Device& device, const Problem& problem, bool is_weights) {
-  const int64_t head_size = std::max(problem.depth, problem.value_depth);
-  const bool suits_tensor_cores =
-      device.limits.capability >= 80 && problem.score != core::Score::Additive && !is_weights &&
-      (problem.dtype() == DType::BFloat16 || problem.dtype() == DType::Float16);
-  if (problem.on_grid()) {
-    return suits_tensor_cores && head_size <= kMaxTensorCoreGridHeadSize
-               ? tensor_core_grid_kernels(problem.dtype())
-               : general_grid_kernels(problem.dtype(), problem.score);
-  }
-  if (suits_tensor_cores && head_size <= kMaxTensorCoreHeadSize) {
-    return problem.dtype() == DType::BFloat16 ? bfloat16_kernels(head_size)
-                                              : float16_kernels(head_size);
-  }
-  return problem.dtype() == DType::Float64 ? general_double_kernels(problem.score)
-                                           : general_float_kernels(problem.score);
 }
 
 int32_t slices_of(int64_t width, const TiledKernel& kernel) {
@@ -160,6 +147,7 @@ void attend(Device& device, const KernelSet& kernels, const Arguments& given) {
     arguments.split_sums = for_each_split(problem.value_depth);
     arguments.split_states = for_each_split(2);
   }
+  arguments.shown = find_shown_cells(device, arguments, Owner::Queries, kernel.rows);
   kernel.launch(device, blocks * arguments.splits, arguments);
   if (arguments.splits > 1) {
     join_splits(device, arguments);
@@ -172,36 +160,41 @@ void add_terms(Device& device, Arguments& arguments) {
   prepare_terms(device, arguments);
 }
 
-void forward(Device& device, const Problem& problem, const core::Results& results) {
-  const KernelSet kernels = kernels_for(device, problem, results.is_weights);
+}  // namespace
+
+void run_forward(Device& device, const KernelSet& kernels, const Problem& problem,
+                 const core::Results& results) {
   Arguments arguments = arguments_of(device, problem, results);
   attend(device, kernels, arguments);
   if (results.is_weights) {
     add_terms(device, arguments);
-    const int side = kernels.weights.rows;
-    arguments.row_tiles = ceil_div(problem.queries, side);
+    const TiledKernel& kernel = kernels.weights;
+    arguments.row_tiles = ceil_div(problem.queries, kernel.rows);
     const int64_t matrices = problem.batches * (results.average_heads ? 1 : problem.heads);
-    kernels.weights.launch(device, matrices * arguments.row_tiles * ceil_div(problem.keys, side),
-                           arguments);
+    const int64_t runs = ceil_div(problem.keys, weights_run(results, kernel.columns));
+    kernel.launch(device, matrices * arguments.row_tiles * runs, arguments);
   }
 }
 
-/// Two passes, one that owns queries and one that owns keys. They compute the logits twice, and in
-/// return need no atomics, so gradients repeat bit for bit.
-void backward(Device& device, const Problem& problem, const core::Results& results,
-              const core::Gradients& gradients) {
-  const KernelSet kernels = kernels_for(device, problem, results.is_weights);
+void run_backward(Device& device, const KernelSet& kernels, const Problem& problem,
+                  const core::Results& results, const core::Gradients& gradients) {
   Arguments arguments = arguments_of(device, problem, results);
   arguments.gradients = gradients;
   arguments.out_gradient = operand_of(gradients.out, problem.value_depth);
+  arguments.has_plain_tiles &= arguments.out_gradient.is_aligned;
+  const auto for_kernel = [&](const TiledKernel& kernel, Owner owner) {
+    Arguments tiled = in_tiles(arguments, kernel);
+    tiled.shown = find_shown_cells(device, tiled, owner, kernel.rows);
+    return tiled;
+  };
 
   add_terms(device, arguments);
   arguments.corrects_every_baseline =
       results.is_weights || gradients.has_parameters() ||
-      (kernels.is_general && problem.on_grid() && window_keys(problem.neighborhood) <= kFewKeys);
+      (kernels.is_precise && problem.on_grid() && window_keys(problem.neighborhood) <= kFewKeys);
   // A part of a ring lacks the other keys of its rows.
-  if (!gradients.is_part && (arguments.corrects_every_baseline || kernels.is_general)) {
-    Arguments tiled = in_tiles(arguments, kernels.baselines);
+  if (!gradients.is_part && (arguments.corrects_every_baseline || kernels.is_precise)) {
+    Arguments tiled = for_kernel(kernels.baselines, Owner::Queries);
     tiled.row_tiles = ceil_div(tiled.problem.queries, kernels.baselines.rows);
     kernels.baselines.launch(device, tiled.problem.batches * problem.heads * tiled.row_tiles,
                              tiled);
@@ -209,11 +202,12 @@ void backward(Device& device, const Problem& problem, const core::Results& resul
   if (gradients.query || gradients.has_parameters()) {
     const bool needs_columns = gradients.query || gradients.score_weight != nullptr;
     arguments.slices = needs_columns ? slices_of(problem.depth, kernels.query_gradient) : 1;
-    run_in_waves(device, kernels.query_gradient, in_tiles(arguments, kernels.query_gradient));
+    run_in_waves(device, kernels.query_gradient,
+                 for_kernel(kernels.query_gradient, Owner::Queries));
   }
   if (gradients.key || gradients.value) {
     const TiledKernel& kernel = kernels.key_gradient;
-    Arguments tiled = in_tiles(arguments, kernel);
+    Arguments tiled = for_kernel(kernel, Owner::Keys);
     tiled.row_tiles = ceil_div(tiled.problem.keys, kernel.rows);
     tiled.slices = slices_of(
         std::max(gradients.key ? problem.depth : 0, gradients.value ? problem.value_depth : 0),
@@ -228,9 +222,5 @@ void backward(Device& device, const Problem& problem, const core::Results& resul
     unnormalize_gradient(device, {problem, true, gradients.key, problem.groups()});
   }
 }
-
-}  // namespace
-
-const Kernels kKernels = {forward, backward, merge, merge_backward, graph_forward, graph_backward};
 
 }  // namespace attnops::cuda

@@ -31,6 +31,11 @@ ATTNOPS_DEVICE void sync_block() {
   __syncthreads();
 }
 
+/// A barrier that also tells whether every thread gave true.
+ATTNOPS_DEVICE bool sync_block_and(bool value) {
+  return __syncthreads_and(value) != 0;
+}
+
 /// The value of lane (own lane ^ mask). Every lane of the warp must call it.
 template <class T>
 ATTNOPS_DEVICE T shuffle_xor(T value, int mask) {
@@ -74,9 +79,11 @@ ATTNOPS_DEVICE void copy_async(uint32_t offset, const void* source, bool is_real
   if constexpr (kIsBeforeAmpere) {
     store_shared(offset, is_real ? load_global<uint4>(source) : uint4{});
   } else {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(offset)),
-                 "l"(__cvta_generic_to_global(source)), "r"(is_real ? 16 : 0)
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred ignore; setp.eq.u32 ignore, %2, 0;"
+        "cp.async.cg.shared.global [%0], [%1], 16, ignore; }" ::"r"(shared_address(offset)),
+        "l"(__cvta_generic_to_global(source)), "r"(static_cast<uint32_t>(is_real))
+        : "memory");
   }
 }
 
@@ -104,21 +111,31 @@ ATTNOPS_DEVICE void load_matrices(uint32_t (&matrices)[4], uint32_t row_offset) 
   }
 }
 
-/// C (16 x 8) += A (16 x 16) B (16 x 8), in the fragments of PTX's mma.m16n8k16.
+/// C (16 x 8) += A (16 x 16) B (16 x 8), in the fragments of PTX's mma.m16n8k16. For Float32 it is
+/// mma.m16n8k8 on TF32, which keeps 11 bits of each operand. PTX leaves its rounding open.
 template <core::DType Element>
 ATTNOPS_DEVICE void mma(float& c0, float& c1, float& c2, float& c3, const uint32_t (&a)[4],
                         uint32_t b0, uint32_t b1) {
-#define ATTNOPS_MMA(types)                                                            \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." types                         \
+#define ATTNOPS_MMA(shape, types)                                                     \
+  asm volatile("mma.sync.aligned." shape ".row.col.f32." types                        \
                ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
                : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)                               \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (Element == core::DType::BFloat16) {
-    ATTNOPS_MMA("bf16.bf16");
+  if constexpr (Element == core::DType::Float32) {
+    ATTNOPS_MMA("m16n8k8", "tf32.tf32");
+  } else if constexpr (Element == core::DType::BFloat16) {
+    ATTNOPS_MMA("m16n8k16", "bf16.bf16");
   } else {
-    ATTNOPS_MMA("f16.f16");
+    ATTNOPS_MMA("m16n8k16", "f16.f16");
   }
 #undef ATTNOPS_MMA
+}
+
+ATTNOPS_DEVICE uint32_t bits_of(float value) {
+  return __float_as_uint(value);
+}
+ATTNOPS_DEVICE float float_of(uint32_t bits) {
+  return __uint_as_float(bits);
 }
 
 /// Two elements, rounded to nearest, with `low` in the low half.
@@ -144,6 +161,13 @@ ATTNOPS_DEVICE float widen(uint16_t bits, core::DType dtype) {
 ATTNOPS_DEVICE float power_of_two(float x) {
   float result;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+/// Within 1 ulp, where both are normal numbers.
+ATTNOPS_DEVICE float reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 }
 

@@ -4,6 +4,11 @@ target_include_directories(attnops_cuda_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc
 target_link_libraries(attnops_cuda_tests PUBLIC attnops_test_support)
 set_target_properties(attnops_cuda_tests PROPERTIES UNITY_BUILD ON)
 
+set(tuner_dir ${PROJECT_SOURCE_DIR}/benchmarks/cuda)
+set(attnops_tuner_shapes ${tuner_dir}/forward_shapes.cu ${tuner_dir}/key_gradient_shapes.cu
+  ${tuner_dir}/query_gradient_shapes.cu)
+set(attnops_tuner_shapes ${attnops_tuner_shapes} PARENT_SCOPE)
+
 if(NOT attnops_has_cuda)
   add_skipped_test(cuda.spills "needs nvcc")
   add_skipped_test(gpu.operators "needs nvcc and a GPU")
@@ -18,6 +23,16 @@ attnops_link_kernels(attnops_gpu_tests)
 target_link_libraries(attnops_gpu_tests PRIVATE attnops_operator_tests attnops_cuda_tests
   attnops_primitives_kernel attnops_with_cuda attnops_cuda_kernels attnops_torch_devices)
 add_operator_test(gpu.operators gpu attnops_gpu_tests --device=cuda --gtest_filter=-*/PlantedError.*)
+
+# The tuner has only the kernels that it times, and no LibTorch.
+set(tuned_kernels ${attnops_cuda_kernels})
+list(FILTER tuned_kernels INCLUDE REGEX "(bfloat16_kernels|row_kernels|shown_cells)[.]cu$")
+attnops_add_cuda_objects(attnops_tuned_kernels EXCLUDE_FROM_ALL ${tuned_kernels} ${attnops_tuner_shapes})
+set(tuned_plan ${attnops_cuda_plan})
+list(FILTER tuned_plan EXCLUDE REGEX "kernel_choice[.]cpp$")
+add_executable(attnops_tune EXCLUDE_FROM_ALL ${tuner_dir}/tune.cpp ${tuner_dir}/gpu_device.cpp ${tuned_plan})
+target_include_directories(attnops_tune PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
+target_link_libraries(attnops_tune PRIVATE attnops_tuned_kernels attnops::fmt attnops_warnings CUDA::cudart)
 
 option(ATTNOPS_CUDA_COMPILE_CHECKS "Also compile for sm_75, and check for register spills" ON)
 if(NOT ATTNOPS_CUDA_COMPILE_CHECKS)

@@ -1,16 +1,16 @@
 # Fails if a tensor-core kernel for head size 64 or 128 uses local memory on sm_90, where spills go.
 execute_process(COMMAND ${CUOBJDUMP} --dump-resource-usage --gpu-architecture sm_90 ${LIBRARY}
   OUTPUT_VARIABLE text COMMAND_ERROR_IS_FATAL ANY)
-string(REGEX MATCHALL "Function [^\n]*TensorCoreEngine[^\n]*Li(64|128)EXtl[^\n]*\n[^\n]*"
+string(REGEX MATCHALL "Function [^\n]*(TensorCore|Tf32)Engine[^\n]*Li(64|128)EXtl[^\n]*\n[^\n]*"
   kernels "${text}")
 foreach(kernel IN LISTS kernels)
   if(NOT kernel MATCHES " STACK:0 .* LOCAL:0 ")
     message(FATAL_ERROR "A kernel spills: ${kernel}")
   endif()
 endforeach()
-# Two dtypes, two head sizes and four kernels.
+# Three dtypes, two head sizes and five kernels.
 list(LENGTH kernels checked)
-if(checked LESS 16)
-  message(FATAL_ERROR "Found ${checked} kernels in ${LIBRARY}, and expected at least 16.")
+if(checked LESS 30)
+  message(FATAL_ERROR "Found ${checked} kernels in ${LIBRARY}, and expected at least 30.")
 endif()
 message(STATUS "${checked} kernels have no spills")

@@ -1,5 +1,8 @@
 // What is particular to the CUDA kernels, on a GPU or in the emulator.
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/rand.h>
+#include <ATen/ops/randn.h>
 #include <gtest/gtest.h>
 
 #include "attnops/attention.h"
@@ -38,6 +41,19 @@ std::vector<Case> tiling_cases() {
                      .alibi_slope = 0.1,
                      .key_lengths = Sizes{75, 40}});
   }
+  // The plain loop, with masked tiles on both sides of it, at each depth that it has.
+  for (const int64_t dim : {24, 64, 96, 104}) {
+    cases.push_back({.name = "plain_" + std::to_string(dim),
+                     .query_axes = {1, 4},
+                     .key_axes = Sizes{1, 2},
+                     .queries = 300,
+                     .keys = 330,
+                     .dim = dim,
+                     .value_dim = dim - 8,
+                     .enable_gqa = true,
+                     .window_left = 170,
+                     .window_right = 150});
+  }
   for (const char* score : {"dot", "additive"}) {
     cases.push_back({.name = std::string("widest_") + score, .dim = 2048, .score = score});
   }
@@ -65,6 +81,51 @@ TEST(ManyHeads, TakeTheTallTiles) {
       c.relative_bias = Sizes{heads, 41};
       EXPECT_TRUE(is_accurate(c));
     }
+  }
+}
+
+TEST(DenseMask, MayHideWholeTilesAlongAnyAxis) {
+  const std::vector<Sizes> shapes{{2, 4, 150, 600}, {2, 1, 1, 600}, {4, 150, 1}, {150, 600}};
+  for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16, at::kDouble}) {
+    for (const Sizes& shape : shapes) {
+      Call call = make_call({.dtype = dtype,
+                             .query_axes = {2, 4},
+                             .key_axes = Sizes{2, 2},
+                             .queries = 150,
+                             .keys = 600,
+                             .enable_gqa = true,
+                             .window_right = 500});
+      // Single pairs, far apart: at a cell's edge, alone in a word, and in one head of a group.
+      const at::Tensor shown = at::rand(shape) < 12.0 / c10::multiply_integers(shape);
+      call.options.attn_mask(
+          dtype == at::kBFloat16 ? shown : at::randn(shape, dtype).masked_fill(~shown, -INFINITY));
+      EXPECT_TRUE(is_accurate(call)) << dtype << " with a mask of " << at::IntArrayRef(shape);
+    }
+  }
+}
+
+TEST(Weights, SpanSeveralRunsOfKeys) {
+  for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16, at::kDouble}) {
+    for (const Operator op : {Operator::weights, Operator::mean_weights}) {
+      EXPECT_TRUE(is_accurate(Case{.op = op,
+                                   .dtype = dtype,
+                                   .queries = 70,
+                                   .keys = dtype == at::kFloat ? 1100 : 701,
+                                   .window_right = 600}));
+    }
+  }
+}
+
+TEST(AdditiveScores, MixTheFactoredAndThePlainForm) {
+  for (const at::ScalarType dtype : {at::kFloat, at::kDouble}) {
+    Call call =
+        make_call({.dtype = dtype, .queries = 70, .keys = 130, .dim = 71, .score = "additive"});
+    // These cancel, and their exponentials overflow.
+    call.query.select(-1, 40).select(-1, 3).fill_(400);
+    call.key.select(-1, 40).select(-1, 100).fill_(-400.5);
+    call.query.select(-1, 0).fill_(10);
+    call.key.select(-1, 0).fill_(10);
+    EXPECT_TRUE(is_accurate(call));
   }
 }
 

@@ -38,12 +38,40 @@ struct UseEachPrimitive {
     load_matrices<false>(b, 1024 + (lane % 8 + lane / 16 * 8) * 32 + lane / 8 % 2 * 16);
     multiply(job.a_times_b_transposed);
 
+    multiply_in_tf32(job);
+
+    const int votes = (sync_block_and(true) ? 1 : 0) + (sync_block_and(lane != 17) ? 2 : 0);
     const float x = shuffle_xor(load_element<float>(job.a + 2 * (lane ^ 5), Element), 5);
     if (lane < 16) {
       store_global(job.functions + lane, power_of_two(x));
       store_global(job.functions + 16 + lane, rough_tanh(x));
       store_global(job.functions + 32 + lane, widen(pack<Element>(0, x * 1.25F) >> 16, Element));
+      store_global(job.functions + 48 + lane, reciprocal(x));
+      store_global(job.functions + 64 + lane, static_cast<float>(votes));
     }
+  }
+
+  ATTNOPS_DEVICE static void multiply_in_tf32(const PrimitivesJob& job) {
+    const int group = lane_index() / 4;
+    const int place = lane_index() % 4;
+    const auto element = [](const std::byte* matrix, int row, int column) {
+      return bits_of(load_element<float>(matrix + 2 * (16 * row + column), Element));
+    };
+    for_each<2>([&](int half) {
+      float c[4] = {};
+      for_each<2>([&](int step) {
+        const int depth = 8 * step + place;
+        uint32_t a[4];
+        for_each<4>([&](int n) { a[n] = element(job.a, group + n % 2 * 8, depth + n / 2 * 4); });
+        mma<core::DType::Float32>(c[0], c[1], c[2], c[3], a,
+                                  element(job.b, depth, 8 * half + group),
+                                  element(job.b, depth + 4, 8 * half + group));
+      });
+      for_each<4>([&](int n) {
+        store_global(
+            job.a_times_b_in_tf32 + 16 * (group + n / 2 * 8) + 8 * half + 2 * place + n % 2, c[n]);
+      });
+    });
   }
 };
 

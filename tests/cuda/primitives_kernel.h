@@ -10,7 +10,9 @@ struct PrimitivesJob {
   const std::byte *a, *b;
   float* a_times_b;
   float* a_times_b_transposed;  // with b's last row taken as zeros
-  float* functions;             // rows: 2^x, tanh(x) and 1.25 x in the dtype, for a's first row
+  float* a_times_b_in_tf32;
+  /// For a's first row: 2^x, tanh(x), 1.25 x in the dtype, 1 / x, and two votes of the block.
+  float* functions;
 };
 
 void run_primitives(const cuda::Device& device, const PrimitivesJob& job);

@@ -19,7 +19,7 @@ TEST(Primitives, GiveWhatTheirNamesSay) {
     const at::Tensor b = matrix(53);
     const at::Tensor a_there = a.to(tested_device, dtype);
     const at::Tensor b_there = b.to(tested_device, dtype);
-    const at::Tensor there = a_there.new_zeros({3, 16, 16}, at::kFloat);
+    const at::Tensor there = a_there.new_zeros({4, 16, 16}, at::kFloat);
     const auto call = ops::start_cuda_call(there);
     if (call->limits.capability < 80) {
       GTEST_SKIP() << "This GPU has no mma.m16n8k16";
@@ -28,14 +28,17 @@ TEST(Primitives, GiveWhatTheirNamesSay) {
     run_primitives(*call, {dtype == at::kHalf ? core::DType::Float16 : core::DType::BFloat16,
                            static_cast<const std::byte*>(a_there.const_data_ptr()),
                            static_cast<const std::byte*>(b_there.const_data_ptr()), out, out + 256,
-                           out + 512});
+                           out + 512, out + 768});
     const at::Tensor results = there.cpu();
     EXPECT_TRUE(results[0].equal(a.matmul(b)));
+    EXPECT_TRUE(results[2].equal(a.matmul(b)));
     b[15].zero_();
     EXPECT_TRUE(results[1].equal(a.matmul(b.t())));
-    EXPECT_TRUE(results[2][0].allclose(a[0].exp2(), 0x1p-21, 0));
-    EXPECT_TRUE(results[2][1].allclose(a[0].tanh(), 0x1p-10, 0));
-    EXPECT_TRUE(results[2][2].equal(a[0].mul(1.25).to(dtype).to(at::kFloat)));
+    EXPECT_TRUE(results[3][0].allclose(a[0].exp2(), 0x1p-21, 0));
+    EXPECT_TRUE(results[3][1].allclose(a[0].tanh(), 0x1p-10, 0));
+    EXPECT_TRUE(results[3][2].equal(a[0].mul(1.25).to(dtype).to(at::kFloat)));
+    EXPECT_TRUE(results[3][3].allclose(a[0].reciprocal(), 0x1p-22, 0));
+    EXPECT_TRUE(results[3][4].eq(1).all().item<bool>());
   }
 }
 

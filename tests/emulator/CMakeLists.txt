@@ -7,7 +7,7 @@ target_link_libraries(attnops_emulator_options INTERFACE attnops::libtorch attno
 target_compile_options(attnops_emulator_options INTERFACE
   -O2 -mavx2 -mfma -mf16c -ffp-contract=off -fno-math-errno)
 
-set_source_files_properties(${attnops_cuda_kernels} ../cuda/primitives_kernel.cu
+set_source_files_properties(${attnops_cuda_kernels} ${attnops_tuner_shapes} ../cuda/primitives_kernel.cu
   PROPERTIES LANGUAGE CXX)
 add_library(attnops_emulator OBJECT ${attnops_cuda_kernels} ${attnops_cuda_plan}
   ../cuda/primitives_kernel.cu cuda_call.cpp global_memory.cpp scheduler.cpp shared_memory.cpp
@@ -42,6 +42,17 @@ foreach(name IN ITEMS cases large_cases random other_tables)
 endforeach()
 # PlantedError tests the accuracy rule, and not a kernel.
 add_emulator_test(rest -*/*Accuracy.*:*/PlantedError.*:${other_tables})
+
+add_executable(attnops_emulated_tune ${PROJECT_SOURCE_DIR}/benchmarks/cuda/tune.cpp
+  ${attnops_tuner_shapes} timed_device.cpp)
+target_include_directories(attnops_emulated_tune PRIVATE ${PROJECT_SOURCE_DIR}/benchmarks/cuda)
+target_link_libraries(attnops_emulated_tune PRIVATE attnops_emulator attnops::fmt)
+if(ATTNOPS_FULL_TESTS)
+  add_test(NAME emulator.tuner COMMAND attnops_emulated_tune)
+else()
+  set_target_properties(attnops_emulated_tune PROPERTIES EXCLUDE_FROM_ALL ON)
+  add_skipped_test(emulator.tuner "needs --full")
+endif()
 
 # CuTe's headers include CUDA's.
 find_path(ATTNOPS_CUTLASS_INCLUDE_DIR cute/atom/mma_traits_sm80.hpp)

@@ -1,4 +1,6 @@
 // What only the emulator can see or change: bank conflicts, and the device's limits.
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
 #include <gtest/gtest.h>
 
 #include "emulator/emulator.h"
@@ -13,8 +15,8 @@ using emulator::counts;
 using emulator::settings;
 
 TEST(TensorCoreKernels, LoadTheirTilesWithoutBankConflicts) {
-  for (const at::ScalarType dtype : {at::kBFloat16, at::kHalf}) {
-    for (const int64_t dim : {64, 128, 256}) {
+  for (const at::ScalarType dtype : {at::kBFloat16, at::kFloat}) {
+    for (const int64_t dim : {64, 128, dtype == at::kFloat ? 32 : 256}) {
       for (const int64_t queries : {3, 130}) {
         counts = {};
         EXPECT_TRUE(
@@ -41,6 +43,42 @@ TEST(TensorCoreKernels, SkipTheTilesOutsideAWindow) {
   EXPECT_LT(mmas_at(2048), 5 * mmas_at(512));
 }
 
+int64_t mmas_of(const Call& call) {
+  counts = {};
+  evaluate(call);
+  return counts.mmas;
+}
+
+TEST(TensorCoreKernels, SkipTheTilesThatAMaskHides) {
+  Call call =
+      make_call({.dtype = at::kBFloat16, .query_axes = {1, 1}, .queries = 512, .keys = 512});
+  const at::Tensor blocks = at::arange(512).div(128, "floor");
+  const int64_t all = mmas_of(call);
+  call.options.attn_mask(blocks == blocks.unsqueeze(1));
+  EXPECT_EQ(4 * mmas_of(call), all);
+}
+
+TEST(TensorCoreKernels, DoNotPayForPaddingAtHeadSizes32And96) {
+  for (const at::ScalarType dtype : {at::kBFloat16, at::kFloat}) {
+    const auto mmas_at = [&](int64_t dim) {
+      return mmas_of(make_call({.dtype = dtype,
+                                .query_axes = {1, 1},
+                                .queries = 256,
+                                .keys = 256,
+                                .dim = dim,
+                                .is_causal = true}));
+    };
+    EXPECT_EQ(2 * mmas_at(32), mmas_at(64));
+    EXPECT_EQ(4 * mmas_at(96), 3 * mmas_at(128));
+  }
+}
+
+TEST(TensorCoreKernels, ComputeTheWeights) {
+  for (const at::ScalarType dtype : {at::kBFloat16, at::kFloat}) {
+    EXPECT_GT(mmas_of(make_call({.op = Operator::weights, .dtype = dtype})), 0);
+  }
+}
+
 TEST(TensorCoreKernels, PutAGroupsHeadsInOneTile) {
   const auto mmas_with = [](int64_t heads) {
     counts = {};
@@ -53,6 +91,21 @@ TEST(TensorCoreKernels, PutAGroupsHeadsInOneTile) {
     return counts.mmas;
   };
   EXPECT_EQ(mmas_with(16), mmas_with(1));
+}
+
+TEST(Sm86, RunsEveryHeadSizeIn99KiB) {
+  const emulator::ScopedSettings scope;
+  settings.limits.capability = 86;
+  settings.limits.shared_bytes = 99 << 10;
+  for (const at::ScalarType dtype : {at::kBFloat16, at::kFloat}) {
+    for (const int64_t dim : {64, 128, 256}) {
+      Case c{.dtype = dtype, .query_axes = {1, 3}, .queries = 70, .dim = dim};
+      c.relative_bias = Sizes{3, 9};
+      EXPECT_TRUE(is_accurate(c));
+      c.op = Operator::weights;
+      EXPECT_TRUE(is_accurate(c));
+    }
+  }
 }
 
 TEST(Sm75, RunsEveryOptionOnTheGeneralKernelsIn64KiB) {

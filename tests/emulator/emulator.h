@@ -19,10 +19,10 @@ struct Fault : std::runtime_error {
 
 struct Settings {
   /// A small GPU, so that small problems take split keys, several grids and several waves. It has
-  /// the least shared memory of those with tensor-core kernels.
-  cuda::Limits limits{.capability = 86,
+  /// the least shared memory of those that take every kernel.
+  cuda::Limits limits{.capability = 80,
                       .multiprocessors = 3,
-                      .shared_bytes = 99 << 10,
+                      .shared_bytes = 163 << 10,
                       .grid_blocks = 5,
                       .copy_bytes = 16 << 10};
   /// While false, tensors take the CPU kernels.
@@ -57,7 +57,8 @@ void run_grid(int64_t blocks, int threads, int shared_bytes,
 
 inline int current_thread = 0;
 
-void arrive_at_barrier(const Site& site);
+/// Gives whether every thread of the block voted true.
+bool arrive_at_barrier(const Site& site, bool vote = true);
 
 /// Waits for the whole warp, which then runs `operation` once, on each lane's `operands`.
 using WarpOperation = void (*)(void* const* operands_of_lanes);

@@ -18,21 +18,25 @@ void expect_mma_like() {
   const auto b_at = [](int index) { return static_cast<float>(index * 53 % 127); };
   run_small_kernel(32, [&](int64_t) {
     const int lane = cuda::lane_index();
-    const auto pair = [&](const auto& layout, const auto& at, int part) {
-      return cuda::pack<Element>(at(layout(lane, 2 * part)), at(layout(lane, 2 * part + 1)));
+    const auto word = [&](const auto& layout, const auto& at, int part) {
+      if constexpr (Element == core::DType::Float32) {
+        return cuda::bits_of(at(layout(lane, part)));
+      } else {
+        return cuda::pack<Element>(at(layout(lane, 2 * part)), at(layout(lane, 2 * part + 1)));
+      }
     };
     uint32_t a[4];
     float c[4];
     for (int part = 0; part < 4; ++part) {
-      a[part] = pair(typename Traits::ALayout{}, a_at, part);
+      a[part] = word(typename Traits::ALayout{}, a_at, part);
       c[part] = static_cast<float>(typename Traits::CLayout{}(lane, part));
     }
-    cuda::mma<Element>(c[0], c[1], c[2], c[3], a, pair(typename Traits::BLayout{}, b_at, 0),
-                       pair(typename Traits::BLayout{}, b_at, 1));
+    cuda::mma<Element>(c[0], c[1], c[2], c[3], a, word(typename Traits::BLayout{}, b_at, 0),
+                       word(typename Traits::BLayout{}, b_at, 1));
     for (int part = 0; part < 4; ++part) {
       const int index = typename Traits::CLayout{}(lane, part);
       auto expected = static_cast<float>(index);
-      for (int k = 0; k < 16; ++k) {
+      for (int k = 0; k < cute::get<2>(typename Traits::Shape_MNK{}); ++k) {
         expected += a_at(index % 16 + 16 * k) * b_at(index / 16 + 8 * k);
       }
       EXPECT_EQ(c[part], expected) << "lane " << lane << ", value " << part;
@@ -43,6 +47,7 @@ void expect_mma_like() {
 TEST(FragmentLayout, OfMmaIsNvidias) {
   expect_mma_like<cute::SM80_16x8x16_F32BF16BF16F32_TN, core::DType::BFloat16>();
   expect_mma_like<cute::SM80_16x8x16_F32F16F16F32_TN, core::DType::Float16>();
+  expect_mma_like<cute::SM80_16x8x8_F32TF32TF32F32_TN, core::DType::Float32>();
 }
 
 /// The layouts map (lane, bit) to a bit of the data. Each element here holds its own number.

@@ -54,6 +54,8 @@ std::array<void*, kMostThreads> operands_of_lanes;
 void* scheduler_stack;
 std::function<void()> thread_body;
 std::exception_ptr failure;
+bool is_unanimous = true;   // so far, at the next barrier
+bool was_unanimous = true;  // at the last
 
 void stop_at(Stop stop, const Site& site) {
   Lane& lane = lanes[current_thread];
@@ -154,12 +156,15 @@ void run_grid(int64_t blocks, int threads, int shared_bytes,
         check_together(warps.front() * kWarpSize, warp * kWarpSize);
       }
       shared_memory.pass_barrier();
+      was_unanimous = std::exchange(is_unanimous, true);
     } while (lanes[0].stop == Stop::Barrier);
   }
 }
 
-void arrive_at_barrier(const Site& site) {
+bool arrive_at_barrier(const Site& site, bool vote) {
+  is_unanimous = is_unanimous && vote;
   stop_at(Stop::Barrier, site);
+  return was_unanimous;
 }
 
 void join_warp(WarpOperation operation, void* operands, const Site& site) {

@@ -10,6 +10,33 @@
 #include "emulator/memory.h"
 
 namespace attnops::emulator {
+namespace {
+
+/// The hardware's order of summation is not documented. This takes the depth in order. It is not
+/// inlined, so that it stays between its caller's changes of the rounding mode.
+[[gnu::noinline]] void multiply(void* const* lanes, const float (&a)[16][16],
+                                const float (&b)[16][8], int depth) {
+  float c[16][8];
+  const auto for_each_sum = [&](const auto& visit) {
+    for (int lane = 0; lane < 32; ++lane) {
+      for (int part = 0; part < 4; ++part) {
+        visit(static_cast<Mma*>(lanes[lane])->c[part],
+              c[lane / 4 + part / 2 * 8][lane % 4 * 2 + part % 2]);
+      }
+    }
+  };
+  for_each_sum([](float held, float& sum) { sum = held; });
+  for (int k = 0; k < depth; ++k) {
+    for (int row = 0; row < 16; ++row) {
+      _mm256_storeu_ps(c[row], _mm256_fmadd_ps(_mm256_set1_ps(a[row][k]), _mm256_loadu_ps(b[k]),
+                                               _mm256_loadu_ps(c[row])));
+    }
+  }
+  for_each_sum([](float& held, float sum) { held = sum; });
+  ++counts.mmas;
+}
+
+}  // namespace
 
 float to_float(uint16_t bits, core::DType dtype) {
   return dtype == core::DType::BFloat16 ? std::bit_cast<float>(uint32_t{bits} << 16)
@@ -51,11 +78,9 @@ void run_matrix_load(void* const* lanes) {
   }
 }
 
-// The hardware's order of summation is not documented. This takes the depth in order.
 void run_mma(void* const* lanes) {
   float a[16][16];
   float b[16][8];
-  float c[16][8];
   for (int lane = 0; lane < 32; ++lane) {
     const auto& own = *static_cast<Mma*>(lanes[lane]);
     const int group = lane / 4;
@@ -67,22 +92,28 @@ void run_mma(void* const* lanes) {
       }
       for (int part = 0; part < 2; ++part) {
         b[column + 8 * part][group] = element(own.b[part]);
-        c[group + 8 * part][column] = own.c[2 * part + half];
       }
     }
   }
-  for (int k = 0; k < 16; ++k) {
-    for (int row = 0; row < 16; ++row) {
-      _mm256_storeu_ps(c[row], _mm256_fmadd_ps(_mm256_set1_ps(a[row][k]), _mm256_loadu_ps(b[k]),
-                                               _mm256_loadu_ps(c[row])));
-    }
-  }
+  multiply(lanes, a, b, 16);
+}
+
+void run_tf32_mma(void* const* lanes) {
+  const auto cut = [](uint32_t bits) { return std::bit_cast<float>(bits & 0xFFFFE000U); };
+  float a[16][16];
+  float b[16][8];
   for (int lane = 0; lane < 32; ++lane) {
+    const auto& own = *static_cast<Mma*>(lanes[lane]);
     for (int part = 0; part < 4; ++part) {
-      static_cast<Mma*>(lanes[lane])->c[part] = c[lane / 4 + part / 2 * 8][lane % 4 * 2 + part % 2];
+      a[lane / 4 + part % 2 * 8][lane % 4 + part / 2 * 4] = cut(own.a[part]);
+    }
+    for (int part = 0; part < 2; ++part) {
+      b[lane % 4 + part * 4][lane / 4] = cut(own.b[part]);
     }
   }
-  ++counts.mmas;
+  _MM_SET_ROUNDING_MODE(_MM_ROUND_TOWARD_ZERO);
+  multiply(lanes, a, b, 8);
+  _MM_SET_ROUNDING_MODE(_MM_ROUND_NEAREST);
 }
 
 }  // namespace attnops::emulator

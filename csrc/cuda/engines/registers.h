@@ -3,7 +3,8 @@
 #include "cuda/basics.h"
 
 // A thread's part of a matrix. A Lanes type gives its shape, kRows x kColumns, and its place:
-// row(i) and column(j). kLanesPerRow neighbouring lanes share their rows.
+// row(i) and column(j). kLanesPerRow neighbouring lanes share their rows, and a lane's columns come
+// in runs of kRun.
 namespace attnops::cuda {
 
 template <class T, class LanesOfMatrix>
@@ -52,6 +53,16 @@ ATTNOPS_DEVICE void for_each(const Visit& visit) {
   }
 }
 
+template <int Value>
+struct Constant {};
+
+/// One head's weights of an additive score, and the scale that follows them.
+template <class T>
+struct ScoreWeight {
+  const T* row;
+  T scale;
+};
+
 template <core::DType Element>
 struct ElementTag {
   static constexpr core::DType kDType = Element;
@@ -64,7 +75,7 @@ ATTNOPS_DEVICE void write_sums(const Held<T, Lanes>& sums, int i, T factor, bool
                                std::byte* row, int width) {
   constexpr int kBytes = 1 << core::size_shift(Element);
   const auto value = [&](int j) { return is_real ? sums.at[i][j] * factor : T{0}; };
-  if constexpr (kBytes == 2) {
+  if constexpr (kBytes == 2 && Lanes::kRun % 2 == 0) {
     if (width % 2 == 0) {
       for_each<Lanes::kColumns / 2>([&](int pair) {
         const int column = Lanes::column(2 * pair);
@@ -83,10 +94,9 @@ ATTNOPS_DEVICE void write_sums(const Held<T, Lanes>& sums, int i, T factor, bool
 }
 
 /// The same in the inputs' dtype, from column `first_column` of `row` on.
-template <class Engine>
-ATTNOPS_DEVICE void write_result(const Sums<Engine>& sums, int i, typename Engine::T factor,
-                                 bool is_real, const core::Slice& row, int first_column,
-                                 int width) {
+template <class Engine, class T, class Lanes>
+ATTNOPS_DEVICE void write_result(const Held<T, Lanes>& sums, int i, T factor, bool is_real,
+                                 const core::Slice& row, int first_column, int width) {
   Engine::with_dtype(row.dtype, [&](auto element) {
     write_sums<decltype(element)::kDType>(sums, i, factor, is_real, row.from(0, first_column).data,
                                           width - first_column);

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "cuda/engines/registers.h"
-#include "cuda/tiles/tiles.h"
+#include "cuda/engines/shared_rows.h"
 
 // An engine gives the kernels their products. A block owns kRows rows of some inputs, and passes
 // tiles of kColumns rows of others by them:
@@ -11,106 +10,111 @@
 //   add_weighted                      sums[i] += sum over j of pairs[i][j] * passing[j]
 //   add_score_gradient                the same with d score / d own[i] in place of passing[j]
 //
-// All threads call each of them together.
+// All threads call each of them together. An engine with kPlainColumns above 0 also serves the
+// plain loop, by Stream, with_depth, plain_dots and add_plain_weighted.
 namespace attnops::cuda {
 
-/// The accumulators of mma.m16n8k16, for Tiles tiles of 16 rows in each warp.
-template <int Tiles, int Columns>
-struct MmaLanes {
-  static constexpr int kRows = 2 * Tiles;
-  static constexpr int kColumns = Columns / 4;
-  static constexpr int kLanesPerRow = 4;
-
-  ATTNOPS_DEVICE static int row(int i) {
-    return 16 * Tiles * warp_index() + lane_index() / 4 + 8 * i;
-  }
-  ATTNOPS_DEVICE static int column(int j) { return 2 * (thread_index() % 4) + 8 * (j / 2) + j % 2; }
-};
-
-struct TensorCoreShape {
-  int warps;
-  int tiles;    // of 16 rows, in each warp
-  int columns;  // passing rows in a tile
-  int slice;    // columns of the sums
-};
-
-/// Rows lie in shared memory padded with zeros to HeadSize. Chunk c of 16 bytes of row r is at
-/// place c ^ r % 8, so that the 8 rows of a matrix fall in different banks.
+/// For float16 and bfloat16.
 template <core::DType Element, int HeadSize, TensorCoreShape Shape, int OwnInputs, int Slots>
-struct TensorCoreEngine {
-  using T = float;
-  using PairLanes = MmaLanes<Shape.tiles, Shape.columns>;
-  using SumLanes = MmaLanes<Shape.tiles, Shape.slice>;
-  struct ScoreWeightSums {};
+struct TensorCoreEngine : SharedRows<Element, HeadSize, Shape, OwnInputs, Slots> {
+  using Base = SharedRows<Element, HeadSize, Shape, OwnInputs, Slots>;
+  using Base::kTiles;
+  using typename Base::PairLanes;
+  using typename Base::SumLanes;
+  using PlainLanes = MmaLanes<Shape.tiles, Shape.plain_columns>;
 
-  static constexpr bool kNeedsAmpere = true;
   static constexpr bool kIsRough = true;
-  static constexpr bool kIsAdditive = false;
-  static constexpr bool kServesWeights = false;
-  static constexpr bool kLendsPairTile = false;
-  static constexpr int kTiles = Shape.tiles;
-  static constexpr int kThreads = kWarpSize * Shape.warps;
-  static constexpr int kRows = 16 * kTiles * Shape.warps;
-  static constexpr int kColumns = Shape.columns;
-  static constexpr int kSlice = Shape.slice;
-  static constexpr uint32_t kPitch = 2 * HeadSize;
-  static constexpr uint32_t kSharedBytes = (OwnInputs * kRows + Slots * kColumns) * kPitch;
+  /// Heads of at most this size skip the products of the padding beyond it.
+  static constexpr int kNarrow = HeadSize == 64 ? 32 : HeadSize / 4 * 3;
 
-  template <class Visit>
-  ATTNOPS_DEVICE static void with_dtype(core::DType, const Visit& visit) {
-    visit(ElementTag<Element>{});
-  }
-
-  template <class Rows>
-  ATTNOPS_DEVICE static void hold(int input, const Rows& rows) {
-    copy_rows<kRows>(own_start(input), rows);
-  }
-
-  template <class Passing>
-  ATTNOPS_DEVICE static void fetch(int slot, const Passing& rows) {
-    copy_rows<kColumns>(slot_start(slot), rows);
+  template <class Rows, class Passing>
+  ATTNOPS_DEVICE static void dots(Held<float, PairLanes>& pairs, int input, const Rows& own,
+                                  int slot, const Passing&) {
+    if (!Base::is_idle(own.count, own.operand)) {
+      add_dots<0, kNarrow>(pairs, input, slot);
+      if (own.operand.width > kNarrow) {
+        add_dots<kNarrow, HeadSize>(pairs, input, slot);
+      }
+    }
   }
 
   template <class Rows, class Passing>
-  ATTNOPS_DEVICE static void dots(Held<T, PairLanes>& pairs, int input, const Rows& own, int slot,
-                                  const Passing&) {
-    if (is_idle(own.count)) {
+  ATTNOPS_DEVICE static void scores(Held<float, PairLanes>& pairs, const Rows& own, int slot,
+                                    const Passing& passing, const ScoreWeight<float>&) {
+    dots(pairs, 0, own, slot, passing);
+  }
+
+  template <class Passing>
+  ATTNOPS_DEVICE static void add_weighted(Held<float, SumLanes>& sums,
+                                          const Held<float, PairLanes>& pairs, int own_count,
+                                          int slot, const Passing& passing, int first_column) {
+    if (Base::is_idle(own_count, passing.operand)) {
       return;
     }
-    const int lane = lane_index();
-    const uint32_t a_start = own_start(input) + 16 * kTiles * warp_index() * kPitch;
-    for_each<HeadSize / 16>([&](int step) {
+    if constexpr (Shape.slice < HeadSize) {
+      add_columns<0, Shape.slice>(sums, pairs, Base::slot_start(slot) + 2 * first_column);
+    } else {
+      add_columns<0, kNarrow>(sums, pairs, Base::slot_start(slot));
+      if (passing.operand.width > kNarrow) {
+        add_columns<kNarrow, HeadSize>(sums, pairs, Base::slot_start(slot));
+      }
+    }
+  }
+
+  template <class Rows, class Passing>
+  ATTNOPS_DEVICE static void add_score_gradient(Held<float, SumLanes>& sums,
+                                                const Held<float, PairLanes>& pairs,
+                                                const Rows& own, int slot, const Passing& passing,
+                                                int first_column, const ScoreWeight<float>&,
+                                                typename Base::ScoreWeightSums&) {
+    add_weighted(sums, pairs, own.count, slot, passing, first_column);
+  }
+
+  /// Calls visit(the Depth of the two products below, as a constant).
+  template <class Visit>
+  ATTNOPS_DEVICE static void with_depth(const Arguments& arguments, const Visit& visit) {
+    static_assert(Shape.slice == HeadSize);
+    if (arguments.query.width <= kNarrow && arguments.value.width <= kNarrow) {
+      visit(Constant<kNarrow>{});
+    } else {
+      visit(Constant<HeadSize>{});
+    }
+  }
+
+  template <int Depth>
+  ATTNOPS_DEVICE static void plain_dots(Constant<Depth>, Held<float, PlainLanes>& pairs, int input,
+                                        int slot) {
+    add_dots<0, Depth>(pairs, input, slot);
+  }
+
+  template <int Depth>
+  ATTNOPS_DEVICE static void add_plain_weighted(Constant<Depth>, Held<float, SumLanes>& sums,
+                                                const Held<float, PlainLanes>& pairs, int slot) {
+    add_columns<0, Depth>(sums, pairs, Base::slot_start(slot));
+  }
+
+ private:
+  /// Over columns [Begin, End) of the rows.
+  template <int Begin, int End, class Lanes>
+  ATTNOPS_DEVICE static void add_dots(Held<float, Lanes>& pairs, int input, int slot) {
+    for_each<(End - Begin) / 16>([&](int step) {
       uint32_t a[kTiles][4];
-      for_each<kTiles>([&](int tile) {
-        load_matrices<false>(a[tile],
-                             a_start + 16 * tile * kPitch + place(lane % 16, lane / 16, step));
-      });
-      for_each<kColumns / 16>([&](int n) {
+      Base::load_own(a, input, Begin / 16 + step);
+      for_each<Lanes::kColumns / 4>([&](int n) {
         uint32_t b[4];
-        load_matrices<false>(b, slot_start(slot) + 16 * n * kPitch +
-                                    place(lane % 8 + lane / 16 * 8, lane / 8 % 2, step));
+        Base::load_passing(b, slot, n, Begin / 16 + step);
         multiply(pairs, n, a, b);
       });
     });
   }
 
-  template <class Rows, class Passing>
-  ATTNOPS_DEVICE static void scores(Held<T, PairLanes>& pairs, const Rows& own, int slot,
-                                    const Passing& passing, const T*) {
-    dots(pairs, 0, own, slot, passing);
-  }
-
-  /// The pairs go from the accumulators of one product to the operand of the next in registers.
-  template <class Passing>
-  ATTNOPS_DEVICE static void add_weighted(Held<T, SumLanes>& sums, const Held<T, PairLanes>& pairs,
-                                          int own_count, int slot, const Passing&,
-                                          int first_column) {
-    if (is_idle(own_count)) {
-      return;
-    }
-    const int lane = lane_index();
-    const uint32_t b_start = slot_start(slot) + (kSlice < HeadSize ? 2 * first_column : 0);
-    for_each<kColumns / 16>([&](int step) {
+  /// To columns [Begin, End) of the sums. The pairs go from the accumulators of one product to the
+  /// operand of the next in registers.
+  template <int Begin, int End, class Lanes>
+  ATTNOPS_DEVICE static void add_columns(Held<float, SumLanes>& sums,
+                                         const Held<float, Lanes>& pairs, uint32_t start) {
+    const uint32_t first = start + lane_index() % 16 * Base::kPitch + lane_index() / 16 * 16;
+    for_each<Lanes::kColumns / 4>([&](int step) {
       uint32_t a[kTiles][4];
       for_each<kTiles>([&](int tile) {
         for_each<4>([&](int part) {
@@ -118,41 +122,17 @@ struct TensorCoreEngine {
           a[tile][part] = pack<Element>(pair[0], pair[1]);
         });
       });
-      for_each<kSlice / 16>([&](int n) {
+      for_each<(End - Begin) / 16>([&](int n) {
         uint32_t b[4];
-        load_matrices<true>(b, b_start + 16 * step * kPitch + place(lane % 16, lane / 16, n));
-        multiply(sums, n, a, b);
+        load_matrices<true>(b, first + 16 * step * Base::kPitch + 2 * Begin + 32 * n);
+        multiply(sums, Begin / 16 + n, a, b);
       });
     });
   }
 
-  template <class Rows, class Passing>
-  ATTNOPS_DEVICE static void add_score_gradient(Held<T, SumLanes>& sums,
-                                                const Held<T, PairLanes>& pairs, const Rows& own,
-                                                int slot, const Passing& passing, int first_column,
-                                                const T*, ScoreWeightSums&) {
-    add_weighted(sums, pairs, own.count, slot, passing, first_column);
-  }
-
- private:
-  ATTNOPS_DEVICE static uint32_t own_start(int input) { return input * kRows * kPitch; }
-  ATTNOPS_DEVICE static uint32_t slot_start(int slot) {
-    return (OwnInputs * kRows + slot * kColumns) * kPitch;
-  }
-
-  /// Of chunk 2 * step + half. Steps that are 4 apart differ by a constant, and share a register.
-  ATTNOPS_DEVICE static uint32_t place(int row, int half, int step) {
-    return ((row * kPitch + 16 * (half ^ row % 8)) ^ 32 * (step % 4)) + 128 * (step / 4);
-  }
-
-  /// Whether this warp has no real row, as when decoding.
-  ATTNOPS_DEVICE static bool is_idle(int real_rows) {
-    return kTiles == 1 && 16 * warp_index() >= real_rows;
-  }
-
   /// Adds to columns [16 n, 16 n + 16).
   template <class Lanes>
-  ATTNOPS_DEVICE static void multiply(Held<T, Lanes>& c, int n, const uint32_t (&a)[kTiles][4],
+  ATTNOPS_DEVICE static void multiply(Held<float, Lanes>& c, int n, const uint32_t (&a)[kTiles][4],
                                       const uint32_t (&b)[4]) {
     for_each<kTiles>([&](int tile) {
       for_each<2>([&](int half) {
@@ -161,39 +141,6 @@ struct TensorCoreEngine {
         mma<Element>(upper[0], upper[1], lower[0], lower[1], a[tile], b[2 * half], b[2 * half + 1]);
       });
     });
-  }
-
-  template <int Count, class Rows>
-  ATTNOPS_DEVICE static void copy_rows(uint32_t start, const Rows& rows) {
-    constexpr int kChunks = HeadSize / 8;
-    constexpr int kRowsAtOnce = kThreads / kChunks;
-    const Operand& operand = rows.operand;
-    const int chunk = thread_index() % kChunks;
-    const int first_row = thread_index() / kChunks;
-    const auto target = [&](int later) {
-      return start + (first_row + later) * kPitch + 16 * (chunk ^ (first_row + later % 8) % 8);
-    };
-    if (operand.is_aligned) {
-      const int count = 8 * chunk < operand.width ? rows.count : 0;
-      for_each<Count / kRowsAtOnce>([&](int turn) {
-        const int row = first_row + turn * kRowsAtOnce;
-        copy_async(target(turn * kRowsAtOnce), rows.address(row) + 16 * chunk, row < count);
-      });
-      return;
-    }
-    ATTNOPS_ROLLED
-    for (int later = 0; later < Count; later += kRowsAtOnce) {
-      const std::byte* source = rows.address(first_row + later);
-      const int width = first_row + later < rows.count ? operand.width : 0;
-      ATTNOPS_ROLLED
-      for (int word = 0; word < 4; ++word) {
-        const auto element = [&](int column) -> uint32_t {
-          return column < width ? load_global<uint16_t>(source + column * operand.column_bytes) : 0;
-        };
-        const int column = 8 * chunk + 2 * word;
-        store_shared(target(later) + 4 * word, element(column) | element(column + 1) << 16);
-      }
-    }
   }
 };
 

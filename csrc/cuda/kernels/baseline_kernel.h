@@ -4,14 +4,15 @@
 
 namespace attnops::cuda {
 
-/// Rebuilds a query tile's weights from its rows' terms. The keys must have arrived in slot 0.
+/// Rebuilds a query tile's weights from its rows' terms. The keys must have arrived in `slot`.
 template <class Engine>
-ATTNOPS_DEVICE Pairs<Engine, false> weights_of(const QueryTile<Engine>& tile, Corner first) {
+ATTNOPS_DEVICE Pairs<Engine, false> weights_of(const QueryTile<Engine>& tile, Corner first,
+                                               int slot) {
   using Memory = typename QueryTile<Engine>::Memory;
   const Arguments& arguments = tile.arguments;
   Pairs<Engine, false> weights;
-  Engine::scores(weights, tile.queries(), 0, tile.keys_from(first),
-                 arguments.problem.score_weight.row<typename Engine::T>(Memory::item().first_head));
+  Engine::scores(weights, tile.queries(), slot, tile.keys_from(first),
+                 score_weight_of<typename Engine::T>(arguments, Memory::item().first_head));
   to_logits(arguments, Memory{}.rows(), first, true, weights);
   to_weights(arguments, Memory{}, weights);
   return weights;
@@ -38,18 +39,19 @@ struct BaselineKernel {
     Item item = make_item(arguments, block, head);
     item.first_row = first_row;
     const Tile tile(arguments, item, 1);
-    if (tile.keys.empty() ||
-        (!arguments.corrects_every_baseline && tile.keys.covered().count() > kFewKeys)) {
+    Corner first = tile.keys.first();
+    if (!tile.keys.has(first) ||
+        (!arguments.corrects_every_baseline && tile.keys.walk.covered().count() > kFewKeys)) {
       return;
     }
     tile.fetch_terms();
     Engine::hold(0, tile.queries());
     Engine::hold(1, tile.out_gradients());
-    Engine::fetch(kValueSlot, tile.values_from(tile.keys.first()));
+    Engine::fetch(kValueSlot, tile.values_from(first));
     T sums[Lanes::kRows] = {};
     ATTNOPS_ROLLED
-    for (Corner first = tile.keys.first(); tile.keys.has(first); first = tile.keys.after(first)) {
-      add_tile(tile, first, sums);
+    while (tile.keys.has(first)) {
+      first = add_tile(tile, first, sums);
     }
     for_each<Lanes::kRows>([&](int i) {
       const OwnRow row = Tile::own_row(arguments, Lanes::row(i));
@@ -68,26 +70,26 @@ struct BaselineKernel {
   }
 
  private:
-  ATTNOPS_DEVICE static void add_tile(const Tile& tile, Corner first, T (&sums)[Lanes::kRows]) {
+  /// Gives the next tile's corner.
+  ATTNOPS_DEVICE static Corner add_tile(const Tile& tile, Corner first, T (&sums)[Lanes::kRows]) {
     const Arguments& arguments = tile.arguments;
     arrive();
     Engine::fetch(kKeySlot, tile.keys_from(first));
     tile.draw_dropout(first);
     Pairs<Engine, false> gradients = weight_gradients_of(tile, first, kValueSlot);
     arrive();
-    if (const Corner next = tile.keys.after(first); tile.keys.has(next)) {
-      Engine::fetch(kValueSlot, tile.values_from(next));
-    }
+    const Corner next = fetch_values(tile, tile.keys.after(first), kValueSlot);
     if (arguments.has_dropout) {
       apply_dropout(Memory{}, gradients, arguments.constants<T>().dropout_gain);
     }
-    const Pairs<Engine, false> weights = weights_of(tile, first);
+    const Pairs<Engine, false> weights = weights_of(tile, first, kKeySlot);
     for_each<Lanes::kRows>([&](int i) {
       const T baseline = Memory{}.terms()[Lanes::row(i)].baseline;
       for_each<Lanes::kColumns>([&](int j) {
         sums[i] += weigh<Engine>(weights.at[i][j], gradients.at[i][j] - baseline);
       });
     });
+    return next;
   }
 };
 

@@ -25,30 +25,41 @@ struct ForwardKernel {
                     arguments.splits);
     Sums<Engine> out;
     State states[Lanes::kRows];  // each sum is over this lane's keys alone
-    if (!tile.keys.empty()) {
+    if (!tile.keys.walk.empty()) {
       Engine::hold(0, tile.queries());
-      Engine::fetch(kKeySlot, tile.keys_from(tile.keys.first()));
     }
+    const auto fetch_keys = [&](Corner first) {
+      if (tile.keys.has(first)) {
+        Engine::fetch(kKeySlot, tile.keys_from(first));
+      }
+      return first;
+    };
     ATTNOPS_ROLLED
-    for (Corner first = tile.keys.first(); tile.keys.has(first); first = tile.keys.after(first)) {
+    for (Corner first = fetch_keys(tile.keys.first()); tile.keys.has(first);) {
       tile.draw_dropout(first);
       arrive();
       Engine::fetch(kValueSlot, tile.values_from(first));
       Logits logits;
       Engine::scores(logits, tile.queries(), kKeySlot, tile.keys_from(first),
-                     arguments.problem.score_weight.row<T>(Memory::item().first_head));
+                     score_weight_of<T>(arguments, Memory::item().first_head));
       to_logits(arguments, Memory{}.rows(), first, tile.needs_rows(first), logits);
       update_softmax(arguments.constants<T>().exponent_factor, logits, states, out);
       if (arguments.has_dropout) {
         apply_dropout(Memory{}, logits, 1);
       }
       arrive();
-      if (const Corner next = tile.keys.after(first); tile.keys.has(next)) {
-        Engine::fetch(kKeySlot, tile.keys_from(next));
-      }
+      const Corner next = fetch_keys(tile.keys.after(first));
       Engine::add_weighted(out, logits, Memory::item().real_rows, kValueSlot,
                            tile.values_from(first), Memory::item().first_column);
+      first = next;
     }
+    if constexpr (Engine::kPlainColumns > 0) {
+      if (tile.keys.plain_tiles > 0) {
+        Engine::with_depth(arguments,
+                           [&](auto depth) { add_plain_tiles(depth, tile, states, out); });
+      }
+    }
+    wait_for_copies();  // of the queries, if the mask hid every tile
     for_each<Lanes::kRows>(
         [&](int i) { states[i].sum = sum_across<Lanes::kLanesPerRow>(states[i].sum); });
     for_each<Lanes::kRows>([&](int i) { write_row(arguments, out, i, states[i]); });
@@ -68,18 +79,40 @@ struct ForwardKernel {
     return item;
   }
 
+  template <class Depth>
+  ATTNOPS_DEVICE static void add_plain_tiles(Depth depth, const Tile& tile,
+                                             State (&states)[Lanes::kRows], Sums<Engine>& out) {
+    typename Engine::Stream keys(tile.keys_from({tile.keys.plain_begin}));
+    typename Engine::Stream values(tile.values_from({tile.keys.plain_begin}));
+    keys.fetch(kKeySlot);
+    ATTNOPS_ROLLED
+    for (int left = tile.keys.plain_tiles; left > 0; --left) {
+      arrive();
+      values.fetch(kValueSlot);
+      Held<T, typename Engine::PlainLanes> logits;
+      Engine::plain_dots(depth, logits, 0, kKeySlot);
+      update_softmax(tile.arguments.template constants<T>().exponent_factor, logits, states, out);
+      arrive();
+      if (left > 1) {
+        keys.fetch(kKeySlot);
+      }
+      Engine::add_plain_weighted(depth, out, logits, kValueSlot);
+    }
+  }
+
   /// Turns the logits into weights relative to the largest so far, and rescales the sums to that.
-  ATTNOPS_DEVICE static void update_softmax(T factor, Logits& logits, State (&states)[Lanes::kRows],
-                                            Sums<Engine>& out) {
+  template <class Own>
+  ATTNOPS_DEVICE static void update_softmax(T factor, Held<T, Own>& logits,
+                                            State (&states)[Lanes::kRows], Sums<Engine>& out) {
     for_each<Lanes::kRows>([&](int i) {
       State& state = states[i];
       const T old_max = state.max;
-      for_each<Lanes::kColumns>([&](int j) { state.max = std::fmax(state.max, logits.at[i][j]); });
+      for_each<Own::kColumns>([&](int j) { state.max = std::fmax(state.max, logits.at[i][j]); });
       state.max = maximum_across<Lanes::kLanesPerRow>(state.max);
       const T shift = state.shift();
       const T correction = power_of_two((old_max - shift) * factor);
       T sum = 0;
-      for_each<Lanes::kColumns>([&](int j) {
+      for_each<Own::kColumns>([&](int j) {
         logits.at[i][j] = power_of_two((logits.at[i][j] - shift) * factor);
         sum += logits.at[i][j];
       });

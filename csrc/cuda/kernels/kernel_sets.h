@@ -1,7 +1,8 @@
 #pragma once
 
-#include "cuda/engines/general_engine.h"
+#include "cuda/engines/additive_engine.h"
 #include "cuda/engines/tensor_core_engine.h"
+#include "cuda/engines/tf32_engine.h"
 #include "cuda/kernels/baseline_kernel.h"
 #include "cuda/kernels/forward_kernel.h"
 #include "cuda/kernels/key_gradient_kernel.h"
@@ -15,12 +16,12 @@ template <template <class> class Pass, class Engine>
 struct Tiled : Pass<Engine> {
   static constexpr int kThreads = Engine::kThreads;
   static constexpr bool kNeedsAmpere = Engine::kNeedsAmpere;
-  static constexpr int kLeastBlocks = requires { Engine::kBoxes; } ? 1 : 0;
+  static constexpr int kLeastBlocks = 1;
 };
 
 template <template <class> class Pass, class Engine>
 TiledKernel tiled() {
-  return {Engine::kRows, Engine::kColumns, Engine::kSlice,
+  return {Engine::kRows, Engine::kColumns, Engine::kSlice, Pass<Engine>::shared_bytes({}),
           [](const Device& device, int64_t blocks, const Arguments& arguments) {
             launch<Tiled<Pass, Engine>>(device, blocks, Pass<Engine>::shared_bytes(arguments),
                                         arguments);
@@ -38,8 +39,8 @@ KernelSet tensor_core_set() {
           tiled<QueryGradientKernel, TensorCoreEngine<Element, HeadSize, Query, 2, 2>>(),
           tiled<KeyGradientKernel, TensorCoreEngine<Element, HeadSize, Key, 2, 4>>(),
           tiled<BaselineKernel, TensorCoreEngine<Element, HeadSize, kBaselines, 2, 2>>(),
-          {},
-          /*is_general=*/false};
+          tiled<WeightsKernel, TensorCoreEngine<Element, HeadSize, kFewRows, 1, 2>>(),
+          /*is_precise=*/false};
 }
 
 /// Two row tiles in a warp halve the reads of shared memory, wherever the registers allow them.
@@ -47,44 +48,58 @@ template <core::DType Element>
 KernelSet tensor_core_kernels(int64_t head_size) {
   using Shape = TensorCoreShape;
   if (head_size <= 64) {
-    return tensor_core_set<Element, 64, Shape{4, 2, 32, 64}, Shape{4, 2, 32, 64},
-                           Shape{4, 1, 64, 64}>();
+    return tensor_core_set<Element, 64, Shape{4, 2, 32, 64, 64}, Shape{4, 2, 32, 64, 32},
+                           Shape{4, 1, 64, 64, 64}>();
   }
   if (head_size <= 128) {
-    return tensor_core_set<Element, 128, Shape{4, 2, 32, 128}, Shape{4, 1, 64, 128},
-                           Shape{4, 1, 32, 128}>();
+    return tensor_core_set<Element, 128, Shape{4, 2, 32, 128, 32}, Shape{4, 1, 64, 128, 64},
+                           Shape{4, 1, 32, 128, 32}>();
   }
   return tensor_core_set<Element, 256, Shape{4, 1, 32, 256}, Shape{2, 1, 32, 256},
-                         Shape{4, 1, 16, 128}>();
+                         Shape{2, 1, 16, 128}>();
+}
+
+template <int HeadSize>
+KernelSet tf32_set() {
+  constexpr TensorCoreShape kShape{4, 1, 32, HeadSize};
+  constexpr TensorCoreShape kKey{4, 1, HeadSize <= 64 ? 32 : 16, HeadSize};
+  return {tiled<ForwardKernel, Tf32Engine<HeadSize, kShape, 1, 2>>(),
+          tiled<ForwardKernel, Tf32Engine<HeadSize, kShape, 1, 2>>(),
+          tiled<QueryGradientKernel, Tf32Engine<HeadSize, kShape, 2, 2>>(),
+          tiled<KeyGradientKernel, Tf32Engine<HeadSize, kKey, 2, 4>>(),
+          tiled<BaselineKernel, Tf32Engine<HeadSize, kShape, 2, 2>>(),
+          tiled<WeightsKernel, Tf32Engine<HeadSize, kShape, 1, 2>>(),
+          /*is_precise=*/true};
 }
 
 /// These fit the 64 KiB of sm_75.
-template <class T, bool Additive>
+template <template <class, int> class EngineOf, class T>
 KernelSet general_set() {
-  using Engine = GeneralEngine<T, Additive, sizeof(T) == 4 ? 256 : 128>;
+  using Engine = EngineOf<T, sizeof(T) == 4 ? 256 : 128>;
   return {tiled<ForwardKernel, Engine>(),
           tiled<ForwardKernel, Engine>(),
           tiled<QueryGradientKernel, Engine>(),
-          tiled<KeyGradientKernel, GeneralEngine<T, Additive, Engine::kSlice / 2>>(),
+          tiled<KeyGradientKernel, EngineOf<T, Engine::kSlice / 2>>(),
           tiled<BaselineKernel, Engine>(),
           tiled<WeightsKernel, Engine>(),
-          /*is_general=*/true};
+          /*is_precise=*/true};
 }
 
 template <class T>
 KernelSet general_kernels(core::Score score) {
-  return score == core::Score::Additive ? general_set<T, true>() : general_set<T, false>();
+  return score == core::Score::Additive ? general_set<AdditiveEngine, T>()
+                                        : general_set<GeneralEngine, T>();
 }
 
 template <class Forward, class Query, class Key>
-KernelSet grid_set(bool is_general) {
+KernelSet grid_set(bool is_precise) {
   return {tiled<ForwardKernel, OnGrid<Forward>>(),
           tiled<ForwardKernel, OnGrid<Forward>>(),
           tiled<QueryGradientKernel, OnGrid<Query>>(),
           tiled<KeyGradientKernel, OnGrid<Key>>(),
           tiled<BaselineKernel, OnGrid<Query>>(),
           {},
-          is_general};
+          is_precise};
 }
 
 /// Small boxes, since larger ones would hold more hidden pairs.
@@ -94,13 +109,13 @@ KernelSet tensor_core_grid_set() {
   constexpr TensorCoreShape kShape{4, 1, 32, kSize};
   return grid_set<TensorCoreEngine<Element, kSize, kShape, 1, 2>,
                   TensorCoreEngine<Element, kSize, kShape, 2, 2>,
-                  TensorCoreEngine<Element, kSize, kShape, 2, 4>>(/*is_general=*/false);
+                  TensorCoreEngine<Element, kSize, kShape, 2, 4>>(/*is_precise=*/false);
 }
 
 template <class T, bool Additive>
 KernelSet general_grid_set() {
-  using Engine = GeneralEngine<T, Additive, 64>;
-  return grid_set<Engine, Engine, Engine>(/*is_general=*/true);
+  using Engine = std::conditional_t<Additive, AdditiveEngine<T, 64>, GeneralEngine<T, 64>>;
+  return grid_set<Engine, Engine, Engine>(/*is_precise=*/true);
 }
 
 }  // namespace attnops::cuda

@@ -17,9 +17,9 @@ struct KeyGradientKernel {
 
   /// A tile of one head's queries, and the buffer that holds it.
   struct Step {
-    Index head;
-    Corner first;
-    int buffer;
+    Index head = 0;  // counted from the group's first
+    Corner first{};
+    int buffer = 0;
 
     ATTNOPS_DEVICE int query_slot() const { return 2 * buffer; }
     ATTNOPS_DEVICE int out_gradient_slot() const { return 2 * buffer + 1; }
@@ -28,30 +28,34 @@ struct KeyGradientKernel {
   static int shared_bytes(const Arguments&) { return Memory::kEnd; }
 
   ATTNOPS_DEVICE static void run(const Arguments& arguments, int64_t block) {
-    const core::Problem& problem = arguments.problem;
-    const Walk queries = start(arguments, block);
+    const Route<Engine> queries(arguments, start(arguments, block));
     Sums<Engine> key_sums;
     Sums<Engine> value_sums;
-    Step step{static_cast<Index>(Memory::item().first_head), queries.first(), 0};
-    bool is_done = queries.empty();
-    if (!is_done) {
+    if (!queries.walk.empty()) {
       Engine::hold(0, keys(arguments));
       Engine::hold(1, values(arguments));
-      fetch(arguments, queries, step);
     }
-    ATTNOPS_ROLLED
-    while (!is_done) {
-      arrive();
-      const bool ends_head = !queries.has(queries.after(step.first));
-      const Step next{step.head + (ends_head ? 1 : 0),
-                      ends_head ? queries.first() : queries.after(step.first), 1 - step.buffer};
-      is_done = next.head == Memory::item().first_head + static_cast<Index>(problem.group);
-      if (!is_done) {
-        fetch(arguments, queries, next);
+    int buffer = 0;
+    if constexpr (Engine::kPlainColumns > 0) {
+      ATTNOPS_ROLLED
+      for (Index head = 0; queries.plain_tiles > 0 && head < arguments.problem.group; ++head) {
+        Engine::with_depth(arguments, [&](auto depth) {
+          add_plain_tiles(depth, arguments, queries, {head, {queries.plain_begin}, buffer},
+                          key_sums, value_sums);
+        });
+        buffer = (buffer + queries.plain_tiles) % 2;
       }
+    }
+    Step step = fetch_from(arguments, queries, {0, queries.first(), buffer});
+    ATTNOPS_ROLLED
+    while (queries.has(step.first)) {
+      arrive();
+      const Step next = fetch_from(
+          arguments, queries, {step.head, queries.after(step.first, step.head), 1 - step.buffer});
       add_step(arguments, queries, step, key_sums, value_sums);
       step = next;
     }
+    wait_for_copies();  // of the own rows, if the mask hid every tile
     const Constants<T>& constants = arguments.constants<T>();
     write(arguments, key_sums, constants.scale, arguments.gradients.key, arguments.key.width);
     write(arguments, value_sums, constants.dropout_gain, arguments.gradients.value,
@@ -70,6 +74,10 @@ struct KeyGradientKernel {
     return Tile::start(arguments, item);
   }
 
+  ATTNOPS_DEVICE static Index head_of(const Step& step) {
+    return Memory::item().first_head + step.head;
+  }
+
   ATTNOPS_DEVICE static auto keys(const Arguments& arguments) {
     return Tile::own(arguments, arguments.key, Memory::item().key);
   }
@@ -79,29 +87,72 @@ struct KeyGradientKernel {
   }
 
   ATTNOPS_DEVICE static auto passing(const Arguments& arguments, const Operand& operand,
-                                     const std::byte* origin, const Walk& queries,
+                                     const std::byte* origin, const Route<Engine>& queries,
                                      const Step& step) {
-    return Tile::passing(arguments, operand, origin + step.head * operand.head_bytes, step.first,
-                         queries.size(step.first));
+    return Tile::passing(arguments, operand, origin + head_of(step) * operand.head_bytes,
+                         step.first, queries.size(step.first));
   }
 
-  ATTNOPS_DEVICE static bool needs_rows(const Arguments& arguments, const Walk& queries,
+  ATTNOPS_DEVICE static bool needs_rows(const Arguments& arguments, const Route<Engine>& queries,
                                         const Step& step) {
-    return arguments.checks_every_tile || queries.needs_mask(step.first);
+    return arguments.checks_every_tile || queries.walk.needs_mask(step.first);
   }
 
-  ATTNOPS_DEVICE static void fetch(const Arguments& arguments, const Walk& queries,
-                                   const Step& step) {
+  /// Starts to copy `step`, or if its head has ended the next one that there is, and gives that.
+  ATTNOPS_DEVICE static Step fetch_from(const Arguments& arguments, const Route<Engine>& queries,
+                                        Step step) {
+    ATTNOPS_ROLLED
+    while (!queries.has(step.first)) {
+      if (++step.head == arguments.problem.group) {
+        return step;
+      }
+      step.first = queries.first(step.head);
+    }
     const Item item = Memory::item();
     Engine::fetch(step.query_slot(),
                   passing(arguments, arguments.query, item.query, queries, step));
     Engine::fetch(step.out_gradient_slot(),
                   passing(arguments, arguments.out_gradient, item.out_gradient, queries, step));
-    Tile::describe(arguments, Memory{step.buffer}, step.head, step.first, queries.size(step.first),
-                   needs_rows(arguments, queries, step));
+    Tile::describe(arguments, Memory{step.buffer}, head_of(step), step.first,
+                   queries.size(step.first), needs_rows(arguments, queries, step));
+    return step;
   }
 
-  ATTNOPS_DEVICE static void add_step(const Arguments& arguments, const Walk& queries,
+  /// One head's, from `step` on.
+  template <class Depth>
+  ATTNOPS_DEVICE static void add_plain_tiles(Depth depth, const Arguments& arguments,
+                                             const Route<Engine>& queries, Step step,
+                                             Sums<Engine>& key_sums, Sums<Engine>& value_sums) {
+    const Item item = Memory::item();
+    typename Engine::Stream query_rows(
+        passing(arguments, arguments.query, item.query, queries, step));
+    typename Engine::Stream out_gradient_rows(
+        passing(arguments, arguments.out_gradient, item.out_gradient, queries, step));
+    const std::byte* terms = Memory::terms_of(arguments, head_of(step), step.first);
+    const auto fetch = [&](const Step& into) {
+      query_rows.fetch(into.query_slot());
+      out_gradient_rows.fetch(into.out_gradient_slot());
+      Memory{into.buffer}.fetch_terms(terms, Memory::kQueries);
+      terms += Memory::kQueries * sizeof(RowTerms<T>);
+    };
+    fetch(step);
+    ATTNOPS_ROLLED
+    for (int left = queries.plain_tiles; left > 0; --left, step.buffer = 1 - step.buffer) {
+      arrive();
+      if (left > 1) {
+        fetch({.buffer = 1 - step.buffer});
+      }
+      Pairs<Engine, true> weights;
+      Engine::plain_dots(depth, weights, 0, step.query_slot());
+      Pairs<Engine, true> gradients;
+      Engine::plain_dots(depth, gradients, 1, step.out_gradient_slot());
+      to_plain_score_gradients(arguments, Memory{step.buffer}, weights, gradients);
+      Engine::add_plain_weighted(depth, value_sums, weights, step.out_gradient_slot());
+      Engine::add_plain_weighted(depth, key_sums, gradients, step.query_slot());
+    }
+  }
+
+  ATTNOPS_DEVICE static void add_step(const Arguments& arguments, const Route<Engine>& queries,
                                       const Step& step, Sums<Engine>& key_sums,
                                       Sums<Engine>& value_sums) {
     const Memory tables{step.buffer};
@@ -112,7 +163,7 @@ struct KeyGradientKernel {
     const auto out_gradient_rows = [&] {
       return passing(arguments, arguments.out_gradient, Memory::item().out_gradient, queries, step);
     };
-    const T* score_weight = arguments.problem.score_weight.row<T>(step.head);
+    const auto score_weight = score_weight_of<T>(arguments, head_of(step));
 
     Pairs<Engine, true> gradients;
     if (Engine::kServesWeights && arguments.results.is_weights) {

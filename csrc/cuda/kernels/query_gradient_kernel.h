@@ -5,6 +5,15 @@
 
 namespace attnops::cuda {
 
+/// Starts to copy the values of the tile at `first`, if there is one, and gives that corner back.
+template <class Engine>
+ATTNOPS_DEVICE Corner fetch_values(const QueryTile<Engine>& tile, Corner first, int slot) {
+  if (tile.keys.has(first)) {
+    Engine::fetch(slot, tile.values_from(first));
+  }
+  return first;
+}
+
 /// The gradients of a query tile's weights after dropout. The values must have arrived in `slot`.
 template <class Engine>
 ATTNOPS_DEVICE Pairs<Engine, false> weight_gradients_of(const QueryTile<Engine>& tile, Corner first,
@@ -40,23 +49,25 @@ struct QueryGradientKernel {
     const BiasGradients<Engine> biases(arguments);
     Sums<Engine> sums;
     typename Engine::ScoreWeightSums weight_sums;
-    if (!tile.keys.empty()) {
+    if (!tile.keys.walk.empty()) {
       tile.fetch_terms();
       Engine::hold(0, tile.queries());
       Engine::hold(1, tile.out_gradients());
-      Engine::fetch(kValueSlot, tile.values_from(tile.keys.first()));
+    }
+    if constexpr (Engine::kPlainColumns > 0) {
+      if (tile.keys.plain_tiles > 0) {
+        Engine::with_depth(arguments, [&](auto depth) { add_plain_tiles(depth, tile, sums); });
+      }
     }
     ATTNOPS_ROLLED
-    for (Corner first = tile.keys.first(); tile.keys.has(first); first = tile.keys.after(first)) {
+    for (Corner first = fetch_values(tile, tile.keys.first(), kValueSlot); tile.keys.has(first);) {
       arrive();
       Engine::fetch(kKeySlot, tile.keys_from(first));
       tile.draw_dropout(first);
       Pairs<Engine, false> gradients = weight_gradients_of(tile, first, kValueSlot);
       arrive();
-      if (const Corner next = tile.keys.after(first); tile.keys.has(next)) {
-        Engine::fetch(kValueSlot, tile.values_from(next));
-      }
-      const T* score_weight = problem.score_weight.row<T>(Memory::item().first_head);
+      const Corner next = fetch_values(tile, tile.keys.after(first), kValueSlot);
+      const auto score_weight = score_weight_of<T>(arguments, Memory::item().first_head);
       Pairs<Engine, false> scores;
       Engine::scores(scores, tile.queries(), kKeySlot, tile.keys_from(first), score_weight);
       to_score_gradients<Engine>(arguments, Memory{}, first, tile.needs_rows(first), scores,
@@ -64,7 +75,9 @@ struct QueryGradientKernel {
       biases.add_tile(first, tile.keys.size(first));
       Engine::add_score_gradient(sums, gradients, tile.queries(), kKeySlot, tile.keys_from(first),
                                  Memory::item().first_column, score_weight, weight_sums);
+      first = next;
     }
+    wait_for_copies();  // of the own rows, if the mask hid every tile
     biases.finish();
 
     const Item item = Memory::item();
@@ -90,6 +103,28 @@ struct QueryGradientKernel {
   }
 
  private:
+  template <class Depth>
+  ATTNOPS_DEVICE static void add_plain_tiles(Depth depth, const Tile& tile, Sums<Engine>& sums) {
+    typename Engine::Stream keys(tile.keys_from({tile.keys.plain_begin}));
+    typename Engine::Stream values(tile.values_from({tile.keys.plain_begin}));
+    values.fetch(kValueSlot);
+    ATTNOPS_ROLLED
+    for (int left = tile.keys.plain_tiles; left > 0; --left) {
+      arrive();
+      keys.fetch(kKeySlot);
+      Pairs<Engine, false> gradients;
+      Engine::plain_dots(depth, gradients, 1, kValueSlot);
+      arrive();
+      if (left > 1) {
+        values.fetch(kValueSlot);
+      }
+      Pairs<Engine, false> scores;
+      Engine::plain_dots(depth, scores, 0, kKeySlot);
+      to_plain_score_gradients(tile.arguments, Memory{}, scores, gradients);
+      Engine::add_plain_weighted(depth, sums, gradients, kKeySlot);
+    }
+  }
+
   /// A block is (owner, sharer in the wave, slice): see Wave.
   ATTNOPS_DEVICE static Item item_of(const Arguments& arguments, int64_t block) {
     const Wave& wave = arguments.wave;

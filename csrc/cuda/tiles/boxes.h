@@ -121,7 +121,7 @@ struct BoxRows {
 template <class Engine, class Memory>
 ATTNOPS_DEVICE Walk start_boxes(const Arguments& arguments, Item item, bool owns_keys) {
   item.real_rows = Engine::kRows;
-  Memory::set_item(item);
+  Memory::set_item(arguments, item);
   if (thread_index() == 0) {
     const core::Neighborhood& grid = arguments.problem.neighborhood;
     Boxes boxes;

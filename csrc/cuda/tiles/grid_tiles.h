@@ -91,12 +91,13 @@ struct QueryTile<Engine> {
   using Box = PixelBox<Engine>;
 
   const Arguments& arguments;
-  Walk keys;
+  Route<Engine> keys;
 
   /// Of one head, and with all its keys.
   ATTNOPS_DEVICE QueryTile(const Arguments& given, const Item& item, int /*heads*/,
                            int /*splits*/ = 1)
-      : arguments(given), keys(start_boxes<Engine, Memory>(given, item, /*owns_keys=*/false)) {
+      : arguments(given),
+        keys(given, start_boxes<Engine, Memory>(given, item, /*owns_keys=*/false)) {
     describe_queries(Memory{}, Box::own(arguments), item.first_head);
     sync_block();
   }
@@ -188,7 +189,7 @@ ATTNOPS_DEVICE void apply_neighborhood(const Arguments& arguments, Shared<GridRo
     bool is_shown = true;
     if (mask) {
       const int64_t offset =
-          load_shared<Item>(Engine::kSharedBytes).batch * mask.batch_strides[0] +
+          stored_item<Engine>().batch * mask.batch_strides[0] +
           keys.offset(key, [&](int axis) { return mask.batch_strides[1 + axis]; });
       is_shown = load_global<uint8_t>(mask.first.data + offset) != 0;
     }

@@ -197,6 +197,11 @@ ATTNOPS_DEVICE T weigh(T weight, T gradient) {
   return Engine::kServesWeights && weight == 0 ? 0 : weight * gradient;
 }
 
+template <class T>
+ATTNOPS_DEVICE ScoreWeight<T> score_weight_of(const Arguments& arguments, int64_t head) {
+  return {arguments.problem.score_weight.row<T>(head), arguments.constants<T>().scale};
+}
+
 /// Receives nothing, for a kernel that takes no bias gradients.
 struct NoBiasGradients {
   template <class Values>
@@ -228,6 +233,18 @@ ATTNOPS_DEVICE void to_score_gradients(const Arguments& arguments, Memory tables
   for_each<Values::kQueries>([&](int q) {
     for_each<Values::kKeys>(
         [&](int k) { gradients(q, k) = weigh<Engine>(scores(q, k), gradients(q, k)); });
+  });
+}
+
+/// The same for a tile of the plain loop.
+template <class Memory, class Values>
+ATTNOPS_DEVICE void to_plain_score_gradients(const Arguments& arguments, Memory tables,
+                                             Values& scores, Values& gradients) {
+  to_weights(arguments, tables, scores);
+  for_each<Values::kQueries>([&](int q) {
+    const auto baseline = tables.terms()[Values::query(q)].baseline;
+    for_each<Values::kKeys>(
+        [&](int k) { gradients(q, k) = scores(q, k) * (gradients(q, k) - baseline); });
   });
 }
 

@@ -1,81 +1,11 @@
 #pragma once
 
 #include "core/dropout.h"
-#include "core/sequence.h"
-#include "cuda/arguments.h"
-#include "cuda/basics.h"
+#include "cuda/tiles/route.h"
 #include "cuda/tiles/softmax.h"
 
-// A block's place in the problem, and the tiles that it walks. Details live in shared memory and
-// are read where they are needed, which leaves the registers to the sums.
+// The tiles that a block owns and passes, and the tables in shared memory that describe them.
 namespace attnops::cuda {
-
-/// A query's or key's number. Unsigned, since a tile may reach past 2^31.
-using Index = uint32_t;
-using Walk = core::Walk<1, Index>;
-using Corner = Walk::Corner;
-
-/// What a block works on.
-struct alignas(16) Item {
-  core::Sequence sequence;
-  int64_t batch;
-  /// At head 0 and the sequence's first query.
-  const std::byte *query, *out_gradient, *mask, *terms;
-  /// At the block's own head and the sequence's first key.
-  const std::byte *key, *value;
-  int64_t first_row;
-  int64_t mask_offset;  // of the first row, in the copies of the mask gradient
-  int64_t table_copy;
-  int32_t first_head;
-  int32_t real_rows;
-  int32_t first_column;
-  int32_t split;
-};
-
-/// A query of a tile.
-struct alignas(16) Row {
-  Index first_key, end_key;  // visible, the dense mask aside
-  Index head, query;
-  int64_t position;
-  const std::byte* mask;
-};
-
-ATTNOPS_DEVICE Item make_item(const Arguments& arguments, int64_t batch, int64_t head) {
-  const core::Problem& problem = arguments.problem;
-  Item item{};
-  item.sequence = core::sequence_of(problem, batch);
-  item.batch = batch;
-  item.first_head = static_cast<int32_t>(head);
-  const auto query_rows = [&](const core::View& view) {
-    return item.sequence.query_rows(view.slice(problem.batch_shape, batch, 0)).origin.data;
-  };
-  const auto key_rows = [&](const core::View& view, int64_t own_head) {
-    return item.sequence.key_rows(view.slice(problem.batch_shape, batch, own_head)).origin.data;
-  };
-  item.query = query_rows(problem.query);
-  item.out_gradient = query_rows(arguments.gradients.out);
-  item.terms = query_rows(arguments.terms);
-  item.mask = problem.mask.slice(problem.batch_shape, batch, 0).data;
-  item.key = key_rows(problem.key, head / problem.heads_per_key_head);
-  item.value = key_rows(problem.value, head / problem.heads_per_value_head);
-  return item;
-}
-
-/// A row beyond the sequence sees no key.
-ATTNOPS_DEVICE Row make_row(const core::Problem& problem, const Item& item, Index head,
-                            Index query) {
-  const core::Range keys = query < item.sequence.queries
-                               ? item.sequence.band(problem.window).seen_by(0, query)
-                               : core::Range{};
-  const int64_t mask_offset =
-      head * problem.mask.head_stride + query * problem.mask.first.row_stride;
-  return {static_cast<Index>(keys.begin),
-          static_cast<Index>(keys.end),
-          head,
-          query,
-          item.sequence.first_position + query,
-          item.mask + (mask_offset << core::size_shift(problem.mask.first.dtype))};
-}
 
 /// Where the results of one of a block's own rows go.
 struct OwnRow {
@@ -124,9 +54,15 @@ struct Tables {
 
   int buffer = 0;
 
-  ATTNOPS_DEVICE static Item item() { return load_shared<Item>(Engine::kSharedBytes); }
-  ATTNOPS_DEVICE static void set_item(const Item& item) {
+  ATTNOPS_DEVICE static Item item() { return stored_item<Engine>(); }
+  /// For a block whose rows are those of `heads` heads.
+  ATTNOPS_DEVICE static void set_item(const Arguments& arguments, Item item, int heads = 1) {
     if (thread_index() == 0) {
+      if (const core::View& cells = arguments.shown.cells) {
+        item.shown = cells.slice(arguments.problem.batch_shape, item.batch, item.first_head / heads)
+                         .from(item.first_row / Engine::kRows)
+                         .data;
+      }
       store_shared(Engine::kSharedBytes, item);
     }
   }
@@ -137,13 +73,16 @@ struct Tables {
   /// Word query * kRuns + run has a bit for each key of the run that dropout keeps.
   ATTNOPS_DEVICE Shared<uint32_t> kept() const { return {start() + kKept}; }
 
-  /// Starts to copy the terms of `count` queries of one head. Those of the others are zeros.
-  ATTNOPS_DEVICE void fetch_terms(const Arguments& arguments, Index head, Index first_query,
-                                  int count, const std::byte* origin) const {
+  ATTNOPS_DEVICE static const std::byte* terms_of(const Arguments& arguments, Index head,
+                                                  Index query) {
+    return item().terms + head * arguments.terms.head_stride * sizeof(T) +
+           query * sizeof(RowTerms<T>);
+  }
+
+  /// Starts to copy the terms of `count` queries. Those of the others are zeros.
+  ATTNOPS_DEVICE void fetch_terms(const std::byte* first, int count) const {
     constexpr int kChunks = sizeof(RowTerms<T>) / 16;
     static_assert(Queries * kChunks <= kThreads);
-    const std::byte* first =
-        origin + head * arguments.terms.head_stride * sizeof(T) + first_query * sizeof(RowTerms<T>);
     const int chunk = thread_index();
     if (chunk < Queries * kChunks) {
       copy_async(terms().start + 16 * chunk, first + 16 * chunk, chunk < count * kChunks);
@@ -171,11 +110,11 @@ struct QueryTile {
   static constexpr int kKeys = Engine::kColumns;
 
   const Arguments& arguments;
-  Walk keys;
+  Route<Engine> keys;
 
   /// Row r is number item.first_row + r of the (query, head) pairs. Ends with a barrier.
   ATTNOPS_DEVICE QueryTile(const Arguments& given, Item item, int heads, int splits = 1)
-      : arguments(given), keys(start(given.problem, item, heads, splits)) {}
+      : arguments(given), keys(given, start(given, item, heads, splits)) {}
 
   ATTNOPS_DEVICE ListedRows listed(const Operand& operand, const std::byte* origin) const {
     return {operand, origin, Memory{}.rows(), Memory::item().real_rows};
@@ -195,7 +134,7 @@ struct QueryTile {
   }
 
   ATTNOPS_DEVICE bool needs_rows(Corner first) const {
-    return arguments.checks_every_tile || keys.needs_mask(first);
+    return arguments.checks_every_tile || keys.walk.needs_mask(first);
   }
 
   ATTNOPS_DEVICE static OwnRow own_row(const Arguments& arguments, int number) {
@@ -209,7 +148,8 @@ struct QueryTile {
   /// For a tile of one head.
   ATTNOPS_DEVICE void fetch_terms() const {
     const Item item = Memory::item();
-    Memory{}.fetch_terms(arguments, item.first_head, item.first_row, item.real_rows, item.terms);
+    Memory{}.fetch_terms(Memory::terms_of(arguments, item.first_head, item.first_row),
+                         item.real_rows);
   }
 
   ATTNOPS_DEVICE void draw_dropout(Index first_key) const {
@@ -224,9 +164,10 @@ struct QueryTile {
 
  private:
   /// Fills the block's tables, and gives its share of the walk.
-  ATTNOPS_DEVICE static Walk start(const core::Problem& problem, Item item, int heads, int splits) {
+  ATTNOPS_DEVICE static Walk start(const Arguments& arguments, Item item, int heads, int splits) {
+    const core::Problem& problem = arguments.problem;
     item.real_rows = core::clamp(item.sequence.queries * heads - item.first_row, 0, Engine::kRows);
-    Memory::set_item(item);
+    Memory::set_item(arguments, item, heads);
     if (thread_index() < Engine::kRows) {
       const int64_t row = item.first_row + thread_index();
       Memory{}.rows().store(thread_index(),
@@ -253,7 +194,7 @@ struct KeyTile {
     const core::Range own =
         core::Range{item.first_row, item.first_row + Engine::kRows}.within({0, item.sequence.keys});
     item.real_rows = own.size();
-    Memory::set_item(item);
+    Memory::set_item(arguments, item);
     sync_block();
     return {
         core::reach_of(item.sequence.band(arguments.problem.window).inverse(), core::Box<1>{own}),
@@ -276,7 +217,7 @@ struct KeyTile {
   ATTNOPS_DEVICE static void describe(const Arguments& arguments, Memory tables, Index head,
                                       Index first, int count, bool needs_rows) {
     const Item item = Memory::item();
-    tables.fetch_terms(arguments, head, first, count, item.terms);
+    tables.fetch_terms(Memory::terms_of(arguments, head, first), count);
     if (needs_rows && thread_index() < kQueries) {
       tables.rows().store(thread_index(), make_row(arguments.problem, Memory::item(), head,
                                                    first + thread_index()));

@@ -26,6 +26,10 @@ inline void sync_block(const Site& site = Site::current()) {
   emulator::arrive_at_barrier(site);
 }
 
+inline bool sync_block_and(bool value, const Site& site = Site::current()) {
+  return emulator::arrive_at_barrier(site, value);
+}
+
 template <class T>
 T shuffle_xor(T value, int mask, const Site& site = Site::current()) {
   emulator::Shuffle operands{0, mask, 0};
@@ -87,11 +91,19 @@ template <core::DType Element>
 void mma(float& c0, float& c1, float& c2, float& c3, const uint32_t (&a)[4], uint32_t b0,
          uint32_t b1, const Site& site = Site::current()) {
   emulator::Mma operands{Element, std::to_array(a), {b0, b1}, {c0, c1, c2, c3}};
-  emulator::join_warp(emulator::run_mma, &operands, site);
+  emulator::join_warp(Element == core::DType::Float32 ? emulator::run_tf32_mma : emulator::run_mma,
+                      &operands, site);
   c0 = operands.c[0];
   c1 = operands.c[1];
   c2 = operands.c[2];
   c3 = operands.c[3];
+}
+
+inline uint32_t bits_of(float value) {
+  return std::bit_cast<uint32_t>(value);
+}
+inline float float_of(uint32_t bits) {
+  return std::bit_cast<float>(bits);
 }
 
 template <core::DType Element>
@@ -106,6 +118,11 @@ inline float widen(uint16_t bits, core::DType dtype) {
 inline float power_of_two(float x) {
   const float result = std::exp2(x);
   return result < FLT_MIN ? 0 : result;
+}
+
+inline float reciprocal(float x) {
+  const float result = 1 / x;
+  return std::fabs(result) < FLT_MIN ? 0 : result;
 }
 
 /// Rounded to 11 bits, which errs as much as the hardware may.

@@ -1,0 +1,176 @@
+#pragma once
+
+#include "cuda/engines/general_engine.h"
+
+// The general engine for score = sum over d of w[d] * tanh(q[d] + k[d]).
+//
+// The factored form, tanh(q + k) = 1 - 1 / h with h = (1 + exp(2 q) exp(2 k)) / 2, takes the
+// exponentials out of the inner loop, and two terms share one reciprocal. It serves each staged
+// piece in which the product of two h is finite, and an error of about eps a term is harmless.
+namespace attnops::cuda {
+
+template <class T, int Slice>
+struct AdditiveEngine : GeneralEngine<T, Slice> {
+  using Base = GeneralEngine<T, Slice>;
+  using typename Base::PairLanes;
+  using typename Base::SumLanes;
+  /// This thread's share of score_weight's gradient, in the columns of SumLanes.
+  struct ScoreWeightSums {
+    T at[SumLanes::kColumns] = {};
+  };
+
+  static constexpr bool kIsAdditive = true;
+
+  template <class Rows, class Passing>
+  ATTNOPS_DEVICE static void scores(Held<T, PairLanes>& pairs, const Rows& own, int,
+                                    const Passing& passing, const ScoreWeight<T>& weight) {
+    const int width = passing.operand.width;
+    const auto weight_at = [&](int d) { return d < width ? load_global<T>(weight.row + d) : 0; };
+    ATTNOPS_ROLLED
+    for (int first = 0; first < width; first += Base::kDepth) {
+      typename Base::DepthPiece left(own, 0, first);
+      typename Base::DepthPiece right(passing, 0, first);
+      const T scaled = weight.scale * weight_at(first + lane_index() % Base::kDepth);
+      const bool is_light = sum_across<Base::kDepth>(scaled * scaled) * static_cast<T>(width) <=
+                            kMostWeightNorm * kMostWeightNorm * Base::kDepth;
+      const bool is_factored = factor(left.at, right.at, is_light);
+      left.store(Base::kOwn);
+      right.store(Base::kPassing);
+      sync_block();
+      if (PairLanes::row(0) >= own.count || PairLanes::column(0) >= passing.count) {
+        continue;
+      }
+      const auto add_terms = [&](const auto& add_two) {
+        ATTNOPS_ROLLED
+        for (int d = 0; d < lesser(width - first, int{Base::kDepth}); d += 2) {
+          const Two weights{{weight_at(first + d), weight_at(first + d + 1)}};
+          Two keys[4];
+          for_each<4>([&](int j) { keys[j] = two(Base::kPassing, PairLanes::column(j), d); });
+          for_each<4>([&](int i) {
+            const Two query = two(Base::kOwn, PairLanes::row(i), d);
+            for_each<4>([&](int j) { pairs.at[i][j] += add_two(weights, query, keys[j]); });
+          });
+        }
+      };
+      if (is_factored) {
+        // The constant goes in pair by pair, or else the running sum would dwarf the score.
+        add_terms([](const Two& w, const Two& x, const Two& y) {
+          const T h0 = std::fma(x.at[0], y.at[0], T{0.5});
+          const T h1 = std::fma(x.at[1], y.at[1], T{0.5});
+          return std::fma(std::fma(w.at[0], h1, w.at[1] * h0), -reciprocal(h0 * h1),
+                          w.at[0] + w.at[1]);
+        });
+      } else {
+        add_terms([](const Two& w, const Two& x, const Two& y) {
+          return std::fma(w.at[0], std::tanh(x.at[0] + y.at[0]),
+                          w.at[1] * std::tanh(x.at[1] + y.at[1]));
+        });
+      }
+    }
+  }
+
+  template <class Rows, class Passing>
+  ATTNOPS_DEVICE static void add_score_gradient(Held<T, SumLanes>& sums,
+                                                const Held<T, PairLanes>& pairs, const Rows& own,
+                                                int, const Passing& passing, int first_column,
+                                                const ScoreWeight<T>& weight,
+                                                ScoreWeightSums& weight_sums) {
+    Base::for_each_piece(pairs, passing, first_column, [&](int piece, int first_row, int count) {
+      const int start = first_column + piece * Base::kPieceColumns;
+      const int column = start + SumLanes::column(0);
+      T left[16];
+      for_each<16>(
+          [&](int n) { left[n] = element_of<T>(own, SumLanes::row(n / 4), column + n % 4); });
+      typename Base::SumPiece right(passing, first_row, start);
+      const bool is_factored = factor(left, right.at, true);
+      right.store(Base::kOwn);
+      sync_block();
+      if (SumLanes::row(0) >= own.count || column >= own.operand.width) {
+        return;
+      }
+      T slopes[4][4] = {};
+      T tanhs[4] = {};
+      const auto add_rows = [&](const auto& tanh_of_two) {
+        ATTNOPS_ROLLED
+        for (int row = 0; row < count; ++row) {
+          const Quad<T> passed = Base::piece_quad(row);
+          for_each<8>([&](int n) {
+            const int i = n / 2;
+            const int c = n % 2 * 2;
+            const T gradient = Shared<T>{0}[SumLanes::row(i) * Base::kPairPitch + first_row + row];
+            const Two t = tanh_of_two(Two{{left[4 * i + c], left[4 * i + c + 1]}},
+                                      Two{{passed.at[c], passed.at[c + 1]}});
+            for_each<2>([&](int e) {
+              const T slope = std::fma(-t.at[e], t.at[e], T{1});
+              slopes[i][c + e] = std::fma(gradient, slope, slopes[i][c + e]);
+              tanhs[c + e] = std::fma(gradient, t.at[e], tanhs[c + e]);
+            });
+          });
+        }
+      };
+      if (is_factored) {
+        add_rows([](const Two& x, const Two& y) {
+          const T h0 = std::fma(x.at[0], y.at[0], T{0.5});
+          const T h1 = std::fma(x.at[1], y.at[1], T{0.5});
+          const T inverse = reciprocal(h0 * h1);
+          return Two{{std::fma(-h1, inverse, T{1}), std::fma(-h0, inverse, T{1})}};
+        });
+      } else {
+        add_rows([](const Two& x, const Two& y) {
+          return Two{{std::tanh(x.at[0] + y.at[0]), std::tanh(x.at[1] + y.at[1])}};
+        });
+      }
+      for_each<4>([&](int c) {
+        const T w = column + c < own.operand.width ? load_global<T>(weight.row + column + c) : 0;
+        for_each<4>([&](int i) { slopes[i][c] *= w; });
+      });
+      for_each<4>([&](int i) { Base::add_to_piece(sums.at[i], piece, slopes[i]); });
+      Base::add_to_piece(weight_sums.at, piece, tanhs);
+    });
+  }
+
+  /// Adds scale * the block's total to the first `width` entries of `target`.
+  ATTNOPS_DEVICE static void add_score_weight_sums(const ScoreWeightSums& sums, T scale, T* target,
+                                                   int width) {
+    static_assert(16 * Slice <= Base::kRows * Base::kPairPitch && Slice <= Base::kThreads);
+    const Shared<T> shares{0};
+    sync_block();
+    for_each<SumLanes::kColumns>(
+        [&](int j) { shares.store(SumLanes::row(0) * Slice + SumLanes::column(j), sums.at[j]); });
+    sync_block();
+    if (thread_index() < lesser(width, Slice)) {
+      T total = 0;
+      for_each<16>([&](int row) { total += shares[row * Slice + thread_index()]; });
+      add_to_global(target + thread_index(), scale * total);
+    }
+  }
+
+ private:
+  static constexpr T kMostInput = 10;
+  /// Of scale * w. A score's error is about that many eps.
+  static constexpr T kMostWeightNorm = 32;
+
+  struct alignas(2 * sizeof(T)) Two {
+    T at[2];
+  };
+
+  ATTNOPS_DEVICE static Two two(uint32_t start, int row, int column) {
+    return load_shared<Two>(Shared<T>{start}.offset(row * Base::kDepthPitch + column));
+  }
+
+  /// A barrier. If every thread agrees, and all its inputs are moderate, which NaN is not, it turns
+  /// them into exp(2 x) / 2 and exp(2 y), and gives true.
+  template <int Left, int Right>
+  ATTNOPS_DEVICE static bool factor(T (&x)[Left], T (&y)[Right], bool agrees) {
+    for_each<Left>([&](int n) { agrees = agrees && std::fabs(x[n]) <= kMostInput; });
+    for_each<Right>([&](int n) { agrees = agrees && std::fabs(y[n]) <= kMostInput; });
+    if (!sync_block_and(agrees)) {
+      return false;
+    }
+    for_each<Left>([&](int n) { x[n] = std::exp(2 * x[n]) * T{0.5}; });
+    for_each<Right>([&](int n) { y[n] = std::exp(2 * y[n]); });
+    return true;
+  }
+};
+
+}  // namespace attnops::cuda

@@ -1,0 +1,46 @@
+// Which kernels a call takes.
+#include <algorithm>
+
+#include "cuda/kernels/graph_kernels.h"
+#include "cuda/kernels/row_kernels.h"
+#include "cuda/plan.h"
+
+namespace attnops::cuda {
+namespace {
+
+using core::DType;
+
+KernelSet kernels_for(const Limits& limits, const core::Problem& problem) {
+  const DType dtype = problem.dtype();
+  const int64_t head_size = std::max(problem.depth, problem.value_depth);
+  const bool suits_tensor_cores = limits.capability >= 80 && problem.score != core::Score::Additive;
+  const bool is_16_bit = dtype == DType::BFloat16 || dtype == DType::Float16;
+  if (problem.on_grid()) {
+    return suits_tensor_cores && is_16_bit && head_size <= kMaxTensorCoreGridHeadSize
+               ? tensor_core_grid_kernels(dtype)
+               : general_grid_kernels(dtype, problem.score);
+  }
+  if (suits_tensor_cores && is_16_bit && head_size <= kMaxTensorCoreHeadSize) {
+    return dtype == DType::BFloat16 ? bfloat16_kernels(head_size) : float16_kernels(head_size);
+  }
+  if (suits_tensor_cores && dtype == DType::Float32 && head_size <= max_tf32_head_size(limits)) {
+    return tf32_kernels(head_size);
+  }
+  return dtype == DType::Float64 ? general_double_kernels(problem.score)
+                                 : general_float_kernels(problem.score);
+}
+
+void forward(Device& device, const core::Problem& problem, const core::Results& results) {
+  run_forward(device, kernels_for(device.limits, problem), problem, results);
+}
+
+void backward(Device& device, const core::Problem& problem, const core::Results& results,
+              const core::Gradients& gradients) {
+  run_backward(device, kernels_for(device.limits, problem), problem, results, gradients);
+}
+
+}  // namespace
+
+const Kernels kKernels = {forward, backward, merge, merge_backward, graph_forward, graph_backward};
+
+}  // namespace attnops::cuda

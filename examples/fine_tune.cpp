@@ -6,7 +6,7 @@
 #include "pretrained/language_models.h"
 
 int main(int argc, char** argv) try {
-  TORCH_CHECK(argc == 4, "usage: fine_tune MODEL_FOLDER PROMPT CONTINUATION");
+  TORCH_CHECK(argc == 4 && *argv[2] != 0, "usage: fine_tune MODEL_FOLDER PROMPT CONTINUATION");
   const std::string folder = argv[1];
   const std::string prompt = argv[2];
   attnops::nn::LanguageModel model = examples::load_language_model(folder).network;

@@ -52,6 +52,7 @@ int read_lines(std::string_view program, size_t batch_size,
 
 int decode_lines(std::string_view program, const DecodeFlags& flags, const LineDecoder& decoder) {
   constexpr size_t kLinesPerBatch = 256;
+  refuse_to_replace("/dev/stdin", flags.svg);
   std::vector<Words> waiting;
   std::vector<Alignment> drawn;
   const auto decode_waiting = [&] {

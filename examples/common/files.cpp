@@ -68,6 +68,14 @@ void write_atomically(const std::string& path, std::string_view bytes) {
   }
 }
 
+void check_output(std::string_view flag, const std::string& path) {
+  if (!path.empty() &&
+      !std::filesystem::is_directory(std::filesystem::absolute(path).parent_path())) {
+    throw std::invalid_argument(
+        fmt::format("{} must be in a folder that exists, got {}", flag, path));
+  }
+}
+
 void refuse_to_replace(const std::string& input, const std::string& output) {
   if (std::error_code absent; std::filesystem::equivalent(input, output, absent)) {
     throw std::invalid_argument("an output must not replace an input, got " + output + " as both");

@@ -9,6 +9,9 @@ namespace examples {
 /// removes the partial files that killed writers of this path have left.
 void write_atomically(const std::string& path, std::string_view bytes);
 
+/// Throws unless the file that `flag` names is in a folder that exists. An empty path is no file.
+void check_output(std::string_view flag, const std::string& path);
+
 /// Throws if the two paths name one file.
 void refuse_to_replace(const std::string& input, const std::string& output);
 

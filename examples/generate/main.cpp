@@ -158,6 +158,9 @@ int main(int argc, char** argv) {
                "Write the numbers of the prompt's tokens, a bar, and the output's");
 
   return run_program(app, argc, argv, [&] {
+    if (flags.temperature == 0 && (flags.top_k > 0 || flags.top_p < 1)) {
+      throw std::invalid_argument("--top-k and --top-p need a --temperature above 0, got 0");
+    }
     generate::Writer writer(flags, common.start());
     std::vector<Tokens> waiting;
     const int status = read_lines(

@@ -151,8 +151,9 @@ void Settings::allow_only(const std::string& name,
   if (has(name) && std::ranges::none_of(values, [&](std::string_view value) {
         return Json::parse(value) == at(name);
       })) {
-    refuse(name,
-           values.size() == 0 ? "be absent" : fmt::format("be {}", fmt::join(values.begin(), values.end(), " or ")));
+    refuse(name, values.size() == 0
+                     ? "be absent"
+                     : fmt::format("be {}", fmt::join(values.begin(), values.end(), " or ")));
   }
 }
 

@@ -36,11 +36,17 @@ class Sentences : public sentencepiece::SentenceIterator {
 
 std::string learn_subwords(const Corpus& corpus, int64_t count) {
   // The text is taken as written, with every character. One thread makes the result repeatable.
-  const std::string flags = fmt::format(
-      "--vocab_size={} --hard_vocab_limit=false --model_type=bpe --character_coverage=1 "
-      "--normalization_rule_name=identity --bos_id=-1 --eos_id=-1 --max_sentence_length={} "
-      "--num_threads=1 --minloglevel=2",
-      count, kMaxLineBytes);
+  const std::unordered_map<std::string, std::string> flags{
+      {"vocab_size", fmt::to_string(count)},
+      {"hard_vocab_limit", "false"},
+      {"model_type", "bpe"},
+      {"character_coverage", "1"},
+      {"normalization_rule_name", "identity"},
+      {"bos_id", "-1"},
+      {"eos_id", "-1"},
+      {"max_sentence_length", fmt::to_string(kMaxLineBytes)},
+      {"num_threads", "1"},
+      {"minloglevel", "2"}};
   Sentences sentences(corpus);
   std::string model;
   if (const auto status = sentencepiece::SentencePieceTrainer::Train(flags, &sentences, &model);

@@ -11,8 +11,9 @@ namespace {
 /// Below this probability of no speech, a window holds speech whatever its text is.
 constexpr double kClearSpeech = 0.3;
 
-/// The model writes something even for noise. It is kept if the model was sure of it, or found a mean
-/// token of it likelier than no speech. A text that never ends is a loop, which it is sure of too.
+/// The model writes something even for noise. It is kept if the model was sure of it, or found a
+/// mean token of it likelier than no speech. A text that never ends is a loop, which it is sure of
+/// too.
 bool is_speech(double no_speech, double mean_log_prob, bool has_ended) {
   const double sureness = has_ended ? std::exp(mean_log_prob) : 0;
   return no_speech < kClearSpeech || no_speech < sureness || sureness > 0.6;
@@ -78,7 +79,8 @@ std::vector<Heard> hear(Whisper& model, const at::Tensor& features, const std::s
     Heard& heard = results.emplace_back();
     heard.prompt = prompts[window];
     heard.steps = best.lengths[window].item<int64_t>();
-    if (is_speech(no_speech[window].item<double>(), judged.scores[window].item<double>(), judged.lengths[window].item<int64_t>() < room)) {
+    if (is_speech(no_speech[window].item<double>(), judged.scores[window].item<double>(),
+                  judged.lengths[window].item<int64_t>() < room)) {
       heard.text = to_tokens(best.tokens[window][0].slice(0, 0, heard.steps));
       heard.is_cut = std::erase(heard.text, model.end_token) == 0;
     }

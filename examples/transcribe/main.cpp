@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <filesystem>
 #include <ranges>
 
 #include "common/decoding.h"
@@ -24,6 +25,23 @@ struct Flags {
   bool tokens = false;
   DecodeFlags decoding{.beam_size = 4, .svg = {}};
 };
+
+/// A recording is never replaced, as it would be by `--times *.wav`.
+void check_outputs(const Flags& flags) {
+  for (const auto& [flag, path] :
+       {std::pair("--times", flags.times), {"--svg", flags.decoding.svg}}) {
+    check_output(flag, path);
+    if (is_sound_file(path)) {
+      throw std::invalid_argument(
+          fmt::format("{} must not replace a sound file, got {}", flag, path));
+    }
+  }
+  if (!flags.times.empty() && !flags.decoding.svg.empty() &&
+      std::filesystem::weakly_canonical(std::filesystem::absolute(flags.times)) ==
+          std::filesystem::weakly_canonical(std::filesystem::absolute(flags.decoding.svg))) {
+    throw std::invalid_argument("--times and --svg must differ, got " + flags.times + " as both");
+  }
+}
 
 class Transcriber {
  public:
@@ -173,10 +191,7 @@ int main(int argc, char** argv) {
   flags.decoding.add_to(app);
 
   return run_program(app, argc, argv, [&] {
-    for (const std::string& file : flags.files) {
-      refuse_to_replace(file, flags.times);
-      refuse_to_replace(file, flags.decoding.svg);
-    }
+    transcribe::check_outputs(flags);
     return transcribe::Transcriber(flags, common.start()).run();
   });
 }

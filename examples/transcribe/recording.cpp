@@ -3,15 +3,34 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <filesystem>
 #include <numeric>
+#include <regex>
 #include <stdexcept>
+#include <utility>
 
 namespace examples::transcribe {
+
+bool is_sound_file(const std::string& path) {
+  SF_INFO info{};
+  return std::filesystem::is_regular_file(path) &&
+         std::unique_ptr<SNDFILE, int (*)(SNDFILE*)>(sf_open(path.c_str(), SFM_READ, &info),
+                                                     sf_close) != nullptr;
+}
 
 Recording::Recording(const std::string& path)
     : path_(path), file_(sf_open(path.c_str(), SFM_READ, &info_), sf_close) {
   require(file_ != nullptr, sf_strerror(nullptr));
+  // libsndfile reads as much as there is, and says so only in its log. It is no error, since a WAV
+  // that was written to a pipe has no true length either.
+  std::array<char, 4096> log{};
+  sf_command(file_.get(), SFC_GET_LOG_INFO, log.data(), log.size() - 1);
+  if (std::regex_search(log.data(),
+                        std::regex(R"((data|SSND) : \d+ \(should be|truncated|end-of-stream)"))) {
+    warn("it holds less than its header says, and may be cut short");
+  }
   if (info_.samplerate != kSampleRate) {
     soxr_error_t error = nullptr;
     resampler_.reset(
@@ -51,11 +70,16 @@ std::vector<float> Recording::read_block() {
   for (size_t frame = 0; frame < block.size(); ++frame, ++frames_read_) {
     const float* first = &frames[frame * channels];
     block[frame] = std::accumulate(first, first + channels, 0.0F) / static_cast<float>(channels);
+    channel_energy_ += std::inner_product(first, first + channels, first, 0.0) / channels;
+    mean_energy_ += block[frame] * block[frame];
     if (!(std::abs(block[frame]) <= 1e6F)) {
       require(false, fmt::format("a sample must be finite and within a million times full scale, "
                                  "got {} in frame {}",
                                  block[frame], frames_read_));
     }
+  }
+  if (block.empty() && mean_energy_ * 100 * channels < std::exchange(channel_energy_, 0)) {
+    warn("its channels cancel each other, so little is heard: keep one of them");
   }
   // A stream's length is unknown, and an MP3's is an estimate.
   const bool knows_length = info_.seekable != 0 && info_.frames != SF_COUNT_MAX &&
@@ -65,6 +89,10 @@ std::vector<float> Recording::read_block() {
                                frames_read_));
   }
   return block;
+}
+
+void Recording::warn(std::string_view doubt) const {
+  fmt::print(stderr, "transcribe: {}: {}\n", path_, doubt);
 }
 
 void Recording::require(bool condition, const std::string& fault) const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <span>
+#include <utility>
 
 namespace examples::transcribe {
 namespace {
@@ -44,6 +45,31 @@ size_t quietest_place(const std::vector<double>& powers) {
 }
 
 }  // namespace
+
+std::pair<int64_t, int64_t> sounding_part(const Window& window, int64_t begin, int64_t end) {
+  const std::vector<double> powers = powers_of(window.samples);
+  const double quiet = std::ranges::max(powers) / 1000;
+  std::pair best(begin, end);
+  double most = 0;
+  std::pair<int64_t, int64_t> run;
+  double energy = 0;
+  for (int64_t frame = begin; frame < std::min(end, std::ssize(powers)); ++frame) {
+    if (powers[frame] <= quiet) {
+      continue;
+    }
+    if (energy == 0 || std::cmp_greater(frame - run.second, kPause)) {
+      run.first = frame;
+      energy = 0;
+    }
+    run.second = frame + 1;
+    energy += powers[frame];
+    if (energy > most) {
+      most = energy;
+      best = run;
+    }
+  }
+  return best;
+}
 
 Window Windows::next() {
   while (true) {

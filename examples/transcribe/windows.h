@@ -9,6 +9,9 @@ struct Window {
   std::vector<float> samples;
 };
 
+/// Of those frames of 20 ms, the loudest run with no pause in it, or all if they are all quiet.
+std::pair<int64_t, int64_t> sounding_part(const Window& window, int64_t begin, int64_t end);
+
 /// Cuts a recording into windows that the model can take. One that fits is left whole. A longer one
 /// is cut in its pauses, so that no word is split and no window depends on another's text.
 class Windows {

@@ -102,9 +102,10 @@ TimedWords time_words(Whisper& model, const BytePairs& tokenizer, const Window& 
         fmt::format("{:.1f}", seconds_at(column * kPositionsPerColumn)));
   }
   const auto piece = [&](int64_t n) { return text_of(heard.text[n], model, tokenizer); };
-  // Scripts without spaces have characters of three bytes or more, and each is timed alone.
+  // Chinese, Japanese and Thai have no spaces, so each of their tokens is timed alone.
   const auto starts_word = [](std::string_view bytes) {
-    return !bytes.empty() && (bytes[0] == ' ' || static_cast<unsigned char>(bytes[0]) >= 0xE3);
+    return bytes.starts_with(' ') || (bytes >= "\xE3" && bytes < "\xEA") ||
+           (bytes >= "\xE0\xB8" && bytes < "\xE0\xBA");
   };
   for (int64_t first = 0, end = 0; first < std::ssize(heard.text); first = end) {
     std::string bytes(piece(end++));
@@ -118,7 +119,9 @@ TimedWords time_words(Whisper& model, const BytePairs& tokenizer, const Window& 
       result.picture.output.push_back(word);
       result.picture.weights.emplace_back(shades.const_data_ptr<float>(),
                                           shades.const_data_ptr<float>() + shades.numel());
-      result.spans.emplace_back(seconds_at(firsts[first]), seconds_at(firsts[end]));
+      // The path gives every position to some word, those of a pause too.
+      const auto [start, stop] = sounding_part(window, firsts[first], firsts[end]);
+      result.spans.emplace_back(seconds_at(start), seconds_at(stop));
     }
   }
   return result;

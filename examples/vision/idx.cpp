@@ -105,6 +105,12 @@ ImageSets read_folder(const std::string& folder) {
         "{} must have images of the training set's {} x {} pixels, got {} x {}", test_path,
         sets.training.rows, sets.training.columns, sets.test.rows, sets.test.columns));
   }
+  if (const int last = std::ranges::max(sets.training.labels),
+      found = std::ranges::max(sets.test.labels);
+      found > last) {
+    throw std::runtime_error(fmt::format("{} must have the training set's labels, 0 to {}, got {}",
+                                         find_file(folder, false, "labels"), last, found));
+  }
   return sets;
 }
 

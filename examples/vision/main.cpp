@@ -83,11 +83,7 @@ int main(int argc, char** argv) {
                       "the default one",
                       folder));
     }
-    if (const auto place = std::filesystem::absolute(picture).parent_path();
-        !std::filesystem::is_directory(place)) {
-      throw std::runtime_error(
-          fmt::format("--svg must be in a folder that exists, got {}", picture));
-    }
+    check_output("--svg", picture);
     ImageSets sets = read_folder(folder);
     pixel = pixel.empty() ? std::vector{sets.test.rows / 2, sets.test.columns / 2} : pixel;
     check_index("--image", image, sets.test.count);

@@ -20,7 +20,7 @@ def graph_attention(
     softcap: float | None = None,
     negative_slope: float = 0.2,
 ) -> Tensor:
-    """Inputs and the result are (nodes, H, D). `edge_index` holds each edge's key, then its query."""
+    """Inputs and the result are (nodes, H, D). `edge_index` has each edge's key, then query."""
     result: Tensor = torch.ops.attnops.graph_attention(
         query,
         key,

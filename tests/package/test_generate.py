@@ -104,6 +104,7 @@ def test_samples_follow_the_seed(folder):
         return tokens_of(folder, ["The"], "--max-tokens", 9, "--temperature", 2, *flags)
 
     assert draw("--seed", 1) == draw("--seed", 1) != draw("--seed", 2)
+    assert "need a --temperature" in fail("generate", "--model", folder, "--top-k", 5)
     assert draw("--top-k", 1) == tokens_of(folder, ["The"], "--max-tokens", 9)
 
 

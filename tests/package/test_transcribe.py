@@ -1,5 +1,6 @@
 """The transcribe example, on a tiny Whisper with random weights and windows of 2 seconds."""
 
+import re
 import shutil
 from xml.etree import ElementTree
 
@@ -139,6 +140,7 @@ def test_words_are_timed_in_order_and_drawn(folder, tmp_path):
     moments = [float(time) for row in rows for time in row[1:3]]
     assert moments == sorted(moments)
     assert 4.5 <= moments[0] < moments[-1] <= 6.5
+    assert not any(float(start) < 5 < float(end) for _, start, end, _ in rows)
     assert rows[0][3] in ElementTree.parse(svg).getroot().itertext()
 
 
@@ -156,7 +158,26 @@ def test_a_bad_file_is_named_and_the_others_keep_their_places(folder, tmp_path):
     assert result.returncode == 1
     assert [bool(line) for line in result.stdout.splitlines()] == [False] * 4 + [True]
     assert [f"cannot read {file}" in result.stderr for file in bad] == [True] * 4
-    assert "must not replace" in fail("transcribe", "--model", folder, "--times", good, good)
+
+
+def test_a_file_that_is_heard_only_in_part_gets_a_warning(folder, tmp_path):
+    sound = chirp(9, 100)
+    whole = [write(tmp_path / f"whole.{kind}", sound) for kind in ("wav", "aiff", "ogg")]
+    cut = [file.with_stem("cut") for file in whole]
+    for file, part in zip(whole, cut, strict=True):
+        part.write_bytes(file.read_bytes()[:-500])
+    opposed = write(tmp_path / "opposed.wav", np.stack([sound, -sound], 1))
+    warnings = run("transcribe", "--model", folder, "--beam", 1, *whole, *cut, opposed).stderr
+    assert re.findall(r": (\S+): it holds less", warnings) == list(map(str, cut))
+    assert re.findall(r": (\S+): its channels cancel", warnings) == [str(opposed)]
+
+
+def test_outputs_are_checked_first(folder, tmp_path):
+    first, second = (write(tmp_path / f"{n}.wav", chirp(1, 400)) for n in range(2))
+    command = "transcribe", "--model", folder, second, "--times"
+    assert "--times must not replace a sound file" in fail(*command, first)
+    assert "must differ" in fail(*command, tmp_path / "out", "--svg", tmp_path / "./out")
+    assert "in a folder that exists" in fail(*command, tmp_path / "absent/out")
 
 
 def test_what_cannot_be_honoured_is_named(folder):

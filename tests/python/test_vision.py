@@ -51,6 +51,7 @@ def test_it_learns_and_draws_each_block_s_window(folder):
         ("t10k-labels.idx1-ubyte", lambda x: x[:-1], "must hold the 20 values.*got 19"),
         ("t10k-labels.idx1-ubyte", lambda x: x[:6], "is cut short"),
         ("t10k-labels.idx1-ubyte", lambda _: idx(torch.ones(19)), "each of the 20 images.*got 19"),
+        ("t10k-labels.idx1-ubyte", lambda _: idx(200 * torch.ones(20)), "set's labels.*got 200"),
         ("train-labels.idx1-ubyte", lambda _: b"label\n1\n2\n", "must be an IDX file"),
         ("train-images-idx3-ubyte.gz", lambda x: x[:-30], ""),
         ("train-images-idx3-ubyte.gz", lambda _: idx(torch.ones(64)), "with 3 axes"),

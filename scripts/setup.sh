@@ -11,7 +11,7 @@
 #                               environment is then in the build folder, and not in .venv
 #   CMAKE_BUILD_PARALLEL_LEVEL  compile jobs (default: one a core)
 #   PYTHON                      the interpreter that creates .venv (default: python3)
-#   CI=true                     makes compiler warnings errors
+#   CI=true                     makes compiler warnings errors, and builds CUDA for sm_90 alone
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -85,6 +85,7 @@ configure_build() {
   local warnings_are_errors=OFF
   if [[ ${CI:-} == true ]]; then
     warnings_are_errors=ON
+    export CUDAARCHS=${CUDAARCHS:-90}
   fi
   cmake -S "$root" -B "$build_dir" -G Ninja --log-level=WARNING -U 'SKBUILD*' \
     -DCMAKE_PREFIX_PATH="$site_packages/torch;$package_prefixes" \

@@ -90,10 +90,10 @@ bool tune(int head_size, bool is_causal) {
   bool all_agree = true;
   const auto compare = [&](const char* pass, cuda::TiledKernel cuda::KernelSet::* place,
                            std::vector<Candidate> candidates, const core::Gradients* gradients,
-                           const View& result) {
+                           std::initializer_list<View> results) {
     candidates.insert(candidates.begin(), {head_size, "built", built.*place});
     std::erase_if(candidates, [&](const Candidate& each) { return each.head_size != head_size; });
-    std::vector<float> expected;
+    std::vector<std::vector<float>> expected;
     for (const Candidate& candidate : candidates) {
       cuda::KernelSet kernels = built;
       kernels.*place = candidate.kernel;
@@ -108,22 +108,25 @@ bool tune(int head_size, bool is_causal) {
             ? cuda::run_forward(*device, kernels, work.problem, work.results)
             : cuda::run_backward(*device, kernels, work.problem, work.results, *gradients);
       });
-      const std::vector<float> actual = work.take(result);
+      std::vector<std::vector<float>> actual;
+      for (const View& result : results) {
+        actual.push_back(work.take(result));
+      }
       if (expected.empty()) {
         expected = actual;
       }
-      const bool agrees = agree(actual, expected);
+      const bool agrees = std::ranges::equal(actual, expected, agree);
       all_agree = all_agree && agrees;
       fmt::print("{:9.3f} ms{}\n", 1e3 * seconds, agrees ? "" : "  WRONG");
       std::fflush(stdout);
     }
   };
-  compare("forward", &cuda::KernelSet::forward, forward_candidates(), nullptr, work.results.out);
+  compare("forward", &cuda::KernelSet::forward, forward_candidates(), nullptr, {work.results.out});
   cuda::run_forward(*device, built, work.problem, work.results);
   compare("query gradient", &cuda::KernelSet::query_gradient, query_gradient_candidates(),
-          &work.of_queries, work.of_queries.query);
+          &work.of_queries, {work.of_queries.query});
   compare("key gradient", &cuda::KernelSet::key_gradient, key_gradient_candidates(), &work.of_keys,
-          work.of_keys.key);
+          {work.of_keys.key, work.of_keys.value});
   return all_agree;
 }
 

@@ -1,9 +1,12 @@
 """Times the CUDA kernels beside each of PyTorch's attention back ends."""
 
 import argparse
+import itertools
 import json
 import sys
 import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import torch
@@ -16,6 +19,7 @@ SKIPPED = 77
 def median_seconds(case: Case, device: torch.device) -> dict[str, float]:
     """A native way that refuses the case is left out."""
     ways = ways_of(case, device)
+    synchronize = torch.get_device_module(device).synchronize
     for name, way in list(ways.items()):
         try:
             way()
@@ -23,7 +27,8 @@ def median_seconds(case: Case, device: torch.device) -> dict[str, float]:
             if name == "attnops":
                 raise
             del ways[name]
-    return interleaved_medians(ways, 0.02, torch.get_device_module(device).synchronize)
+        synchronize()
+    return interleaved_medians(ways, 0.02, synchronize)
 
 
 def measure(case: Case, device: torch.device) -> dict[str, object]:
@@ -48,7 +53,14 @@ def measure(case: Case, device: torch.device) -> dict[str, object]:
         "against": case.against,
         "ratio": ratio,
         "target": case.target,
+        "met": ratio is not None and ratio >= case.target,
     }
+
+
+def most_telling_first(cases: Iterable[Case]) -> list[Case]:
+    """One of each kind and mode, then a second of each, and so on: the run may be cut short."""
+    turns: dict[tuple[str, bool], Iterator[int]] = defaultdict(itertools.count)
+    return sorted(cases, key=lambda case: next(turns[case.kind, case.train]))
 
 
 def main() -> None:
@@ -78,11 +90,17 @@ def main() -> None:
         "rows": rows,
     }
     print(report["device"], report["build_info"], sep="\n")
-    for case in all_cases():
-        if case.kind in arguments.case:
+    failures = 0
+    for case in most_telling_first(case for case in all_cases() if case.kind in arguments.case):
+        try:
             rows.append(measure(case.shrunk(64) if arguments.rehearse else case, device))
-            if arguments.json:
-                arguments.json.write_text(json.dumps(report, indent=1))
+        except RuntimeError as error:
+            failures += 1
+            print(f"FAILED {case}: {error}")
+        if arguments.json:
+            arguments.json.write_text(json.dumps(report, indent=1))
+    print(f"Total: {sum(bool(row['met']) for row in rows)} of {len(rows)} targets met")
+    sys.exit(1 if failures else 0)
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ class Case:
 
 
 def all_cases() -> Iterator[Case]:
-    for length in (1024, 4096, 16384):
+    for length in (4096, 1024, 16384):
         for dim in (64, 128):
             shape = (16384 // length, 2048 // dim, length, length, dim)
             for train in (False, True):
@@ -50,6 +50,10 @@ def all_cases() -> Iterator[Case]:
                     yield Case("learned-bias", shape, train, 1.5, "best")
                     yield Case("relative-bias", shape, train, 1.5, "best")
     yield Case("additive", (32, 1, 256, 256, 256), True, 10, "plain")
+    yield Case("weights", (4, 16, 2048, 2048, 64), False, 1, "plain")
+    yield Case("block-mask", (1, 16, 8192, 8192, 64), True, 1, "best")
+    for dim in (32, 96):
+        yield Case(f"head-{dim}", (4, 16, 4096, 4096, dim), True, 0.85, "flash")
     for kind in ("image", "large", "video", "swin"):
         grid = GRIDS[kind]
         shape = (
@@ -101,6 +105,11 @@ def ways_of(case: Case, device: torch.device) -> dict[str, Callable[[], object]]
     batch, heads, queries, keys, dim = case.shape
     draw = partial(torch.randn, device=device, dtype=case.dtype, requires_grad=case.train)
     q, k, v = (draw(batch, heads, rows, dim) for rows in (queries, keys, keys))
+    if case.kind == "weights":
+        return {
+            "attnops": partial(torch.ops.attnops.attention_weights, q, k),
+            "plain": lambda: (q * dim**-0.5 @ k.mT).softmax(-1),
+        }
     out_gradient = torch.randn_like(q)
     is_causal = case.kind == "causal"
     options: dict[str, object] = {"is_causal": is_causal}
@@ -115,6 +124,10 @@ def ways_of(case: Case, device: torch.device) -> dict[str, Callable[[], object]]
         options["relative_bias"] = table = draw(heads, 2 * REACH + 1)
         bins = distances().clamp(-REACH, REACH) + REACH
         mask = table.detach()[None, :, bins].requires_grad_(case.train)
+    elif case.kind == "block-mask":
+        blocks = torch.arange(keys, device=device) * 8 // keys
+        options["attn_mask"] = shown = blocks == blocks[:, None]
+        mask = q.new_zeros(queries, keys).masked_fill(~shown, -torch.inf)
     elif case.kind == "window":
         options |= {"window_left": REACH, "window_right": REACH}
         mask = q.new_zeros(queries, keys).masked_fill(distances().abs() > REACH, -torch.inf)

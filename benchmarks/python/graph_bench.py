@@ -99,7 +99,7 @@ def main() -> None:
             time, memory = fresh.submit(cost_of_training, case, is_ours).result()
         way = "attnops" if is_ours else "stock"
         print(
-            f"{way}, {case.nodes} nodes, {case.edges} edges: {time:.0f} ns an edge, {memory:.0f} MiB"
+            f"{way}, {case.nodes} nodes, {case.edges} edges: {time:.0f} ns each, {memory:.0f} MiB"
         )
     for name in arguments.case:
         compare(name, getattr(torch, arguments.dtype))

@@ -1,6 +1,6 @@
 """Tokens a second and peak memory of the transcribe example on whisper-tiny, beside CTranslate2.
 
-Our time includes reading the clips and making their spectrograms. CTranslate2 gets those ready made.
+Our time includes reading the clips and making their spectrograms. CTranslate2 is given those.
 """
 
 import argparse

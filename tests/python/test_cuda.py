@@ -95,3 +95,24 @@ def dropped_weights(seed: Tensor) -> Tensor:
 def test_one_seed_gives_one_dropout_mask_on_both_devices() -> None:
     seed = torch.tensor([0x123456789ABCDEF])
     assert_close(dropped_weights(seed.cuda()).cpu(), dropped_weights(seed))
+
+
+@pytest.mark.skipif(not torch.distributed.is_nccl_available(), reason="PyTorch has no NCCL")
+def test_a_ring_of_one_rank_runs_on_nccl() -> None:
+    x, bias, _ = inputs_on("cuda")
+    torch.distributed.init_process_group(
+        "nccl", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    try:
+        options = {"is_causal": True, "relative_bias": bias}
+        name = torch.distributed.distributed_c10d._get_default_group().group_name
+        actual, expected = (
+            (out, *torch.autograd.grad(out.square().sum(), [x, bias]))
+            for out in (
+                ops._ring_attention(x, x, x, **options, group_name=name, zigzag=False),
+                ops.attention(x, x, x, **options),
+            )
+        )
+    finally:
+        torch.distributed.destroy_process_group()
+    assert_close(actual, expected, rtol=1e-4, atol=1e-4)

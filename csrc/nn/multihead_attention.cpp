@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <limits>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -99,10 +100,8 @@ void MultiheadAttentionImpl::reset() {
   } else if (positions.kind() == RelativePositions::kBuckets) {
     relative_bias =
         register_parameter("relative_bias", torch::zeros({heads, positions.num_buckets()}));
-    buckets_ = detail::distance_buckets(positions);
-  } else if (positions.kind() == RelativePositions::kAlibi) {
-    alibi_slopes_ = detail::alibi_slopes(heads);
   }
+  position_table_.reset();
 }
 
 void MultiheadAttentionImpl::pretty_print(std::ostream& stream) const {
@@ -266,6 +265,20 @@ MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project_at(const Parts& in
   return heads;
 }
 
+at::Tensor MultiheadAttentionImpl::position_table(at::Device device, at::ScalarType dtype) const {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  if (!position_table_.defined() || position_table_.device() != device ||
+      position_table_.scalar_type() != dtype) {
+    const c10::InferenceMode for_later_training(false);
+    const at::tracer::impl::NoTracerDispatchMode as_a_constant;
+    position_table_ = (dtype == at::kLong ? detail::distance_buckets(built_with_.positions())
+                                          : detail::alibi_slopes(built_with_.num_heads()))
+                          .to(device, dtype);
+  }
+  return position_table_;
+}
+
 AttentionOptions MultiheadAttentionImpl::operator_options(const at::Tensor& query) const {
   auto call = AttentionOptions()
                   .enable_gqa(true)
@@ -275,14 +288,12 @@ AttentionOptions MultiheadAttentionImpl::operator_options(const at::Tensor& quer
                   .window_left(options.window_left())
                   .window_right(options.window_right())
                   .relative_bias(relative_bias);
-  constexpr bool kNonBlocking = true;
-  if (buckets_.defined()) {
-    call.relative_bias(
-        relative_bias.index_select(1, buckets_.to(query.device(), at::kLong, kNonBlocking)));
-  }
-  if (alibi_slopes_.defined()) {
-    const at::ScalarType dtype = at::promoteTypes(query.scalar_type(), at::kFloat);
-    call.alibi_slopes(alibi_slopes_.to(query.device(), dtype, kNonBlocking));
+  const RelativePositions kind = built_with_.positions().kind();
+  if (kind == RelativePositions::kBuckets) {
+    call.relative_bias(relative_bias.index_select(1, position_table(query.device(), at::kLong)));
+  } else if (kind == RelativePositions::kAlibi) {
+    call.alibi_slopes(
+        position_table(query.device(), at::promoteTypes(query.scalar_type(), at::kFloat)));
   }
   return call;
 }

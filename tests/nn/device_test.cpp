@@ -1,5 +1,6 @@
 // What is run on each device. The suite "Cuda" is skipped where there is no GPU.
 
+#include <ATen/record_function.h>
 #include <torch/optim/adam.h>
 
 #include "variants.h"
@@ -95,6 +96,34 @@ TEST_P(DeviceTest, Float32ThereIsNearFloat64OnTheCpu) {
     const Generated best = model->generate(source.to(GetParam()), search, moved_masks);
     EXPECT_TRUE(close(best.scores, wide->generate(source, search, masks).scores, 1e-4));
   });
+}
+
+// A CUDA graph cannot capture such a copy. The meta device stands for any that is not the host.
+TEST(PositionTables, AreNotCopiedFromTheHostAtEachCall) {
+  static int host_tensors = 0;
+  const auto count = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+    for (const c10::IValue& input : call.inputs()) {
+      host_tensors += input.isTensor() && input.toTensor().defined() && input.toTensor().is_cpu() &&
+                      input.toTensor().dim() > 0;
+    }
+    return nullptr;
+  };
+  const at::CallbackHandle handle =
+      at::addThreadLocalCallback(at::RecordFunctionCallback(count).needsInputs(true));
+  for (const RelativePositions kind : {RelativePositions::kAlibi, RelativePositions::kBuckets}) {
+    MultiheadAttention module(MultiheadAttentionOptions(8, 2).positions(kind));
+    module->to(at::kMeta);
+    const at::Tensor x = at::empty({2, 5, 8}, at::kMeta);
+    host_tensors = 0;
+    {
+      const c10::InferenceMode inference;
+      module(x, x, x);
+    }
+    EXPECT_GT(std::exchange(host_tensors, 0), 0);
+    module(x, x, x);
+    EXPECT_EQ(host_tensors, 0);
+  }
+  at::removeCallback(handle);
 }
 
 }  // namespace

@@ -10,10 +10,10 @@ template <int Count>
 struct Tf32Parts {
   uint32_t high[Count], low[Count];
 
-  /// The high part is exact in TF32, and the low part is the exact rest. Cutting the bits off
-  /// cannot overflow, as rounding could.
+  /// The high part is the nearest TF32 number, and the low part is the exact rest. Cutting the bits
+  /// off instead would err four times as much, and break the accuracy rule.
   ATTNOPS_DEVICE void set(int index, float value) {
-    high[index] = bits_of(value) & 0xFFFFE000U;
+    high[index] = (bits_of(value) + 0x1000) & 0xFFFFE000U;
     low[index] = bits_of(value - float_of(high[index]));
   }
 };

@@ -125,9 +125,11 @@ class ATTNOPS_API MultiheadAttentionImpl : public detail::Packable<MultiheadAtte
   AttentionOptions operator_options(const at::Tensor& query) const;
   double dropout_p() const { return is_training() ? options.dropout() : 0.0; }
 
-  // Not buffers, which `to` would round.
-  at::Tensor buckets_;
-  at::Tensor alibi_slopes_;
+  /// The buckets or ALiBi's slopes. They stay on the device of their first use, so that later calls
+  /// copy nothing from the host. A buffer would be saved, and rounded by `to`.
+  at::Tensor position_table(at::Device device, at::ScalarType dtype) const;
+
+  mutable at::Tensor position_table_;
   MultiheadAttentionOptions built_with_;
 };
 

@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(attnops VERSION 0.1.0 LANGUAGES CXX)
+project(attnops VERSION 0.2.0 LANGUAGES CXX)
 
 option(ATTNOPS_TORCHSCRIPT "Build to_torchscript, which uses the TorchScript compiler" ON)
 option(ATTNOPS_BUILD_TESTS "Build the tests (needs GoogleTest)" OFF)

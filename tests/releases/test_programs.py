@@ -14,12 +14,22 @@ import attnops  # noqa: F401 (registers the operators)
 
 HERE = Path(__file__).parent
 RELEASE = HERE / "0.1.0"
-FLAGS = json.loads((RELEASE / "stored/flags.json").read_text())
-SCHEMAS = (RELEASE / "stored/schemas.txt").read_text().splitlines()
+RELEASES = ["0.1.0", "0.2.0"]
+FLAGS = [
+    pytest.param(command, flags, id=f"{release}-{command}")
+    for release in RELEASES
+    for command, flags in json.loads((HERE / release / "stored/flags.json").read_text()).items()
+]
+SCHEMAS = [
+    schema
+    for release in RELEASES
+    for schema in (HERE / release / "stored/schemas.txt").read_text().splitlines()
+]
 
 
-def test_the_release_s_files_are_unchanged():
-    subprocess.run(["sha256sum", "--check", "--quiet", "0.1.0.sha256"], cwd=HERE, check=True)
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_release_s_files_are_unchanged(release):
+    subprocess.run(["sha256sum", "--check", "--quiet", f"{release}.sha256"], cwd=HERE, check=True)
 
 
 def test_the_cpp_program(tmp_path):
@@ -32,10 +42,10 @@ def test_the_python_script(monkeypatch):
     assert report.endswith("Every public name of 0.1.0 works\n")
 
 
-@pytest.mark.parametrize("command", FLAGS)
-def test_no_flag_is_gone(command):
+@pytest.mark.parametrize(("command", "flags"), FLAGS)
+def test_no_flag_is_gone(command, flags):
     listed = re.findall(r"--[a-z][a-z-]*", succeed(*command.split(), "--help"))
-    assert set(FLAGS[command]) - set(listed) == set()
+    assert set(flags) - set(listed) == set()
 
 
 def described(arguments):

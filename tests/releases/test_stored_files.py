@@ -16,6 +16,7 @@ import attnops
 import attnops.distributed
 
 STORED = Path(__file__).parent / "0.1.0/stored"
+STORED_0_2 = Path(__file__).parent / "0.2.0/stored"
 SEQ2SEQ = json.loads((STORED / "seq2seq.json").read_text())
 
 
@@ -53,12 +54,11 @@ def test_a_seq2seq_model_resumes(name, tmp_path, monkeypatch):
 
 def test_a_seq2seq_model_of_format_2_decodes_and_resumes(tmp_path):
     """It has subwords, and the weights that were best on its validation set."""
-    folder = Path(__file__).parent / "seq2seq-2"
-    pairs = folder / "pairs.tsv"
+    pairs = STORED_0_2 / "pairs.tsv"
     sources, targets = zip(
         *(line.split("\t") for line in pairs.read_text().splitlines()), strict=True
     )
-    model = shutil.copy(folder / "model.pt", tmp_path)
+    model = shutil.copy(STORED_0_2 / "seq2seq.pt", tmp_path)
     decoded = succeed("seq2seq", "decode", "--model", model, stdin="\n".join(sources))
     assert tuple(decoded.splitlines()) == targets
     flags = "--subwords", 30, "--width", 16, "--heads", 2, "--layers", 1, "--learning-rate", 0.02
@@ -70,10 +70,13 @@ def test_a_seq2seq_model_of_format_2_decodes_and_resumes(tmp_path):
 
 def test_module_checkpoints_and_archives_open_in_cpp():
     assert succeed("attnops_stored_modules", "check", STORED).count("gives the stored outputs") == 7
+    assert (
+        succeed("attnops_stored_modules_0_2", "check", STORED_0_2).count("the stored output") == 7
+    )
 
 
-def assert_is_the_stored_layer(layer):
-    arguments, expected, expected_gradient = torch.load(STORED / "layer.outputs.pt")
+def assert_is_the_stored_layer(layer, outputs=STORED / "layer.outputs.pt"):
+    arguments, expected, expected_gradient = torch.load(outputs)
     output = layer(*arguments)
     (gradient,) = torch.autograd.grad(output.sin().sum(), arguments[0])
     assert_close((output, gradient), (expected, expected_gradient))
@@ -100,9 +103,12 @@ def test_a_scripted_layer_in_cpp():
     assert float(report.split()[-1]) == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.skipif(
+needs_pytorch_2_14 = pytest.mark.skipif(
     torch.__version__ < "2.14", reason="PyTorch cannot load a program that a later PyTorch exported"
 )
+
+
+@needs_pytorch_2_14
 @pytest.mark.parametrize(
     ("name", "operator"), [("exported", "attention"), ("decomposed", "_attention")]
 )
@@ -112,8 +118,22 @@ def test_an_exported_layer(name, operator):
     assert_is_the_stored_layer(program.module())
 
 
-def test_pickled_functions_and_classes_are_found_in_their_modules():
-    callables = pickle.loads((STORED / "callables.pickle").read_bytes())
-    assert len(callables) == 11
+@pytest.mark.parametrize("name", ["grid", "graph"])
+def test_a_pickled_module_of_0_2(name):
+    module = torch.load(STORED_0_2 / f"{name}.pickled.pt", weights_only=False)
+    assert_is_the_stored_layer(module, STORED_0_2 / f"{name}.outputs.pt")
+
+
+@needs_pytorch_2_14
+@pytest.mark.parametrize("name", ["grid", "graph"])
+def test_an_exported_module_of_0_2(name):
+    program = torch.export.load(STORED_0_2 / f"{name}.pt2")
+    assert_is_the_stored_layer(program.module(), STORED_0_2 / f"{name}.outputs.pt")
+
+
+@pytest.mark.parametrize(("folder", "count"), [(STORED, 11), (STORED_0_2, 21)])
+def test_pickled_functions_and_classes_are_found_in_their_modules(folder, count):
+    callables = pickle.loads((folder / "callables.pickle").read_bytes())
+    assert len(callables) == count
     for name, found in callables.items():
         assert found is functools.reduce(getattr, name.split(".")[1:], attnops)

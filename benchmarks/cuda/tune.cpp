@@ -19,6 +19,7 @@ using core::View;
 /// One call's tensors, each (heads, tokens, columns).
 class Workload {
  public:
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): every run has the same inputs
   Workload(TimedDevice& device, int64_t head_size, bool is_causal) : device_(device) {
     problem.batches = 1;
     problem.heads = device.is_emulated ? 2 : 8192 / head_size;
@@ -72,7 +73,7 @@ class Workload {
   }
 
   TimedDevice& device_;
-  std::minstd_rand engine_;  // NOLINT(bugprone-random-generator-seed)
+  std::minstd_rand engine_;
 };
 
 /// Within 4 eps of the largest value. NaN is not.

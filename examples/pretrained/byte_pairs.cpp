@@ -34,7 +34,11 @@ void BytePairs::encode_plain(std::string_view text, Tokens& tokens) const {
       if (splitter.adds_space && !piece.starts_with(' ')) {
         piece.insert(0, 1, ' ');
       }
-      splitter.pattern ? splitter.pattern->split(piece, finer) : finer.push_back(piece);
+      if (const auto& pattern = splitter.pattern) {
+        pattern->split(piece, finer);
+      } else {
+        finer.push_back(piece);
+      }
     }
     pieces = std::move(finer);
   }

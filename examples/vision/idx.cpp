@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <ranges>
 #include <set>
 #include <stdexcept>
 #include <vector>
@@ -105,9 +106,11 @@ ImageSets read_folder(const std::string& folder) {
         "{} must have images of the training set's {} x {} pixels, got {} x {}", test_path,
         sets.training.rows, sets.training.columns, sets.test.rows, sets.test.columns));
   }
-  if (const int last = std::ranges::max(sets.training.labels),
-      found = std::ranges::max(sets.test.labels);
-      found > last) {
+  const auto last_label = [](const ImageSet& set) -> int {
+    return std::ranges::max(set.labels |
+                            std::views::transform([](uint8_t label) { return label; }));
+  };
+  if (const int last = last_label(sets.training), found = last_label(sets.test); found > last) {
     throw std::runtime_error(fmt::format("{} must have the training set's labels, 0 to {}, got {}",
                                          find_file(folder, false, "labels"), last, found));
   }

@@ -33,7 +33,7 @@ int64_t side_of(size_t stage) {
 }  // namespace
 
 Model::Model(int64_t classes) {
-  const auto add = [&](auto part) {
+  const auto add = [&](const auto& part) {
     return register_module(fmt::to_string(children().size()), part);
   };
   const auto add_norm = [&](int64_t width) { return add(nn::Norm(nn::LayerOptions(width, 1))); };

@@ -113,7 +113,7 @@ class _TransformerStandIn(_StandIn):
         return self._attend(self._alpha, value, features)
 
 
-def _uncovered(layer: Any, edge_index: object) -> str | None:  # noqa: ANN401
+def _uncovered(layer: Any, edge_index: Any) -> str | None:  # noqa: ANN401
     """Why any such layer must keep the stock code for this call."""
     if type(edge_index) is EdgeIndex:
         edge_index = edge_index.as_tensor()

@@ -188,7 +188,8 @@ class NeighborhoodAttention(torch.nn.Module):
                 f"{self.embed_dim} channels, got {list(x.shape)}"
             )
         counts = [self.num_heads, self.num_kv_heads, self.num_kv_heads]
-        q, k, v = torch.unflatten(self.qkv(x), -1, [sum(counts), self.head_dim]).split(counts, -2)
+        heads = torch.unflatten(self.qkv(x), -1, [sum(counts), self.head_dim])
+        q, k, v = torch.split(heads, counts, -2)
         attended = neighborhood_attention(
             q,
             k,

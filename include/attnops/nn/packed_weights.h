@@ -31,6 +31,8 @@ struct ATTNOPS_API HoldsPackedWeights {
 template <typename Derived>
 class Packable : public torch::nn::Cloneable<Derived>, public HoldsPackedWeights {
   using Module = torch::nn::Module;
+  friend Derived;
+  Packable() = default;
 
  public:
   void train(bool on = true) override {

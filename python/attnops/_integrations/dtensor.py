@@ -108,7 +108,7 @@ def _attention(operator: Any, args: tuple[Any, ...], kwargs: Call) -> object:  #
 
     def axis_of(name: str, split: int) -> int | None:
         if name == "relative_bias" and on_grid:
-            return 2 - query.dim() if split == heads else None  # type: ignore[no-any-return]
+            return 2 - query.dim() if split == heads else None  # type: ignore[no-any-return, unused-ignore]
         if name == "key_mask":
             return None if split == heads else split + 2
         if name in ("score_weight", "relative_bias", "alibi_slopes"):

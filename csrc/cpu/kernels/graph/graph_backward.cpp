@@ -80,7 +80,8 @@ class QueryGradients : public NodeWorker<T> {
       }
       if (!weight_sums_.empty()) {
         scorer_.add_weight_gradient(slots, table_, as_query(weight_sums_));
-        if ((unsaved_edges_ += batch.size()) >= kMostUnsavedEdges) {
+        unsaved_edges_ += batch.size();
+        if (unsaved_edges_ >= kMostUnsavedEdges) {
           save_weight_sums();
         }
       }

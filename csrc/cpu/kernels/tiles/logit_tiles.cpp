@@ -113,7 +113,7 @@ LogitTiles<T>::LogitTiles(const Setup<T>& setup, bool for_backward)
 template <class T>
 void LogitTiles<T>::start_block(const Block& block) {
   block_ = block;
-  if (patch_) {
+  if (patch_ && patch_biases_) {
     patch_->start(block.batch);
     patch_biases_->start_block(block.heads);
     panel_rows_ = patch_->panel_rows();
@@ -259,7 +259,7 @@ void LogitTiles<T>::compute(Range rows, Range keys, const core::Reach<1>& reach)
     }
   }
   const Matrix<T> logits = logits_;
-  for (int64_t r = 0; patch_ && r < rows.size(); ++r) {
+  for (int64_t r = 0; patch_biases_ && r < rows.size(); ++r) {
     patch_biases_->add(rows_[rows.begin + r], logits[r]);
   }
   if (reach.needs_mask({keys.shifted(tile_.begin)})) {
@@ -332,7 +332,7 @@ void LogitTiles<T>::add_gradients(const Panel<T>& panel, Matrix<T> gradient, con
         add_elements(target.as<T>() + keys.begin, values + keys.begin, keys.size());
       }
     }
-    if (relative_bias != nullptr && patch_) {
+    if (relative_bias != nullptr && patch_biases_) {
       patch_biases_->add_gradient(row, values);
     } else if (relative_bias != nullptr) {
       const int64_t radius = problem_.relative_radius;

@@ -43,7 +43,7 @@ class LogitTiles {
     for (auto corner = walk.first(); walk.has(corner); corner = walk.after(corner)) {
       tile_ = walk.tile(corner).along[0];
       lookahead_.clear();
-      if (patch_) {
+      if (patch_biases_) {
         patch_biases_->start_tile(tile_);
       }
       expect_keys(block_, tile_.end);
@@ -124,7 +124,7 @@ class LogitTiles {
 
   /// Completes what add_gradients has added to `relative_bias` for this block.
   void finish_gradients(double* relative_bias) {
-    if (patch_) {
+    if (patch_biases_) {
       patch_biases_->finish_block(relative_bias);
     }
   }

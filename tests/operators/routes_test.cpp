@@ -6,6 +6,7 @@
 #include <string>
 
 #include "support/accuracy.h"
+#include "support/device.h"
 
 namespace attnops::test {
 namespace {
@@ -48,14 +49,14 @@ TEST(Routes, ACallThatSavesNothingGivesTheSameOutput) {
   }
 }
 
+// Made on the device, since a copy to it would record a graph of its own.
 TEST(Routes, InferenceTensorsRecordNoGraph) {
-  Call call;
+  at::Tensor x;
   {
     const c10::InferenceMode inference;
-    call = make_call({});
-    call.query.requires_grad_();
+    x = make_call({}).query.detach().to(tested_device).requires_grad_();
   }
-  EXPECT_FALSE(run_operator(call).output.requires_grad());
+  EXPECT_FALSE(attention(x, x, x).requires_grad());
 }
 
 // Saved tensors can come back in another layout, and the backward pass must find the same logits.

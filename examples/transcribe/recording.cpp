@@ -27,8 +27,10 @@ Recording::Recording(const std::string& path)
   // that was written to a pipe has no true length either.
   std::array<char, 4096> log{};
   sf_command(file_.get(), SFC_GET_LOG_INFO, log.data(), log.size() - 1);
-  if (std::regex_search(log.data(),
-                        std::regex(R"((data|SSND) : \d+ \(should be|truncated|end-of-stream)"))) {
+  const std::regex shortfall(R"((data|SSND) : \d+ \(should be|truncated|end-of-stream)");
+  const bool lacks_its_end = (info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_OGG &&
+                             info_.seekable != 0 && info_.frames == SF_COUNT_MAX;
+  if (lacks_its_end || std::regex_search(log.data(), shortfall)) {
     warn("it holds less than its header says, and may be cut short");
   }
   if (info_.samplerate != kSampleRate) {

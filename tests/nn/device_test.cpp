@@ -108,22 +108,27 @@ TEST(PositionTables, AreNotCopiedFromTheHostAtEachCall) {
     }
     return nullptr;
   };
-  const at::CallbackHandle handle =
-      at::addThreadLocalCallback(at::RecordFunctionCallback(count).needsInputs(true));
+  const auto host_tensors_in = [&](MultiheadAttention& module) {
+    const at::Tensor x = at::empty({2, 5, 8}, at::kMeta);
+    const at::CallbackHandle handle =
+        at::addThreadLocalCallback(at::RecordFunctionCallback(count).needsInputs(true));
+    EXPECT_NO_THROW(module(x, x, x));
+    at::removeCallback(handle);
+    return std::exchange(host_tensors, 0);
+  };
   for (const RelativePositions kind : {RelativePositions::kAlibi, RelativePositions::kBuckets}) {
     MultiheadAttention module(MultiheadAttentionOptions(8, 2).positions(kind));
-    module->to(at::kMeta);
-    const at::Tensor x = at::empty({2, 5, 8}, at::kMeta);
-    host_tensors = 0;
+    for (const at::Tensor& parameter : module->parameters()) {
+      // What `to` does, which refuses this device.
+      parameter.getIntrusivePtr()->shallow_copy_from(
+          parameter.detach().to(at::kMeta).getIntrusivePtr());
+    }
     {
       const c10::InferenceMode inference;
-      module(x, x, x);
+      EXPECT_GT(host_tensors_in(module), 0);
     }
-    EXPECT_GT(std::exchange(host_tensors, 0), 0);
-    module(x, x, x);
-    EXPECT_EQ(host_tensors, 0);
+    EXPECT_EQ(host_tensors_in(module), 0);
   }
-  at::removeCallback(handle);
 }
 
 }  // namespace

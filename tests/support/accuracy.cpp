@@ -62,7 +62,10 @@ std::string describe_excess(const at::Tensor& actual, const at::Tensor& exact, d
     fault << "shape " << actual.sizes() << ", expected " << exact.sizes();
     return fault.str();
   }
-  const Deviation deviation = measure(actual, exact);
+  // Infinity is the right rounding of a true value that the result's dtype cannot hold.
+  const at::Tensor overflows =
+      actual.isinf().logical_and(actual.eq(exact.to(actual.scalar_type())));
+  const Deviation deviation = measure(exact.where(overflows, actual.to(at::kDouble)), exact);
   const bool cancels = deviation.largest * kCancellation < terms;
   const double floor = relative_floor(dtype) * (cancels ? terms : deviation.largest);
   if (deviation.error > allowance + floor) {

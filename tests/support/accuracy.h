@@ -18,7 +18,7 @@ using TermSizes = std::map<std::string, double>;
 /// `plain`, the same formula in `dtype` (a gradient three times as much), plus the relative floor
 /// times its largest exact value. Only where that is under a sixteenth of its terms does the floor
 /// follow them. Shapes and dtypes must be those of `plain`; NaN and inf must appear just where
-/// `exact` has them.
+/// `exact` has them, or overflows their dtype.
 testing::AssertionResult obeys_accuracy_rule(const Results& actual, const Results& exact,
                                              const Results& plain, at::ScalarType dtype,
                                              const TermSizes& terms = {});

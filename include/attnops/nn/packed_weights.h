@@ -24,7 +24,7 @@ namespace detail {
 
 class PackedWeights;
 
-struct ATTNOPS_API HoldsPackedWeights {
+struct HoldsPackedWeights {
   std::shared_ptr<PackedWeights> packed_weights;
 };
 

@@ -150,6 +150,16 @@ def _merge(operator: Any, args: tuple[Any, ...], kwargs: Call) -> object:  # noq
     return results if is_backward else tuple(results)
 
 
+def _graph(operator: Any, args: tuple[Any, ...], kwargs: Call) -> object:  # noqa: ANN401
+    """An edge may join any two nodes, so every rank computes the whole."""
+    call = by_name(operator, args, kwargs)
+    _check_distributed("graph_attention", call, ("query", "key", "value"))
+    mesh, is_backward = call["query"].device_mesh, "wanted" in call
+    names = ["whole"] * (sum(call["wanted"]) if is_backward else 2)
+    results = _run_sharded(operator, call, mesh, [None] * mesh.ndim, lambda *_: None, names)
+    return results if is_backward else tuple(results)
+
+
 def register(_tensor_package: object) -> None:
     operators = torch.ops.attnops
     handlers: dict[Any, Any] = DTensor._op_dispatcher._custom_op_handlers
@@ -157,6 +167,8 @@ def register(_tensor_package: object) -> None:
         {
             operators._attention.default: _attention,
             operators._attention_backward.default: _attention,
+            operators._graph_attention.default: _graph,
+            operators._graph_attention_backward.default: _graph,
             operators.merge_attention.default: _merge,
             operators._merge_attention_backward.default: _merge,
         }

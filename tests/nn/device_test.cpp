@@ -112,7 +112,12 @@ TEST(PositionTables, AreNotCopiedFromTheHostAtEachCall) {
     const at::Tensor x = at::empty({2, 5, 8}, at::kMeta);
     const at::CallbackHandle handle =
         at::addThreadLocalCallback(at::RecordFunctionCallback(count).needsInputs(true));
-    EXPECT_NO_THROW(module(x, x, x));
+    try {
+      module(x, x, x);
+    } catch (const c10::Error& error) {
+      // It has been given the buckets by then, and has no meta kernel in C++.
+      EXPECT_TRUE(error.msg().starts_with("aten::index_select")) << error.msg();
+    }
     at::removeCallback(handle);
     return std::exchange(host_tensors, 0);
   };

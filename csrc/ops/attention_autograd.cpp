@@ -131,17 +131,8 @@ void attention_backward_autograd(const c10::OperatorHandle&, torch::jit::Stack* 
     gradients = call_backward(backward);
   }
   if (tracking == Tracking::Backward) {
-    Tensors results;
-    std::vector<int64_t> their_inputs;
-    for (int64_t n = 0; n < std::ssize(gradients); ++n) {
-      if (gradients[n].defined()) {
-        results.push_back(gradients[n]);
-        their_inputs.push_back(n);
-      }
-    }
-    record<AttentionSecondBackward>(inputs, results, [&](AutogradContext* context) {
+    record_gradients<AttentionSecondBackward>(inputs, gradients, [&](AutogradContext* context) {
       save_call(context, backward.call, {backward.out_gradient, backward.lse_gradient});
-      context->saved_data["inputs"] = their_inputs;
     });
   }
   push_gradients(*stack, gradients);

@@ -76,6 +76,24 @@ void record(const Tensors& inputs, const Tensors& results, const Save& save) {
   }
 }
 
+/// The same for a backward operator, some of whose gradients are undefined. The context's "inputs"
+/// gets the places of the others.
+template <class Rule, class Save>
+void record_gradients(const Tensors& inputs, at::TensorList gradients, const Save& save) {
+  Tensors results;
+  std::vector<int64_t> their_inputs;
+  for (int64_t n = 0; n < std::ssize(gradients); ++n) {
+    if (gradients[n].defined()) {
+      results.push_back(gradients[n]);
+      their_inputs.push_back(n);
+    }
+  }
+  record<Rule>(inputs, results, [&](torch::autograd::AutogradContext* context) {
+    save(context);
+    context->saved_data["inputs"] = their_inputs;
+  });
+}
+
 /// Which of a node's inputs need a gradient. Absent ones have no edge, and shift the later edges.
 inline std::vector<bool> wanted_inputs(torch::autograd::AutogradContext* context,
                                        const Tensors& inputs) {

@@ -47,7 +47,7 @@ size_t quietest_place(const std::vector<double>& powers) {
 }  // namespace
 
 std::pair<int64_t, int64_t> sounding_part(const Window& window, int64_t begin, int64_t end) {
-  const std::vector<double> powers = powers_of(window.samples);
+  const std::vector<double>& powers = window.powers;
   const double quiet = std::ranges::max(powers) / 1000;
   std::pair best(begin, end);
   double most = 0;
@@ -89,7 +89,8 @@ Window Windows::next() {
     }
     const auto count = fits ? waiting_.size() : std::min(most_, quietest_place(powers) * kFrame);
     Window window{static_cast<double>(position_) / kSampleRate,
-                  {waiting_.data(), waiting_.data() + count}};
+                  {waiting_.data(), waiting_.data() + count},
+                  {powers.data(), powers.data() + (count + kFrame - 1) / kFrame}};
     drop(count);
     if (silent * kFrame < count) {
       return window;

@@ -7,6 +7,7 @@ namespace examples::transcribe {
 struct Window {
   double start_seconds = 0;
   std::vector<float> samples;
+  std::vector<double> powers;  // of each frame of 20 ms
 };
 
 /// Of those frames of 20 ms, the loudest run with no pause in it, or all if they are all quiet.

@@ -115,18 +115,10 @@ void graph_backward_autograd(const c10::OperatorHandle&, torch::jit::Stack* stac
     gradients = dispatch_backward(backward);
   }
   if (tracking == Tracking::Backward) {
-    Tensors results;
-    std::vector<int64_t> their_inputs;
-    for (int64_t n = 0; n < std::ssize(gradients); ++n) {
-      if (gradients[n].defined()) {
-        results.push_back(gradients[n]);
-        their_inputs.push_back(n);
-      }
-    }
-    record<GraphAttentionSecondBackward>(inputs, results, [&](AutogradContext* context) {
-      save_with(context, backward.call, backward.out_gradient);
-      context->saved_data["inputs"] = their_inputs;
-    });
+    record_gradients<GraphAttentionSecondBackward>(
+        inputs, gradients, [&](AutogradContext* context) {
+          save_with(context, backward.call, backward.out_gradient);
+        });
   }
   push_defined(*stack, gradients);
 }

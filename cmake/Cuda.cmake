@@ -1,7 +1,7 @@
-# Sets attnops_has_cuda, and defines what builds the CUDA kernels.
+# Sets attnops_has_cuda, or else attnops_cuda_fault, and defines what builds the CUDA kernels.
 
 set(ATTNOPS_CUDA AUTO CACHE STRING
-  "Build the CUDA kernels: ON, OFF, or AUTO for wherever there are nvcc and a CUDA LibTorch")
+  "Build the CUDA kernels: ON, OFF, or AUTO for wherever they can be built")
 set_property(CACHE ATTNOPS_CUDA PROPERTY STRINGS AUTO ON OFF)
 
 set(attnops_cuda_dir ${PROJECT_SOURCE_DIR}/csrc/cuda)
@@ -16,34 +16,34 @@ list(TRANSFORM attnops_cuda_plan PREPEND ${attnops_cuda_dir}/)
 add_library(attnops_torch_devices INTERFACE)
 
 set(attnops_has_cuda OFF)
-if(ATTNOPS_CUDA)
-  set(c10_cuda_library ${torch_library_dir}/libc10_cuda${CMAKE_SHARED_LIBRARY_SUFFIX})
-  include(CheckLanguage)
-  check_language(CUDA)
-  if(CMAKE_CUDA_COMPILER AND EXISTS ${c10_cuda_library})
-    set(attnops_has_cuda ON)
-  elseif(NOT ATTNOPS_CUDA STREQUAL "AUTO")
-    message(FATAL_ERROR "ATTNOPS_CUDA=${ATTNOPS_CUDA} needs nvcc (found: ${CMAKE_CUDA_COMPILER}) "
-                        "and a CUDA build of LibTorch, which has ${c10_cuda_library}.")
-  endif()
-endif()
-if(NOT attnops_has_cuda)
+set(attnops_cuda_fault "ATTNOPS_CUDA was ${ATTNOPS_CUDA}")
+if(NOT ATTNOPS_CUDA)
   message(STATUS "CUDA kernels: off")
   return()
 endif()
 
-if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
-    OUTPUT_VARIABLE present ERROR_QUIET RESULT_VARIABLE failed)
-  string(REGEX MATCHALL "[0-9]+\\.[0-9]" present "${present}")
-  string(REPLACE "." "" present "${present}")
-  list(REMOVE_DUPLICATES present)
-  if(failed OR NOT present)
-    # Code for 80 runs on every 8.x, and later GPUs compile the PTX that comes with 90.
-    set(present 80-real 90)
+include(${CMAKE_CURRENT_LIST_DIR}/CudaSupport.cmake)
+set(c10_cuda_library ${torch_library_dir}/libc10_cuda${CMAKE_SHARED_LIBRARY_SUFFIX})
+attnops_check_cuda(${c10_cuda_library} attnops_cuda_architectures attnops_cuda_fault)
+if(NOT attnops_cuda_architectures)
+  string(TOUPPER ${ATTNOPS_CUDA} choice)
+  if(NOT choice STREQUAL "AUTO")
+    message(FATAL_ERROR "ATTNOPS_CUDA is ${ATTNOPS_CUDA}, but ${attnops_cuda_fault}.")
   endif()
-  set(CMAKE_CUDA_ARCHITECTURES ${present} CACHE STRING "The GPUs to build for")
+  # With both nvcc and a CUDA LibTorch at hand, the kernels were expected.
+  set(level STATUS)
+  if(CMAKE_CUDA_COMPILER AND EXISTS ${c10_cuda_library})
+    set(level WARNING)
+  endif()
+  message(${level} "The CUDA kernels are left out, because ${attnops_cuda_fault}.")
+  return()
+elseif(attnops_cuda_fault)
+  message(WARNING "Some GPUs are left out, because ${attnops_cuda_fault}.")
 endif()
+
+set(attnops_has_cuda ON)
+set(CMAKE_CUDA_ARCHITECTURES ${attnops_cuda_architectures} CACHE STRING "The GPUs to build for")
+set(CMAKE_CUDA_ARCHITECTURES ${attnops_cuda_architectures})
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 # PyTorch has loaded this runtime already.
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
@@ -52,7 +52,7 @@ set(CMAKE_CUDA_STANDARD 20)
 # CMake knows this flag from 3.25.2 on.
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
-find_package(CUDAToolkit 12 REQUIRED)
+find_package(CUDAToolkit REQUIRED)
 message(STATUS "CUDA kernels: ${CMAKE_CUDA_ARCHITECTURES}")
 
 add_library(attnops::libtorch_cuda INTERFACE IMPORTED GLOBAL)

@@ -26,8 +26,8 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/attnops TYPE INCLUDE ${unbuilt_h
 install(EXPORT attnopsTargets NAMESPACE attnops:: DESTINATION ${config_dir})
 
 configure_file(${CMAKE_CURRENT_LIST_DIR}/attnopsConfig.cmake.in attnopsConfig.cmake @ONLY)
-# No release breaks a program written against an earlier one.
-write_basic_package_version_file(attnopsConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+# A minor release may ask for a step that CHANGELOG.md gives. A patch release never does.
+write_basic_package_version_file(attnopsConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/attnopsConfig.cmake
   ${PROJECT_BINARY_DIR}/attnopsConfigVersion.cmake ${CMAKE_CURRENT_LIST_DIR}/LibTorch.cmake
   DESTINATION ${config_dir})

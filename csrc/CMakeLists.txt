@@ -27,6 +27,9 @@ function(attnops_add_cuda_call name)
 endfunction()
 
 attnops_add_cuda_call(attnops_without_cuda ops/without_cuda.cpp)
+# pip hides what configuring said, so build_info() says it again.
+string(REGEX REPLACE "[^-A-Za-z0-9 _.,:/+()]" "" cuda_fault "${attnops_cuda_fault}")
+target_compile_definitions(attnops_without_cuda PRIVATE "ATTNOPS_CUDA_FAULT=\"${cuda_fault}\"")
 if(attnops_has_cuda)
   attnops_add_cuda_objects(attnops_cuda_kernels ${attnops_cuda_kernels})
   attnops_add_cuda_call(attnops_with_cuda ops/with_cuda.cpp ${attnops_cuda_plan})

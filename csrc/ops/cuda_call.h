@@ -34,7 +34,7 @@ class CudaCall : public cuda::Device {
 /// do not serve that device.
 std::unique_ptr<CudaCall> start_cuda_call(const at::Tensor& tensor);
 
-/// Those that were compiled, or "none".
+/// Those that were compiled, or "none, because" and the reason.
 std::string cuda_architectures();
 
 }  // namespace attnops::ops

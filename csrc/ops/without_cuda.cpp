@@ -7,7 +7,7 @@ std::unique_ptr<CudaCall> start_cuda_call(const at::Tensor&) {
 }
 
 std::string cuda_architectures() {
-  return "none";
+  return "none, because " ATTNOPS_CUDA_FAULT;
 }
 
 }  // namespace attnops::ops

@@ -50,6 +50,15 @@ def test_find_package(prefix, tmp_path):
     assert not re.search(r"^\s*lib\S*python", libraries, re.MULTILINE)
 
 
+def test_a_version_that_is_asked_for_must_have_the_same_minor_number(prefix, tmp_path):
+    same = ".".join(attnops.__version__.split(".")[:2])
+    configure(tmp_path / "same", f"-DCMAKE_PREFIX_PATH={prefix}", f"-DWANTED_VERSION={same}")
+    message = configure(
+        tmp_path / "older", f"-DCMAKE_PREFIX_PATH={prefix}", "-DWANTED_VERSION=0.1", succeeds=False
+    )
+    assert 'compatible with requested version "0.1"' in " ".join(message.split())
+
+
 def test_find_package_refuses_another_libtorch(prefix, tmp_path):
     other = tmp_path / "libtorch"
     (other / "lib").mkdir(parents=True)

@@ -7,7 +7,7 @@ if(ATTNOPS_SOURCE)
   FetchContent_Declare(attnops SOURCE_DIR ${ATTNOPS_SOURCE})
   FetchContent_MakeAvailable(attnops)
 else()
-  find_package(attnops 0.1 REQUIRED)
+  find_package(attnops ${WANTED_VERSION} REQUIRED)
   find_package(attnops REQUIRED)
 endif()
 

@@ -10,7 +10,7 @@ namespace attnops::core {
 /// The first three are those of Score.
 enum class EdgeScore : uint8_t { Dot, Cosine, Additive, Leaky };
 
-/// Nodes and edges are numbered in 32 bits, with one number to spare for dropped edges.
+/// Nodes and edges are numbered in 32 bits, with one number to spare for the end of a list.
 constexpr int64_t kMaxGraphSize = INT32_MAX - 1;
 
 /// A row is a node or an edge. edge_bias has one head, and a column for each of the query's heads.

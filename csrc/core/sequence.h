@@ -30,22 +30,20 @@ struct Sequence {
   }
 };
 
-/// Lengths are clamped to the tensors, since those on a GPU cannot be checked without a wait.
+/// The lengths must have been checked.
 ATTNOPS_HOST_DEVICE Sequence sequence_of(const Problem& problem, int64_t batch) {
   Sequence sequence{0, 0, problem.queries, problem.keys};
   if (problem.packed()) {
-    const auto place = [&](const Lengths& starts, int64_t tokens, int64_t& first, int64_t& count) {
-      first = clamp(starts[batch], 0, tokens);
-      count = clamp(clamp(starts[batch + 1], 0, tokens) - first, 0, count);
-    };
-    place(problem.query_starts, problem.query_tokens, sequence.first_query_row, sequence.queries);
-    place(problem.key_starts, problem.key_tokens, sequence.first_key_row, sequence.keys);
+    sequence.first_query_row = problem.query_starts[batch];
+    sequence.first_key_row = problem.key_starts[batch];
+    sequence.queries = problem.query_starts[batch + 1] - sequence.first_query_row;
+    sequence.keys = problem.key_starts[batch + 1] - sequence.first_key_row;
   }
   if (problem.query_lengths) {
-    sequence.queries = clamp(problem.query_lengths[batch], 0, problem.queries);
+    sequence.queries = problem.query_lengths[batch];
   }
   if (problem.key_lengths) {
-    sequence.keys = clamp(problem.key_lengths[batch], 0, problem.keys);
+    sequence.keys = problem.key_lengths[batch];
   }
   sequence.first_position = problem.window.first_position(sequence.queries, sequence.keys);
   return sequence;

@@ -1,6 +1,5 @@
 #include "cpu/aten_runtime.h"
 
-#include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/TensorIterator.h>
@@ -33,12 +32,8 @@ void run_on_threads(int64_t threads, const std::function<void()>& work) {
   places.for_each([&](char**, const int64_t*, int64_t, int64_t) { work(); }, /*grain_size=*/1);
 }
 
-bool onednn_has_amx() {
+bool onednn_allows_amx() {
   return at::native::cpublas::could_pack(at::kBFloat16);
-}
-
-bool onednn_is_enabled() {
-  return at::hasMKLDNN() && at::globalContext().userEnabledMkldnn();
 }
 
 void multiply_with_onednn(const CellProduct& product) {

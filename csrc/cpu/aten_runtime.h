@@ -16,11 +16,9 @@ int64_t available_threads();
 /// Calls `work` once on each of up to `threads` intra-op threads, and at least once.
 void run_on_threads(int64_t threads, const std::function<void()>& work);
 
-/// Whether oneDNN has AMX for bfloat16: the CPU, the system and ONEDNN_MAX_CPU_ISA all allow it.
-bool onednn_has_amx();
-
-/// False under torch.backends.mkldnn.enabled = False.
-bool onednn_is_enabled();
+/// False under torch.backends.mkldnn.enabled = False, and if ONEDNN_MAX_CPU_ISA rules AMX out. It
+/// is true for any instruction set that oneDNN ranks higher, so it does not show that there is AMX.
+bool onednn_allows_amx();
 
 /// C = A B, with sizes and strides in cells of two bfloat16, as in pair_products.h. C is float.
 struct CellProduct {

@@ -1,5 +1,6 @@
 #include "cpu/paths.h"
 
+#include <algorithm>
 #include <atomic>
 #include <vector>
 
@@ -38,7 +39,7 @@ X86Features read_x86_features() {
   X86Features features;
   uint32_t unused = 0;
   __get_cpuid(1, &unused, &unused, &features.leaf1_ecx, &unused);
-  __get_cpuid_count(7, 0, &unused, &features.leaf7_ebx, &unused, &unused);
+  __get_cpuid_count(7, 0, &unused, &features.leaf7_ebx, &unused, &features.leaf7_edx);
   __get_cpuid_count(7, 1, &features.leaf7_1_eax, &unused, &unused, &unused);
   if ((features.leaf1_ecx & bit_OSXSAVE) != 0) {
     asm volatile("xgetbv" : "=a"(features.saved_registers), "=d"(unused) : "c"(0));
@@ -83,44 +84,54 @@ const std::vector<Path>& runnable_paths() {
   return paths;
 }
 
-const Path* default_path() {
+const Path* path_named(std::string_view name) {
+  const auto found = std::ranges::find(runnable_paths(), name, &Path::name);
+  return found == runnable_paths().end() ? nullptr : &*found;
+}
+
+/// AMX aside.
+const Path* widest_path() {
   const std::string capability = aten_cpu_capability();
   const Path* chosen = &runnable_paths().front();
   for (const Path& path : runnable_paths()) {
-#ifdef __x86_64__
-    // Without AMX, that path is only for tests.
-    if (path.name == "amx" && !onednn_has_amx()) {
-      continue;
-    }
-#endif
     // ATen's narrowest code on Arm is NEON already.
-    if (capability == "AVX512" || (capability == "AVX2" && path.name == "avx2") ||
-        path.name.starts_with("neon")) {
+    if ((capability == "AVX512" && path.name != "amx") ||
+        (capability == "AVX2" && path.name == "avx2") || path.name.starts_with("neon")) {
       chosen = &path;
     }
   }
   return chosen;
 }
 
-std::atomic<const Path*>& selection() {
-  static std::atomic<const Path*> path = default_path();
-  return path;
+const Path* amx_path() {
+#ifdef __x86_64__
+  if (widest_path()->name == "avx512_bf16" && read_x86_features().has_amx_bf16()) {
+    return path_named("amx");
+  }
+#endif
+  return nullptr;
 }
+
+std::atomic<const Path*> path_of_a_test = nullptr;
 
 }  // namespace
 
 const Path& current_path() {
-  return *selection().load();
+  static const Path* const widest = widest_path();
+  static const Path* const amx = amx_path();
+  if (const Path* chosen = path_of_a_test) {
+    return *chosen;
+  }
+  // oneDNN is asked at every call, since a program may turn it off and on again.
+  return amx != nullptr && onednn_allows_amx() ? *amx : *widest;
 }
 
 bool use_path(std::string_view name) {
-  for (const Path& path : runnable_paths()) {
-    if (path.name == name) {
-      selection() = &path;
-      return true;
-    }
+  const Path* path = path_named(name);
+  if (path != nullptr) {
+    path_of_a_test = path;
   }
-  return false;
+  return path != nullptr;
 }
 
 }  // namespace attnops::cpu

@@ -12,6 +12,7 @@ struct X86Features {
   uint32_t leaf7_ebx = 0;
   uint32_t leaf7_1_eax = 0;
   uint32_t saved_registers = 0;  // by the operating system
+  uint32_t leaf7_edx = 0;
 
   /// With FMA and F16C.
   constexpr bool has_avx2() const {
@@ -28,6 +29,12 @@ struct X86Features {
   }
 
   constexpr bool has_avx512_bf16() const { return has_avx512() && has(leaf7_1_eax, 1U << 5); }
+
+  constexpr bool has_amx_bf16() const {
+    constexpr uint32_t kBFloat16Tiles = 1U << 22 | 1U << 24;
+    constexpr uint32_t kTileState = 0x60000;
+    return has_avx512_bf16() && has(leaf7_edx, kBFloat16Tiles) && has(saved_registers, kTileState);
+  }
 
  private:
   static constexpr bool has(uint32_t word, uint32_t bits) { return (word & bits) == bits; }

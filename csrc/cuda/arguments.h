@@ -36,10 +36,11 @@ struct Constants {
 };
 
 /// What the backward pass needs of a row: weight = 2^((logit - shift) * exponent_factor -
-/// log2_sum), and d logit = weight * (d weight - baseline).
+/// log2_sum), and d logit = weight * (d weight - baseline). baseline_error is the usual size of
+/// what a 16-bit output's rounding adds to the baseline.
 template <class T>
 struct alignas(16) RowTerms {
-  T shift, log2_sum, baseline, unused;
+  T shift, log2_sum, baseline, baseline_error;
 };
 
 /// One launch of the query-gradient kernel. Its tiles are indexed by (row tile, head, batch axes
@@ -104,6 +105,10 @@ struct Arguments {
   bool has_plain_tiles = false;
   /// For attention_weights, which has no other baselines, and for the gradients of parameters.
   bool corrects_every_baseline = false;
+  /// One float column, if the query-gradient kernel is to mark the rows whose baseline_error could
+  /// spoil their gradients. With `redoes_doubts`, blocks that have no such row end at once.
+  core::View doubts;
+  bool redoes_doubts = false;
 
   /// Four columns, a RowTerms for each row.
   core::View terms;

@@ -38,13 +38,25 @@ class Device {
   void* stream = nullptr;
 };
 
+/// Integers that only the device can read, and the rule that they must obey.
+struct IndexRule {
+  core::Lengths values;
+  int64_t count = 0;
+  int64_t most = 0;  // and the least is 0
+  /// For cumulative lengths, which also start at 0 and never fall. Negative for others.
+  int64_t most_rise = -1;
+  char message[192] = {};
+};
+
 struct Kernels {
+  /// Fails a device-side assertion where a rule is broken, so that no later kernel runs. The others
+  /// count on that, and check no index.
+  void (*assert_rules)(Device&, const IndexRule& first, const IndexRule& second);
   void (*forward)(Device&, const core::Problem&, const core::Results&);
   void (*backward)(Device&, const core::Problem&, const core::Results&, const core::Gradients&);
   void (*merge)(Device&, const core::MergeProblem&, const core::Attended& result);
   void (*merge_backward)(Device&, const core::MergeProblem&, const core::Attended& result_gradient,
                          const core::Attended* part_gradients);
-  /// Dropped edges come last in each grouping, in no node's group.
   void (*graph_forward)(Device&, const core::GraphProblem&, const core::EdgeGroups& by_query);
   void (*graph_backward)(Device&, const core::GraphProblem&, const core::GraphGradients&,
                          const core::EdgeGroups& by_query, const core::EdgeGroups& by_key);

@@ -41,6 +41,7 @@ void backward(Device& device, const core::Problem& problem, const core::Results&
 
 }  // namespace
 
-const Kernels kKernels = {forward, backward, merge, merge_backward, graph_forward, graph_backward};
+const Kernels kKernels = {assert_rules,   forward,       backward,      merge,
+                          merge_backward, graph_forward, graph_backward};
 
 }  // namespace attnops::cuda

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numbers>
 
+#include "core/baseline.h"
 #include "core/dropout.h"
 #include "core/range.h"
 #include "cuda/grid_plan.h"
@@ -192,18 +193,30 @@ void run_backward(Device& device, const KernelSet& kernels, const Problem& probl
   arguments.corrects_every_baseline =
       results.is_weights || gradients.has_parameters() ||
       (kernels.is_precise && problem.on_grid() && window_keys(problem.neighborhood) <= kFewKeys);
-  // A part of a ring lacks the other keys of its rows.
-  if (!gradients.is_part && (arguments.corrects_every_baseline || kernels.is_precise)) {
+  const auto correct_baselines = [&] {
     Arguments tiled = for_kernel(kernels.baselines, Owner::Queries);
     tiled.row_tiles = ceil_div(tiled.problem.queries, kernels.baselines.rows);
     kernels.baselines.launch(device, tiled.problem.batches * problem.heads * tiled.row_tiles,
                              tiled);
+  };
+  // A part of a ring lacks the other keys of its rows.
+  if (!gradients.is_part && (arguments.corrects_every_baseline || kernels.is_precise)) {
+    correct_baselines();
+  }
+  if (!gradients.is_part && !arguments.corrects_every_baseline && gradients.query &&
+      core::rounds_output(problem.dtype())) {
+    arguments.doubts = allocate_rows(device, problem, false, problem.heads, 1, DType::Float32);
   }
   if (gradients.query || gradients.has_parameters()) {
     const bool needs_columns = gradients.query || gradients.score_weight != nullptr;
     arguments.slices = needs_columns ? slices_of(problem.depth, kernels.query_gradient) : 1;
-    run_in_waves(device, kernels.query_gradient,
-                 for_kernel(kernels.query_gradient, Owner::Queries));
+    Arguments tiled = for_kernel(kernels.query_gradient, Owner::Queries);
+    run_in_waves(device, kernels.query_gradient, tiled);
+    if (arguments.doubts) {
+      arguments.redoes_doubts = tiled.redoes_doubts = true;
+      correct_baselines();
+      run_in_waves(device, kernels.query_gradient, tiled);
+    }
   }
   if (gradients.key || gradients.value) {
     const TiledKernel& kernel = kernels.key_gradient;

@@ -15,6 +15,11 @@
 #define ATTNOPS_UNROLL _Pragma("unroll")
 #define ATTNOPS_ROLLED _Pragma("unroll 1")
 
+// What `assert` calls, on the device too. Under NDEBUG no header declares it.
+extern "C" __host__ __device__ void __assert_fail(const char* text, const char* file,
+                                                  unsigned int line, const char* function) noexcept
+    __attribute__((__noreturn__));
+
 namespace attnops::cuda {
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
@@ -34,6 +39,11 @@ ATTNOPS_DEVICE void sync_block() {
 /// A barrier that also tells whether every thread gave true.
 ATTNOPS_DEVICE bool sync_block_and(bool value) {
   return __syncthreads_and(value) != 0;
+}
+
+/// Prints the text and ends all work on the device. The host's next wait for it is an error.
+ATTNOPS_DEVICE void fail_assertion(const char* text) {
+  __assert_fail(text, "attnops", 0, "");
 }
 
 /// The value of lane (own lane ^ mask). Every lane of the warp must call it.
@@ -210,7 +220,8 @@ template <class Kernel, class Arguments>
 void launch_grid(const Device& device, int64_t first_block, int64_t blocks, int shared_bytes,
                  const Arguments& arguments) {
   static_assert(sizeof(Arguments) + sizeof(first_block) <= 4096);
-  const auto kernel = run_blocks<Kernel, Arguments>;
+  // The typed cudaLaunchKernel of CUDA 12.0 takes a `const T*`, which no function's address is.
+  const auto* kernel = reinterpret_cast<const void*>(&run_blocks<Kernel, Arguments>);
   if (shared_bytes > 48 << 10) {
     // Always the same value, since calls on other threads share the attribute.
     check_status(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,

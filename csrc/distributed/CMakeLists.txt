@@ -1,4 +1,4 @@
-add_library(attnops_distributed OBJECT agreement.cpp api.cpp passes.cpp plan.cpp transfer.cpp)
+add_library(attnops_distributed OBJECT agreement.cpp api.cpp passes.cpp plan.cpp precision.cpp transfer.cpp)
 set_target_properties(attnops_distributed PROPERTIES UNITY_BUILD ON)
 target_include_directories(attnops_distributed PRIVATE
   ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/csrc)

@@ -6,7 +6,7 @@
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 
 #include "distributed/agreement.h"
-#include "distributed/passes.h"
+#include "distributed/precision.h"
 #include "ops/autocast.h"
 #include "ops/check.h"
 #include "ops/saved_call.h"
@@ -40,28 +40,12 @@ struct RingAttention : torch::autograd::Function<RingAttention> {
     whole.out_gradient = given[0];
     const auto saved =
         c10::static_intrusive_pointer_cast<SavedRing>(context->saved_data["ring"].toCapsule());
-    const ops::InputGradients totals = ring_backward(saved->ring, whole);
+    const ops::InputGradients totals = accurate_ring_backward(saved->ring, whole);
     variable_list gradients(2);  // for `call` and `ring`
     gradients.insert(gradients.end(), totals.begin(), totals.end());
     return gradients;
   }
 };
-
-/// A parameter's gradient adds up the rounding of a 16-bit output. The kernels take that out again
-/// only where they have all of a row's keys, so a ring that learns one runs in float32.
-void widen_for_parameters(ops::Call& call) {
-  bool learns = false;
-  ops::for_each_tensor(call, [&](const ops::Declaration& declared, const at::Tensor& tensor) {
-    learns |= declared.role == ops::Role::Learned && tensor.defined() && tensor.requires_grad();
-  });
-  if (learns && at::GradMode::is_enabled()) {
-    ops::for_each_tensor(call, [](const ops::Declaration&, at::Tensor& tensor) {
-      if (tensor.defined() && at::isReducedFloatingType(tensor.scalar_type())) {
-        tensor = tensor.to(at::kFloat);
-      }
-    });
-  }
-}
 
 at::Tensor attend_in_ring(ops::Call call, const c10::intrusive_ptr<c10d::ProcessGroup>& group,
                           Layout layout) {

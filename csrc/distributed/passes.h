@@ -16,7 +16,7 @@ struct Ring {
 /// `call` holds this rank's slices. The softmax states are those of the whole sequence.
 ops::ForwardOutputs ring_forward(const Ring& ring, const ops::Call& call);
 
-/// The wanted gradients, in the inputs' shapes.
+/// The wanted gradients, in the inputs' shapes and the accumulation type.
 ops::InputGradients ring_backward(const Ring& ring, const ops::BackwardCall& whole);
 
 }  // namespace attnops::distributed

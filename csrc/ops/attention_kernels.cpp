@@ -17,10 +17,10 @@ struct Extent {
 };
 
 /// Also narrows a packed problem to its longest sequence: on a GPU, to the bound that was given.
-Extent measure(const Call& call, core::Problem& problem, bool is_cuda) {
+Extent measure(const Call& call, core::Problem& problem, CudaCall* gpu) {
   Extent extent{};
-  if (is_cuda) {
-    validate_for_cuda(call, problem);
+  if (gpu != nullptr) {
+    validate_for_cuda(call, problem, *gpu);
     if (problem.packed()) {
       problem.queries = std::min(problem.queries, call.max_seqlen_q.expect_int());
       problem.keys = std::min(problem.keys, call.max_seqlen_k.expect_int());
@@ -28,6 +28,14 @@ Extent measure(const Call& call, core::Problem& problem, bool is_cuda) {
   } else {
     validate_lengths(call, problem);
     if (problem.packed()) {
+      // A compiled graph, whose shapes are fixed, pads its lists with many empty sequences.
+      const auto ends_empty = [&](const core::Lengths& starts) {
+        return starts[problem.batches - 1] == starts[problem.batches];
+      };
+      while (problem.batches > 0 && ends_empty(problem.query_starts) &&
+             ends_empty(problem.key_starts)) {
+        --problem.batches;
+      }
       problem.queries = problem.keys = 0;
       for (int64_t batch = 0; batch < problem.batches; ++batch) {
         const auto length = [&](const core::Lengths& starts) {
@@ -103,7 +111,7 @@ ForwardOutputs forward_on_device(const Call& call, bool keeps_all) {
   ForwardOutputs outputs = allocate_outputs(call, shapes, keeps_all || gpu);
   if (gpu || has_cpu_data(call.op, "query", call.query)) {
     BoundCall bound(call, shapes);
-    const Extent extent = measure(call, bound.problem, gpu != nullptr);
+    const Extent extent = measure(call, bound.problem, gpu.get());
     zero_untouched(outputs.out, call, extent.has_rows, extent.query_tokens);
     zero_untouched(outputs.softmax, call, extent.has_rows, extent.query_tokens);
     if (extent.has_rows) {
@@ -123,7 +131,7 @@ InputGradients backward_on_device(const BackwardCall& backward) {
   const std::unique_ptr<CudaCall> gpu = start_cuda_call(call.query);
   if (gpu || has_cpu_data(call.op, "query", call.query)) {
     BoundCall bound(call, shapes);
-    const Extent extent = measure(call, bound.problem, gpu != nullptr);
+    const Extent extent = measure(call, bound.problem, gpu.get());
     zero_untouched(gradients[0], call, extent.has_rows, extent.query_tokens);
     zero_untouched(gradients[1], call, extent.has_rows, extent.key_tokens);
     zero_untouched(gradients[2], call, extent.has_rows, extent.key_tokens);

@@ -6,6 +6,7 @@
 #include "cuda/device.h"
 #include "ops/argument_checks.h"
 #include "ops/check.h"
+#include "ops/index_rule.h"
 #include "ops/neighborhood.h"
 
 namespace attnops::ops {
@@ -358,7 +359,7 @@ void validate_lengths(const Call& call, const core::Problem& problem) {
   check_range("key_lengths", problem.key_lengths, problem.keys);
 }
 
-void validate_for_cuda(const Call& call, const core::Problem& problem) {
+void validate_for_cuda(const Call& call, const core::Problem& problem, CudaCall& gpu) {
   check_max_length(call.op, 'q', call.max_seqlen_q.expect_int());
   check_max_length(call.op, 'k', call.max_seqlen_k.expect_int());
   const auto check = [&](std::string_view what, int64_t value, int64_t limit) {
@@ -373,6 +374,26 @@ void validate_for_cuda(const Call& call, const core::Problem& problem) {
     check("the pixels of a sample", grid.pixel_stride(0) * grid.axes[0].size, cuda::kMaxPixels);
     check("the size of relative_bias",
           call.relative_bias.defined() ? call.relative_bias.numel() : 0, INT32_MAX);
+  }
+  const auto of_starts = [&](char side, const core::Lengths& starts, int64_t tokens,
+                             const SymInt& max_length) {
+    return index_rule({starts, problem.batches + 1, tokens, max_length.expect_int()},
+                      "attnops::{0}: cu_seqlens_{1} must rise from 0 to at most the {2} tokens, by "
+                      "at most max_seqlen_{1}, {3}, at a time",
+                      call.op, side, tokens, max_length.expect_int());
+  };
+  const auto of_lengths = [&](std::string_view name, const core::Lengths& lengths, int64_t most) {
+    return index_rule({lengths, lengths ? problem.batches : 0, most},
+                      "attnops::{}: {} must be between 0 and {}", call.op, name, most);
+  };
+  if (problem.packed()) {
+    gpu.kernels.assert_rules(
+        gpu, of_starts('q', problem.query_starts, problem.query_tokens, call.max_seqlen_q),
+        of_starts('k', problem.key_starts, problem.key_tokens, call.max_seqlen_k));
+  } else if (problem.query_lengths || problem.key_lengths) {
+    gpu.kernels.assert_rules(gpu,
+                             of_lengths("query_lengths", problem.query_lengths, problem.queries),
+                             of_lengths("key_lengths", problem.key_lengths, problem.keys));
   }
 }
 

@@ -5,6 +5,8 @@
 
 namespace attnops::ops {
 
+class CudaCall;
+
 /// The sizes of a call after broadcasting. They may be symbolic.
 struct Shapes {
   c10::SymDimVector batch;  // empty for packed inputs; on a grid, its axes too
@@ -33,8 +35,8 @@ void refuse_gradients_of_fixed(const Call& call);
 /// Checks the values of lengths and cumulative lengths, on the CPU.
 void validate_lengths(const Call& call, const core::Problem& problem);
 
-/// Checks the CUDA kernels' limits. They clamp the lengths, which only a wait would let us read.
-void validate_for_cuda(const Call& call, const core::Problem& problem);
+/// Checks the CUDA kernels' limits, and has the device check the lengths, which takes no wait.
+void validate_for_cuda(const Call& call, const core::Problem& problem, CudaCall& gpu);
 
 /// Checks merge_attention's arguments.
 void validate_merge(at::TensorList outputs, at::TensorList lses);

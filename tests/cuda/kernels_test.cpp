@@ -3,9 +3,13 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/rand.h>
 #include <ATen/ops/randn.h>
+#include <ATen/ops/tensor.h>
 #include <gtest/gtest.h>
 
+#include <iostream>
+
 #include "attnops/attention.h"
+#include "attnops/graph.h"
 #include "ops/cuda_call.h"
 #include "support/accuracy.h"
 #include "support/device.h"
@@ -140,38 +144,68 @@ TEST(HeadSize, PastTheLimitIsAnError) {
   }
 }
 
-TEST(Lengths, OutOfRangeAreClamped) {
-  for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
-    Call call = make_call({.dtype = dtype,
-                           .query_axes = {3, 2},
-                           .is_causal = true,
-                           .align_end = true,
-                           .query_lengths = Sizes{4, 0, 4},
-                           .key_lengths = Sizes{6, 6, 0}});
-    const Results valid = evaluate(call);
-    call.options.query_lengths()[0] = INT64_MAX;
-    call.options.query_lengths()[1] = -3;
-    call.options.key_lengths()[0] = 7;
-    call.options.key_lengths()[2] = INT64_MIN;
-    EXPECT_TRUE(has_same_bits(evaluate(call), valid));
+/// An assertion ends a GPU's use in its process, so there the call runs in another.
+void expect_assertion(const std::function<at::Tensor()>& call, const std::string& pattern) {
+  const auto error_of_call = [&]() -> std::string {
+    try {
+      call().cpu();
+    } catch (const std::exception& error) {
+      return error.what();
+    }
+    return "no error";
+  };
+  if (tested_device.is_cpu()) {
+    EXPECT_TRUE(
+        testing::Matcher<std::string>(testing::ContainsRegex(pattern)).Matches(error_of_call()))
+        << error_of_call() << " does not match " << pattern;
+    return;
   }
+  testing::GTEST_FLAG(death_test_style) = "threadsafe";
+  EXPECT_EXIT((std::cerr << error_of_call(), std::_Exit(0)), testing::ExitedWithCode(0), pattern);
 }
 
-TEST(CumulativeLengths, AreClampedToTheTokensAndToMaxSeqlen) {
-  for (const int64_t spare_tokens : {0, 3}) {
-    Call call = make_call({.op = Operator::packed,
-                           .dtype = at::kHalf,
-                           .query_axes = {2},
-                           .query_lengths = Sizes{3, 9},
-                           .key_lengths = Sizes{4, 20},
-                           .spare_tokens = spare_tokens});
-    call.max_seqlen_q = spare_tokens > 0 ? 9 : INT64_MAX;
-    call.max_seqlen_k = spare_tokens > 0 ? 20 : INT64_MAX;
-    const Results valid = evaluate(call);
-    call.cu_seqlens_q[0] = -5;
-    call.cu_seqlens_q[2] = 1000;
-    call.cu_seqlens_k[2] = INT64_MAX;
-    EXPECT_TRUE(has_same_bits(evaluate(call), valid));
+at::Tensor on_device(const std::vector<int64_t>& values) {
+  return at::tensor(values).to(tested_device);
+}
+
+TEST(Assertions, NameLengthsThatAreOutOfRange) {
+  const at::Tensor q = at::randn({2, 1, 4, 8}, tested_device);
+  const at::Tensor k = at::randn({2, 1, 6, 8}, tested_device);
+  for (const int64_t stray : {int64_t{-1}, int64_t{7}, INT64_MAX, INT64_MIN}) {
+    const at::Tensor lengths = on_device({4, stray});
+    expect_assertion([&] { return attention(q, k, k, AttentionOptions().key_lengths(lengths)); },
+                     "attnops::attention: key_lengths must be between 0 and 6");
+  }
+  const auto options = AttentionOptions().query_lengths(on_device({5, 0}).to(at::kInt));
+  expect_assertion([&] { return attention_weights(q, k, options); },
+                   "attnops::attention_weights: query_lengths must be between 0 and 4");
+}
+
+TEST(Assertions, NameCumulativeLengthsThatBreakARule) {
+  const at::Tensor x = at::randn({9, 1, 8}, tested_device);
+  const at::Tensor valid = on_device({0, 4, 9});
+  for (const auto& starts :
+       {Sizes{1, 4, 9}, Sizes{0, 5, 4}, Sizes{0, 5, 10}, Sizes{0, 3, 9}, Sizes{0, INT64_MIN, 2}}) {
+    expect_assertion([&] { return attention_packed(x, x, x, valid, on_device(starts), 5, 5); },
+                     "cu_seqlens_k must rise from 0 to at most the 9 tokens, by at most "
+                     "max_seqlen_k, 5, at a time");
+  }
+  // With this bound, no other kernel runs.
+  expect_assertion([&] { return attention_packed(x, x, x, valid, valid, 0, 5); }, "cu_seqlens_q");
+}
+
+TEST(Assertions, NameTheEndOfAnEdgeThatIsOutOfRange) {
+  const at::Tensor q = at::randn({3, 1, 8}, tested_device);
+  const at::Tensor k = at::randn({5, 1, 8}, tested_device);
+  for (const int64_t stray : {int64_t{-1}, int64_t{5}, int64_t{1} << 32}) {
+    for (const int64_t end : {0, 1}) {
+      const at::Tensor edges = q.new_zeros({2, 300}, at::kLong);
+      edges[end][299] = stray;
+      expect_assertion([&] { return graph_attention(q, k, k, edges); },
+                       end == 0
+                           ? "edge_index.0. must be at least 0 and under the node count of key, 5"
+                           : "edge_index.1. must be .* of query, 3");
+    }
   }
 }
 

@@ -128,6 +128,25 @@ def test_values_with_a_mean_leave_a_bias_s_gradient_accurate(dtype):
     assert_close(ring[-1], whole[-1], rtol=0, atol=floor)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("score", ["dot", "cosine", "additive"])
+@pytest.mark.parametrize("mean", [0, 3])
+def test_only_inputs_with_a_mean_pay_for_an_accurate_query_gradient(dtype, score, mean):
+    lengths = [1024, 0, 512][:RANKS]
+    means = (0, 0 if score == "additive" else mean, mean)
+    inputs = [leaf(1, 1, sum(lengths), 32, dtype=dtype).add(each).double() for each in means]
+    options = {"score": score, "score_weight": None}
+    if score == "additive":
+        options["score_weight"] = torch.randn(32) / 6
+    with KernelCalls() as seen:
+        ring, whole = ring_and_whole(inputs, options, "contiguous", lengths, lengths, dtype)
+    ran_again = any(call["query"].dtype == torch.float32 for call in seen.calls)
+    assert ran_again == (mean > 0 and lengths[RANK] > 0)
+    if lengths[RANK] > 0:
+        floor = 4 * torch.finfo(dtype).eps * whole[1].abs().max().item()
+        assert_close(ring[1].double(), whole[1], rtol=0, atol=floor)
+
+
 def test_huge_scores_give_one_hot_weights_and_right_gradients():
     lengths = [20] * RANKS
     inputs = [

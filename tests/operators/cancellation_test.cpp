@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "support/accuracy.h"
+#include "support/grid_case.h"
 
 namespace attnops::test {
 namespace {
@@ -82,6 +83,80 @@ TEST_P(ValuesWithAMean, LeaveTheParametersGradientsAccurate) {
 
 INSTANTIATE_TEST_SUITE_P(, ValuesWithAMean, testing::ValuesIn(cases_that_sum_many_rows()),
                          CaseName());
+
+std::vector<Case> cases_with_long_rows() {
+  std::vector<Case> cases{
+      {.name = "plain", .threads = {1, 5}},
+      {.name = "just_over_a_tile", .keys = 257},
+      {.name = "one_query", .queries = 1},
+      {.name = "causal", .is_causal = true, .align_end = true, .threads = {1, 5}},
+      {.name = "grouped_heads", .query_axes = {1, 2}, .key_axes = Sizes{1, 1}, .enable_gqa = true},
+      {.name = "masked", .mask = {MaskType::boolean, {1, 1024}, Hidden::scattered}},
+      {.name = "capped", .softcap = 50.0},
+      {.name = "cosine", .score = "cosine"},
+      {.name = "additive", .dim = 8, .value_dim = 64, .score = "additive"},
+      {.name = "wide", .queries = 8, .keys = 512, .dim = 264},
+      {.name = "lse_gradient", .op = Operator::with_lse},
+      {.name = "learned_bias", .relative_bias = Sizes{1, 65}, .query_offset = 500},
+      {.name = "packed",
+       .op = Operator::packed,
+       .query_axes = {1},
+       .query_lengths = Sizes{3, 40},
+       .key_lengths = Sizes{20, 1024}},
+  };
+  const Case usual;
+  for (Case& c : cases) {
+    c.query_axes = c.query_axes == usual.query_axes ? Sizes{1, 1} : c.query_axes;
+    c.queries = c.queries == usual.queries ? 64 : c.queries;
+    c.keys = c.keys == usual.keys ? 1024 : c.keys;
+    c.dim = c.dim == usual.dim ? 64 : c.dim;
+  }
+  cases.push_back({.name = "long", .query_axes = {1, 1}, .queries = 64, .keys = 4096, .dim = 64});
+  return in_all_dtypes(cases);
+}
+
+using KeysAndValuesWithAMean = testing::TestWithParam<Case>;
+
+// A row's residual reaches its query's gradient times the mean of the keys that it attends to.
+TEST_P(KeysAndValuesWithAMean, LeaveTheQueriesGradientsAccurate) {
+  Call call = make_call(GetParam());
+  call.key = call.key.add(GetParam().score == "additive" ? 0 : 3);
+  call.value = call.value.add(3);
+  const Expected expected(call);
+  for (const int threads : GetParam().threads) {
+    const ThreadCount thread_count(threads);
+    const Results results = evaluate(call);
+    EXPECT_TRUE(expected.is_met_by(results)) << "with " << threads << " threads";
+    EXPECT_TRUE(has_same_bits(results, evaluate(call)));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, KeysAndValuesWithAMean, testing::ValuesIn(cases_with_long_rows()),
+                         CaseName());
+
+// Over all the keys the means are 0, and only one query looks at the cluster that has them.
+TEST(ClustersWithAMean, LeaveTheOneQueryThatSeesThemAccurate) {
+  for (const at::ScalarType dtype : {at::kBFloat16, at::kHalf}) {
+    Call call =
+        make_call({.dtype = dtype, .query_axes = {1, 1}, .queries = 100, .keys = 1536, .dim = 64});
+    const at::Tensor cluster = at::arange(1536).remainder(3).sub(1);
+    call.key = call.key.add(cluster.unsqueeze(1), 3);
+    call.value = call.value.add(cluster.unsqueeze(1), 3);
+    call.options.attn_mask(cluster.eq(at::arange(100).eq(77).unsqueeze(1)));
+    EXPECT_TRUE(is_accurate(call)) << dtype;
+  }
+}
+
+TEST(PixelsWithAMean, LeaveTheQueriesGradientsAccurate) {
+  const GridCase c{.axes = {{.size = 20, .kernel = 19}, {.size = 20, .kernel = 19}},
+                   .rest = {.dtype = at::kBFloat16, .query_axes = {1, 1}, .dim = 32}};
+  Call call = c.make();
+  call.key = call.key.add(3);
+  call.value = call.value.add(3);
+  const Expected expected(call, Derivatives::first,
+                          [&](const Call& given) { return c.masked(given); });
+  EXPECT_TRUE(expected.is_met_by(evaluate(call, [&](const Call& given) { return c.run(given); })));
+}
 
 // With one key, the output is its value.
 TEST(SubnormalHalves, SurviveFlushDenormal) {

@@ -64,6 +64,21 @@ TEST(X86Features, FollowTheBitsWhoeverMadeTheCpu) {
   EXPECT_FALSE(wide.has_avx512());
 }
 
+// oneDNN ranks AVX10.2 above AMX, so its word alone would claim tiles that such a CPU lacks.
+TEST(X86Features, HaveAmxOnlyWithItsOwnBitsAndRegisters) {
+  constexpr cpu::X86Features kWithAmx{0x7ED8320B, 0xE09F01A9, 0x20, 0x600E7, 0x03400000};
+  EXPECT_TRUE(kWithAmx.has_amx_bf16());
+
+  cpu::X86Features avx10 = kWithAmx;
+  avx10.leaf7_edx = 0;
+  EXPECT_TRUE(avx10.has_avx512_bf16());
+  EXPECT_FALSE(avx10.has_amx_bf16());
+
+  cpu::X86Features on_an_old_system = kWithAmx;
+  on_an_old_system.saved_registers = 0xE7;
+  EXPECT_FALSE(on_an_old_system.has_amx_bf16());
+}
+
 TEST(BuildInfo, NamesTheVersionsAndBackEnds) {
   const std::string info = build_info();
   for (const char* line :

@@ -166,7 +166,7 @@ TEST(Errors, MaskThatWouldEnlargeTheBatch) {
   }));
 }
 
-constexpr const char* kClamps = "CUDA clamps lengths, which it could not read without a wait";
+constexpr const char* kAsserts = "On CUDA these fail an assertion, which kernels_test.cpp checks";
 
 Options of_keys(const at::Tensor& lengths) {
   return Options().key_lengths(lengths);
@@ -185,7 +185,7 @@ TEST(Errors, LengthsOfABadShapeOrDtype) {
 
 TEST(Errors, LengthsOutOfRange) {
   if (tests_cuda_kernels()) {
-    GTEST_SKIP() << kClamps;
+    GTEST_SKIP() << kAsserts;
   }
   EXPECT_TRUE(rejects_options(kPadded, {"key_lengths", "8"}, of_keys(integers({7, 8}))));
   EXPECT_TRUE(rejects_options(kPadded, {"key_lengths", "-1"}, of_keys(integers({-1, 3}))));
@@ -308,7 +308,7 @@ TEST(Errors, CumulativeLengthsOfABadShapeOrDtype) {
 
 TEST(Errors, CumulativeLengthsOutOfRange) {
   if (tests_cuda_kernels()) {
-    GTEST_SKIP() << kClamps;
+    GTEST_SKIP() << kAsserts;
   }
   const at::Tensor valid = integers({0, 2, 5});
   EXPECT_TRUE(rejects_starts({"cu_seqlens_q", "1"}, integers({1, 2, 5}), valid));

@@ -148,27 +148,18 @@ TEST(Graph, DropoutKeepsItsShareOfEachHead) {
             0.12);
 }
 
-TEST(Graph, AnIndexOutOfRangeIsAnErrorOrOnCudaADroppedEdge) {
+TEST(Graph, AnIndexOutOfRangeIsAnError) {
+  if (tests_cuda_kernels()) {
+    GTEST_SKIP() << "On CUDA it fails an assertion, which kernels_test.cpp checks";
+  }
   for (const bool is_weights : {false, true}) {
-    const GraphCase c{.edges = 300,
-                      .is_weights = is_weights,
-                      .score = "leaky",
-                      .bias_heads = 2,
-                      .has_edge_key = true,
-                      .has_edge_value = true};
-    const Results hidden = c.make();
-    Results stray = hidden;
-    const at::Tensor index = stray["edge_index"] = hidden.at("edge_index").clone();
+    const GraphCase c{.edges = 300, .is_weights = is_weights};
+    const Results stray = c.make();
+    const at::Tensor& index = stray.at("edge_index");
     index[1][3] = 5;
     index[0][4] = -1;
     index[0][5] = int64_t{1} << 32;
     index[1][6] = INT64_MIN;
-    stray["edge_bias"] = hidden.at("edge_bias").clone();
-    hidden.at("edge_bias").slice(0, 3, 7).fill_(-kInfinity);
-    if (tests_cuda_kernels()) {
-      EXPECT_TRUE(is_close(graph_results(c, stray), graph_results(c, hidden), at::kFloat));
-      continue;
-    }
     try {
       c.run(stray);
       ADD_FAILURE() << "no error";

@@ -159,6 +159,7 @@ Group memory_group() {
               {"lengths", {.shape = kLong, .lengths = {8000}}},
               {"packed", {.shape = kLong, .op = Operator::Packed, .lengths = {kLong.queries}}},
               {"relative-bias", {.shape = kLong, .relative_reach = 128}},
+              {"every-distance", {.shape = kLong, .relative_reach = 8191}},
               {"alibi", {.shape = kLong, .alibi = true}},
               {"softcap", {.shape = kLong, .softcap = 30}},
               {"cosine", {.shape = kLong, .score = Score::Cosine}},

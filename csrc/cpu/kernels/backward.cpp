@@ -25,11 +25,12 @@ struct Wave {
   const T* weight_dots;
   ParameterSums<T> parameters;
   const Schedule& schedule;
+  SpareSums<T>& spares;
   /// One for each task if any is split. A block uses that of its first part.
-  std::vector<OrderedTotal<Sums<T>>> query_totals;
+  std::vector<OrderedTotal<QuerySums<T>>> query_totals;
   /// One for each of the schedule's tile_turns.
   std::vector<OrderedTotal<KeyValueSums<T>>> tile_totals;
-  /// One for each task, or none if they are not measured.
+  /// For the parameters' gradients: one for each task, or none.
   std::vector<RowResiduals<T>> residuals;
 
   int64_t index_of(const Task& task) const { return &task - schedule.tasks.data(); }
@@ -54,11 +55,13 @@ class BackwardWorker {
         problem_(wave.setup.problem),
         gradients_(wave.gradients),
         wants_logits_(gradients_.query || gradients_.key || gradients_.has_parameters()),
+        checks_queries_(gradients_.query && !gradients_.is_part &&
+                        core::rounds_output(problem_.dtype())),
         tiles_(wave.setup, true),
         panels_(wave.setup, wave.results, gradients_, wave.weight_dots, tiles_.lookahead()),
-        query_(static_cast<bool>(gradients_.query), problem_.depth),
-        keys_{{static_cast<bool>(gradients_.key), problem_.depth},
-              {static_cast<bool>(gradients_.value), problem_.value_depth}},
+        queries_{{static_cast<bool>(gradients_.query), problem_.depth, wave.spares}, {}},
+        keys_{{static_cast<bool>(gradients_.key), problem_.depth, wave.spares},
+              {static_cast<bool>(gradients_.value), problem_.value_depth, wave.spares}},
         mask_(gradients_.mask) {}
 
   void run(const Turn& turn) {
@@ -66,9 +69,9 @@ class BackwardWorker {
     const Block& whole = task.block;
     sequence_ = problem_.on_grid() ? core::Sequence{} : core::sequence_of(problem_, whole.batch);
     use_sums_of(turn.lane);
-    residuals_ = wave_.residuals_of(task);
-    if (residuals_ != nullptr) {
-      *residuals_ = RowResiduals<T>(whole.rows());
+    RowResiduals<T>* task_residuals = wave_.residuals_of(task);
+    if (task_residuals != nullptr) {
+      task_residuals->reset(whole.rows());
     }
     group_ = task.is_cell() ? &wave_.schedule.split_groups[task.group] : nullptr;
     tiles_.fix_tiles(task.is_cell());
@@ -81,16 +84,13 @@ class BackwardWorker {
       keys_.reset(tiles_.covered(whole.keys));
     }
     for_each_piece(whole, block_rows, [&](const Block& block) {
-      const int64_t first_row = first_row_of(block, whole);
-      query_.reset({first_row, first_row + block.rows()});
-      run_block(turn, block, first_row, is_one_block);
-      if (residuals_ != nullptr && gradients_.lse && task.part == 0) {
-        for (int64_t row = 0; row < block.rows(); ++row) {
-          (*residuals_)[first_row + row] -= panels_.lse_gradient(row);
-        }
+      run_block(turn, block, is_one_block);
+      if (task_residuals != nullptr) {
+        task_residuals->add(queries_.residuals, first_row_of(block, whole));
       }
       if (task.parts == 1 || wave_.query_totals[wave_.index_of(task) - task.part].add(
-                                 turn.crew, task.part, task.parts, query_)) {
+                                 turn.crew, task.part, task.parts, queries_)) {
+        correct_queries(task, block);
         write_queries();
       }
     });
@@ -103,38 +103,70 @@ class BackwardWorker {
   }
 
   /// A second pass, which takes a task's large residuals out of the parameters' gradients.
-  void correct(const Turn& turn) {
+  void correct_parameters(const Turn& turn) {
     const RowResiduals<T>& residuals = *wave_.residuals_of(turn.task);
-    if (!residuals.are_large(problem_.dtype())) {
+    if (!residuals.spoil_their_sum(problem_.dtype())) {
       return;
     }
     use_sums_of(turn.lane);
     for_each_piece(turn.task.block, wave_.setup.tiling.block_rows, [&](const Block& block) {
-      tiles_.start_block(block);
-      panels_.start_block(tiles_, /*whole_rows=*/true);  // which spares it the baselines
-      const T* own = residuals.from(first_row_of(block, turn.task.block));
-      tiles_.for_each_tile([&](Range) {
-        tiles_.for_each_panel([&](const Panel<T>& panel) {
-          tiles_.add_gradients(panel, panels_.correction(panel, own), mask_, relative_bias_,
-                               {{}, {}, score_weight_});
-        });
-      });
+      for_each_correction(block, residuals.from(first_row_of(block, turn.task.block)),
+                          [&](const Panel<T>& panel, Matrix<T> correction) {
+                            tiles_.add_gradients(panel, correction, mask_, relative_bias_,
+                                                 {{}, {}, score_weight_});
+                          });
       tiles_.finish_gradients(relative_bias_);
     });
   }
 
  private:
+  /// The same for a block's queries, once their sums cover the keys of all the task's parts.
+  void correct_queries(const Task& task, Block block) {
+    if (!checks_queries_ || !measures_residuals_ ||
+        !queries_.residuals.spoil_a_row(problem_.dtype())) {
+      return;
+    }
+    const Task* first_part = &task - task.part;
+    block.keys = {first_part->block.keys.begin, first_part[task.parts - 1].block.keys.end};
+    for_each_correction(
+        block, queries_.residuals.from(0), [&](const Panel<T>& panel, Matrix<T> correction) {
+          tiles_.add_gradients(panel, correction, {}, nullptr,
+                               {queries_.query.from(panel.rows.begin), {}, nullptr});
+        });
+  }
+
+  /// Calls visit(panel, what its logit gradients gain when the rows' baselines are made right).
+  template <class Visit>
+  void for_each_correction(const Block& block, const T* residuals, const Visit& visit) {
+    tiles_.start_block(block);
+    panels_.start_block(tiles_, /*whole_rows=*/true);  // which spares it the baselines
+    tiles_.for_each_tile([&](Range) {
+      tiles_.for_each_panel(
+          [&](const Panel<T>& panel) { visit(panel, panels_.correction(panel, residuals)); });
+    });
+  }
+
   void use_sums_of(int64_t lane) {
     mask_.first.data = reinterpret_cast<std::byte*>(wave_.parameters.mask.of_lane(lane));
     score_weight_ = wave_.parameters.score_weight.of_lane(lane);
     relative_bias_ = wave_.parameters.relative_bias.of_lane(lane);
   }
 
-  void run_block(const Turn& turn, const Block& block, int64_t first_row, bool keys_end_with_tile) {
+  void run_block(const Turn& turn, const Block& block, bool keys_end_with_tile) {
     const int64_t tile_keys = wave_.setup.tiling.tile_keys;
     tiles_.start_block(block);
-    panels_.start_block(
-        tiles_, turn.task.parts == 1 && tiles_.covered(tiles_.block().keys).size() <= tile_keys);
+    const bool whole_rows =
+        turn.task.parts == 1 && tiles_.covered(tiles_.block().keys).size() <= tile_keys;
+    panels_.start_block(tiles_, whole_rows);
+    queries_.query.reset({0, block.rows()});
+    // Whole rows do not take their baselines from the output.
+    measures_residuals_ = !wave_.residuals.empty() || (checks_queries_ && !whole_rows);
+    if (measures_residuals_) {
+      queries_.residuals.reset(block.rows());
+      for (int64_t row = 0; turn.task.part == 0 && row < block.rows(); ++row) {
+        queries_.residuals[row] = -panels_.lse_gradient(row);
+      }
+    }
     tiles_.for_each_tile([&](Range tile) {
       if (keys_end_with_tile) {
         // Other cells may see more of the tile.
@@ -152,13 +184,13 @@ class BackwardWorker {
         }
         const Matrix<T> logit_gradient =
             panels_.run(tiles_, panel, keys_.value.from(tile.begin), wants_logits_);
-        if (residuals_ != nullptr) {
-          residuals_->add(panel, first_row, logit_gradient);
+        if (measures_residuals_) {
+          queries_.residuals.add(panel, logit_gradient);
         }
         if (wants_logits_) {
-          tiles_.add_gradients(panel, logit_gradient, mask_, relative_bias_,
-                               {query_.from(first_row + panel.rows.begin),
-                                keys_.key.from(tile.begin), score_weight_});
+          tiles_.add_gradients(
+              panel, logit_gradient, mask_, relative_bias_,
+              {queries_.query.from(panel.rows.begin), keys_.key.from(tile.begin), score_weight_});
         }
       });
       if (keys_end_with_tile && (group_ == nullptr || hand_in_keys(turn, is_hidden))) {
@@ -202,12 +234,12 @@ class BackwardWorker {
     return sequence_.key_rows(view.slice(problem_.batch_shape, block.batch, head)).origin;
   }
 
-  /// query_ holds exactly the rows of the current block.
+  /// queries_ holds exactly the rows of the current block.
   void write_queries() const {
     if (!gradients_.query) {
       return;
     }
-    const Matrix<T> sums = query_.from(query_.range().begin);
+    const Matrix<T> sums = queries_.query.from(0);
     if (problem_.score == core::Score::Cosine) {
       tiles_.for_each_run(problem_.query, [&](int64_t first, const Slice& inputs, int64_t count) {
         unnormalize_gradient(inputs, count, problem_.depth, sums.from(first));
@@ -281,10 +313,11 @@ class BackwardWorker {
   const core::Problem& problem_;
   const core::Gradients& gradients_;
   bool wants_logits_;
+  bool checks_queries_;  // for residuals. A part of a ring lacks the other keys of its rows
   LogitTiles<T> tiles_;
   PanelGradients<T> panels_;
-  RowResiduals<T>* residuals_ = nullptr;  // the current task's
-  Sums<T> query_;
+  bool measures_residuals_ = false;  // in the current block
+  QuerySums<T> queries_;
   KeyValueSums<T> keys_;
   const SplitGroup* group_ = nullptr;  // if the current task is a cell
   core::Sequence sequence_;
@@ -325,6 +358,7 @@ void backward(const Setup<T>& setup, const core::Results& results,
   const BackwardSchedule plan = setup.patches != nullptr
                                     ? schedule_backward(problem, gradients, *setup.patches)
                                     : schedule_backward(problem, gradients, setup.tiling);
+  SpareSums<T> spares;
   for (const Schedule& schedule : plan.waves) {
     Wave<T> wave{
         setup,
@@ -333,16 +367,17 @@ void backward(const Setup<T>& setup, const core::Results& results,
         weight_dots.data(),
         {gradients, plan.copies_mask_gradient, schedule.lanes},
         schedule,
-        std::vector<OrderedTotal<Sums<T>>>(schedule.has_splits ? schedule.tasks.size() : 0),
+        spares,
+        std::vector<OrderedTotal<QuerySums<T>>>(schedule.has_splits ? schedule.tasks.size() : 0),
         std::vector<OrderedTotal<KeyValueSums<T>>>(schedule.tile_turns.size()),
         std::vector<RowResiduals<T>>(measures_residuals ? schedule.tasks.size() : 0)};
     const auto make_worker = [&] { return BackwardWorker<T>(wave); };
     execute(schedule, make_worker);
     join_residuals(schedule.tasks, wave.residuals);
     if (std::ranges::any_of(wave.residuals, [&](const RowResiduals<T>& residuals) {
-          return residuals.are_large(problem.dtype());
+          return residuals.spoil_their_sum(problem.dtype());
         })) {
-      execute(schedule, make_worker, &BackwardWorker<T>::correct);
+      execute(schedule, make_worker, &BackwardWorker<T>::correct_parameters);
     }
     wave.parameters.join();
   }

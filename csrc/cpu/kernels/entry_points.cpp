@@ -1,5 +1,4 @@
 // Chooses the accumulation type and the products for a call.
-#include "cpu/aten_runtime.h"
 #include "cpu/kernels/passes.h"
 #include "cpu/patches.h"
 #include "cpu/paths.h"
@@ -23,8 +22,7 @@ Products<T> choose_products(const Problem& problem) {
   }
   if constexpr (Unit == BFloat16Unit::Amx && std::is_same_v<T, float>) {
     // Each product costs a look-up in oneDNN's cache and a new shape for the tiles.
-    if (problem.dtype() == core::DType::BFloat16 && rows >= 16 && problem.keys >= 64 &&
-        onednn_is_enabled()) {
+    if (problem.dtype() == core::DType::BFloat16 && rows >= 16 && problem.keys >= 64) {
       return amx_products();
     }
   }

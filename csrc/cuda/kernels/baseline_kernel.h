@@ -21,7 +21,7 @@ ATTNOPS_DEVICE Pairs<Engine, false> weights_of(const QueryTile<Engine>& tile, Co
 /// Corrects each row's baseline, which carries the output's rounding, by what the row's logit
 /// gradients would add up to. They then cancel even where one key has all the weight, or the values
 /// share a large mean. That costs two more products, so without `corrects_every_baseline` only
-/// tiles that reach few keys take it. A block takes (row tile, head, batch).
+/// tiles that reach few keys or have doubts take it. A block takes (row tile, head, batch).
 template <class Engine>
 struct BaselineKernel {
   using T = typename Engine::T;
@@ -40,8 +40,11 @@ struct BaselineKernel {
     item.first_row = first_row;
     const Tile tile(arguments, item, 1);
     Corner first = tile.keys.first();
-    if (!tile.keys.has(first) ||
-        (!arguments.corrects_every_baseline && tile.keys.walk.covered().count() > kFewKeys)) {
+    const bool is_needed =
+        arguments.redoes_doubts
+            ? has_doubts<Engine>(arguments)
+            : arguments.corrects_every_baseline || tile.keys.walk.covered().count() <= kFewKeys;
+    if (!is_needed || !tile.keys.has(first)) {
       return;
     }
     tile.fetch_terms();
@@ -55,16 +58,14 @@ struct BaselineKernel {
     }
     for_each<Lanes::kRows>([&](int i) {
       const OwnRow row = Tile::own_row(arguments, Lanes::row(i));
-      const auto row_of = [&](const core::View& view) {
-        return view.slice(arguments.problem.batch_shape, Memory::item().batch, row.head)
-            .from(row.index);
-      };
       const T sum = sum_across<Lanes::kLanesPerRow>(sums[i]);
       if (Lanes::column(0) == 0 && row.is_real) {
         const core::View& lse = arguments.gradients.lse;
-        const T residual = lse ? sum - load_global<T>(row_of(lse).data) : sum;
-        store_global(row_of(arguments.terms).data + offsetof(RowTerms<T>, baseline),
-                     Memory{}.terms()[Lanes::row(i)].baseline + residual);
+        const T residual =
+            lse ? sum - load_global<T>(address_of<Engine>(arguments, lse, row)) : sum;
+        store_global(
+            address_of<Engine>(arguments, arguments.terms, row) + offsetof(RowTerms<T>, baseline),
+            Memory{}.terms()[Lanes::row(i)].baseline + residual);
       }
     });
   }

@@ -36,7 +36,6 @@ struct Edges {
     return {query, link.other_node, link.edge, head, position * problem.heads + head};
   }
 
-  /// The edge must not be a dropped one.
   ATTNOPS_DEVICE EdgeHead at(int64_t position, int64_t head) const {
     EdgeHead found = at(0, position, head);
     const core::Lengths& queries = problem.query_of_edge;

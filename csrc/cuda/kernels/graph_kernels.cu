@@ -26,7 +26,7 @@ struct EdgeProducts : Edges<T> {
     int64_t position = block * kThreads + thread_index();
     const int64_t lane = take_digit(position, job.lanes);
     const int64_t head = take_digit(position, problem.heads);
-    const bool is_live = position < live_links(job.by_query);
+    const bool is_live = position < problem.edges;
     const EdgeHead e = is_live ? job.at(position, head) : EdgeHead{};
     const bool of_values = job.product == Product::WeightGradient;
     T sum = 0;
@@ -119,18 +119,15 @@ template <class T>
 struct Weigh : Edges<T> {
   ATTNOPS_DEVICE void run(int64_t position, int64_t head) const {
     const core::GraphProblem& given = this->problem;
-    const int64_t edge = link_at(this->by_query, position).edge;
-    T weight = 0;
-    if (position < live_links(this->by_query)) {
-      const EdgeHead e = this->at(position, head);
-      const auto state =
-          load_global<core::SoftmaxState<T>>(this->states + e.query * given.heads + head);
-      weight = std::exp(this->saved_weight(e) - state.shift()) * state.inverse_sum();
-    }
+    const EdgeHead e = this->at(position, head);
+    const auto state =
+        load_global<core::SoftmaxState<T>>(this->states + e.query * given.heads + head);
+    T weight = std::exp(this->saved_weight(e) - state.shift()) * state.inverse_sum();
     if (given.is_weights) {
-      store_column(given.out.first.from(edge), head, weight);
+      store_column(given.out.first.from(e.edge), head, weight);
     } else if (given.dropout_p > 0) {
-      const core::EdgeDraw draw(load_global<int64_t>(given.seed), edge, head / core::kHeadsPerDraw);
+      const core::EdgeDraw draw(load_global<int64_t>(given.seed), e.edge,
+                                head / core::kHeadsPerDraw);
       weight = draw[head] >= core::dropout_threshold(given.dropout_p) ? weight : -weight;
     }
     store_global(this->weights() + position * given.heads + head, weight);
@@ -191,22 +188,19 @@ template <class T>
 struct ScoreGradients : Edges<T> {
   ATTNOPS_DEVICE void run(int64_t position, int64_t head) const {
     const core::GraphProblem& given = this->problem;
-    T of_logit = 0;
-    if (position < live_links(this->by_query)) {
-      const EdgeHead e = this->at(position, head);
-      T* place = this->score_gradients + e.index;
-      of_logit =
-          std::abs(this->saved_weight(e)) *
-          (load_global<T>(place) - load_global<T>(this->means + e.query * given.heads + head));
-      T slope = static_cast<T>(given.scale);
-      if (this->scores != nullptr) {
-        slope *= this->tanh_slope(load_global<T>(this->scores + e.index) /
-                                  static_cast<T>(given.softcap));
-      }
-      store_global(place, of_logit * slope);
+    const EdgeHead e = this->at(position, head);
+    T* place = this->score_gradients + e.index;
+    const T of_logit =
+        std::abs(this->saved_weight(e)) *
+        (load_global<T>(place) - load_global<T>(this->means + e.query * given.heads + head));
+    T slope = static_cast<T>(given.scale);
+    if (this->scores != nullptr) {
+      slope *=
+          this->tanh_slope(load_global<T>(this->scores + e.index) / static_cast<T>(given.softcap));
     }
+    store_global(place, of_logit * slope);
     if (const core::View& bias = this->gradients.edge_bias) {
-      store_column(bias.first.from(link_at(this->by_query, position).edge), head, of_logit);
+      store_column(bias.first.from(e.edge), head, of_logit);
     }
   }
 };
@@ -216,11 +210,10 @@ struct FeatureGradients : Edges<T> {
   bool of_key;
 
   ATTNOPS_DEVICE void run(int64_t position, int64_t item) const {
-    const bool is_live = position < live_links(this->by_query);
-    this->write(of_key ? this->gradients.edge_key : this->gradients.edge_value,
-                link_at(this->by_query, position).edge, item,
+    const EdgeHead e = this->at(position, 0);
+    this->write(of_key ? this->gradients.edge_key : this->gradients.edge_value, e.edge, item,
                 of_key ? this->problem.depth : this->problem.value_depth,
-                is_live ? this->source_gradient(this->at(position, 0), item, of_key) : 0);
+                this->source_gradient(e, item, of_key));
   }
 };
 
@@ -232,9 +225,8 @@ struct WeightCopies : Edges<T> {
 
   ATTNOPS_DEVICE void run(int64_t copy, int64_t item) const {
     const int64_t depth = this->problem.depth;
-    const core::Range own = core::Range{0, run_length}
-                                .shifted(copy * run_length)
-                                .within({0, live_links(this->by_query)});
+    const core::Range own =
+        core::Range{0, run_length}.shifted(copy * run_length).within({0, this->problem.edges});
     double sum = 0;
     for (int64_t position = own.begin; position < own.end; ++position) {
       const EdgeHead e = this->at(position, item / depth);

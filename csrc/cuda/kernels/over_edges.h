@@ -41,11 +41,6 @@ ATTNOPS_DEVICE core::Range links_of(const core::EdgeGroups& groups, int64_t node
           load_global<int32_t>(groups.starts + node + 1)};
 }
 
-/// The links of dropped edges come after these.
-ATTNOPS_DEVICE int64_t live_links(const core::EdgeGroups& groups) {
-  return load_global<int32_t>(groups.starts + groups.nodes);
-}
-
 ATTNOPS_DEVICE core::Link link_at(const core::EdgeGroups& groups, int64_t index) {
   return load_global<core::Link>(groups.links + index);
 }
@@ -98,7 +93,7 @@ struct NodeSums {
   ATTNOPS_DEVICE int64_t hub_of(int64_t slot) const {
     const core::Range own = piece(slot / 2);
     const int64_t index = slot % 2 == 0 ? own.begin : own.end - 1;
-    if (index >= live_links(groups)) {
+    if (index >= load_global<int32_t>(groups.starts + groups.nodes)) {
       return -1;
     }
     int64_t node = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/kernels/doubts.h"
 #include "cuda/tiles/bias_gradients.h"
 #include "cuda/tiles/softmax.h"
 
@@ -38,6 +39,8 @@ struct QueryGradientKernel {
   using Lanes = typename Engine::SumLanes;
   static constexpr int kKeySlot = 0;
   static constexpr int kValueSlot = 1;
+  /// No 16-bit dtype has sums in double.
+  static constexpr bool kMayDoubt = std::is_same_v<T, float>;
 
   static int shared_bytes(const Arguments& arguments) {
     return arguments.wave.has_bias_gradients() ? BiasGradients<Engine>::kEnd : Memory::kEnd;
@@ -46,8 +49,12 @@ struct QueryGradientKernel {
   ATTNOPS_DEVICE static void run(const Arguments& arguments, int64_t block) {
     const core::Problem& problem = arguments.problem;
     const Tile tile(arguments, item_of(arguments, block), 1);
+    if (kMayDoubt && arguments.redoes_doubts && !has_doubts<Engine>(arguments)) {
+      return;
+    }
     const BiasGradients<Engine> biases(arguments);
     Sums<Engine> sums;
+    GradientSquares<Engine> squares;
     typename Engine::ScoreWeightSums weight_sums;
     if (!tile.keys.walk.empty()) {
       tile.fetch_terms();
@@ -56,7 +63,8 @@ struct QueryGradientKernel {
     }
     if constexpr (Engine::kPlainColumns > 0) {
       if (tile.keys.plain_tiles > 0) {
-        Engine::with_depth(arguments, [&](auto depth) { add_plain_tiles(depth, tile, sums); });
+        Engine::with_depth(arguments,
+                           [&](auto depth) { add_plain_tiles(depth, tile, sums, squares); });
       }
     }
     ATTNOPS_ROLLED
@@ -72,6 +80,7 @@ struct QueryGradientKernel {
       Engine::scores(scores, tile.queries(), kKeySlot, tile.keys_from(first), score_weight);
       to_score_gradients<Engine>(arguments, Memory{}, first, tile.needs_rows(first), scores,
                                  gradients, biases);
+      squares.add(gradients);
       biases.add_tile(first, tile.keys.size(first));
       Engine::add_score_gradient(sums, gradients, tile.queries(), kKeySlot, tile.keys_from(first),
                                  Memory::item().first_column, score_weight, weight_sums);
@@ -81,6 +90,9 @@ struct QueryGradientKernel {
     biases.finish();
 
     const Item item = Memory::item();
+    if (kMayDoubt && arguments.doubts && !arguments.redoes_doubts && item.first_column == 0) {
+      squares.mark_doubts(arguments);
+    }
     const T scale = arguments.constants<T>().scale;
     if constexpr (Engine::kIsAdditive) {
       if (T* copies = static_cast<T*>(arguments.wave.score_weight_copies)) {
@@ -104,7 +116,8 @@ struct QueryGradientKernel {
 
  private:
   template <class Depth>
-  ATTNOPS_DEVICE static void add_plain_tiles(Depth depth, const Tile& tile, Sums<Engine>& sums) {
+  ATTNOPS_DEVICE static void add_plain_tiles(Depth depth, const Tile& tile, Sums<Engine>& sums,
+                                             GradientSquares<Engine>& squares) {
     typename Engine::Stream keys(tile.keys_from({tile.keys.plain_begin}));
     typename Engine::Stream values(tile.values_from({tile.keys.plain_begin}));
     values.fetch(kValueSlot);
@@ -121,6 +134,7 @@ struct QueryGradientKernel {
       Pairs<Engine, false> scores;
       Engine::plain_dots(depth, scores, 0, kKeySlot);
       to_plain_score_gradients(tile.arguments, Memory{}, scores, gradients);
+      squares.add(gradients);
       Engine::add_plain_weighted(depth, sums, gradients, kKeySlot);
     }
   }

@@ -1,5 +1,6 @@
 #include "cuda/kernels/row_kernels.h"
 
+#include "core/baseline.h"
 #include "core/sequence.h"
 #include "cuda/kernels/warp_per_row.h"
 #include "cuda/tiles/softmax.h"
@@ -64,8 +65,20 @@ struct PrepareTerms {
       return view.slice(problem.batch_shape, place.batch, place.head)
           .from(sequence.first_query_row + place.row);
     };
-    T baseline = dot_across_warp<T>(row_of(arguments.results.out), row_of(arguments.gradients.out),
-                                    problem.value_depth);
+    const core::Slice out = row_of(arguments.results.out);
+    const core::Slice out_gradient = row_of(arguments.gradients.out);
+    T baseline = 0;
+    T squares = 0;
+    for_own_columns(problem.value_depth, [&](int64_t column) {
+      const T a = load_column<T>(out, column);
+      const T b = load_column<T>(out_gradient, column);
+      baseline = std::fma(a, b, baseline);
+      squares = std::fma(a * b, a * b, squares);
+    });
+    baseline = sum_across<kWarpSize>(baseline);
+    // Rounding errs by about a fifth of the dtype's eps. Twice that allows for chance.
+    const T error = std::sqrt(sum_across<kWarpSize>(squares)) *
+                    (0.4F * core::harmless_residual(problem.dtype()));
     if (lane_index() != 0) {
       return;
     }
@@ -74,8 +87,9 @@ struct PrepareTerms {
     }
     const auto state = load_global<core::SoftmaxState<T>>(row_of(arguments.results.softmax).data);
     store_global(row_of(arguments.terms).data,
-                 state.sum == 0 ? RowTerms<T>{}
-                                : RowTerms<T>{state.shift(), std::log2(state.sum), baseline, 0});
+                 state.sum == 0
+                     ? RowTerms<T>{}
+                     : RowTerms<T>{state.shift(), std::log2(state.sum), baseline, error});
   }
 };
 
@@ -155,6 +169,37 @@ struct SumCopies {
   }
 };
 
+/// A thread takes one index of both rules.
+struct AssertRules {
+  static constexpr int kThreads = 128;
+  static constexpr bool kNeedsAmpere = false;
+
+  IndexRule rules[2];
+
+  ATTNOPS_DEVICE static void run(const AssertRules& job, int64_t block) {
+    const int64_t index = block * kThreads + thread_index();
+    for (const IndexRule& rule : job.rules) {
+      if (index < rule.count && !holds_at(rule, index)) {
+        const IndexRule own = rule;  // in local memory, as PyTorch's own messages are
+        fail_assertion(own.message);
+      }
+    }
+  }
+
+  ATTNOPS_DEVICE static bool holds_at(const IndexRule& rule, int64_t index) {
+    const int64_t value = rule.values[index];
+    const bool is_in_range = value >= 0 && value <= rule.most;
+    if (!is_in_range || rule.most_rise < 0) {
+      return is_in_range;
+    }
+    if (index == 0) {
+      return value == 0;
+    }
+    const int64_t before = rule.values[index - 1];
+    return before <= value && before >= value - rule.most_rise;
+  }
+};
+
 template <class Given>
 RowJob<Given> for_queries(const core::Problem& problem, const Given& given) {
   return {given, problem.batches, problem.heads, problem.queries};
@@ -187,6 +232,11 @@ void unnormalize_gradient(const Device& device, const UnitRows& rows) {
 
 void sum_copies(const Device& device, const Copies& copies) {
   launch<SumCopies>(device, core::ceil_div(copies.elements, SumCopies::kThreads), 0, copies);
+}
+
+void assert_rules(Device& device, const IndexRule& first, const IndexRule& second) {
+  const int64_t blocks = core::ceil_div(std::max(first.count, second.count), AssertRules::kThreads);
+  launch<AssertRules>(device, blocks, 0, AssertRules{{first, second}});
 }
 
 void clear(const Device& device, void* memory, int64_t bytes) {

@@ -37,6 +37,8 @@ struct Copies {
 
 void sum_copies(const Device& device, const Copies& copies);
 
+void assert_rules(Device& device, const IndexRule& first, const IndexRule& second);
+
 void clear(const Device& device, void* memory, int64_t bytes);
 
 void merge(Device& device, const core::MergeProblem& problem, const core::Attended& result);

@@ -1,6 +1,5 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/dropout.h>
 #include <ATen/ops/leaky_relu.h>
 #include <ATen/ops/ones.h>
@@ -50,19 +49,14 @@ Tensor edge_scores(const GraphCall& call, const Tensor& query, const Tensor& key
 Tensor edge_formula(const GraphCall& call) {
   const at::ScalarType dtype = call[kQuery].scalar_type();
   const at::ScalarType wide = accumulation_type(dtype);
-  // Edges out of range go between two more nodes, of zeros, and are hidden.
-  const at::Scalar query_count(call[kQuery].sym_size(0));
-  const at::Scalar key_count(call[kKey].sym_size(0));
-  const Tensor ends = call[kEdgeIndex].to(at::kLong);
-  const Tensor is_dropped = (ends[0] < 0)
-                                .logical_or(ends[0] >= key_count)
-                                .logical_or(ends[1] < 0)
-                                .logical_or(ends[1] >= query_count);
-  const Tensor sources = ends[0].masked_fill(is_dropped, key_count);
-  const Tensor targets = ends[1].masked_fill(is_dropped, query_count);
+  // An exported formula runs without the kernels' checks. ONNX refuses an index past the end, but
+  // would count a negative one from there.
+  const Tensor given = call[kEdgeIndex].to(at::kLong);
+  const Tensor ends = given.masked_fill(given < 0, INT32_MAX);
+  const Tensor sources = ends[0];
+  const Tensor targets = ends[1];
   const auto of_edges = [&](Input input, const Tensor& nodes, const Tensor& addend) {
-    Tensor rows =
-        at::constant_pad_nd(call[input].to(wide), {0, 0, 0, 0, 0, 1}).index_select(0, nodes);
+    Tensor rows = call[input].to(wide).index_select(0, nodes);
     rows = addend.defined() ? rows + addend : rows;
     return is_known_equal(rows.sym_size(1), call.heads())
                ? rows
@@ -74,11 +68,9 @@ Tensor edge_formula(const GraphCall& call) {
       call.scale_value();
   logits = call.softcap ? (logits / *call.softcap).tanh() * *call.softcap : logits;
   logits = call[kEdgeBias].defined() ? logits + call[kEdgeBias] : logits;
-  logits = logits.masked_fill(is_dropped.unsqueeze(1), -INFINITY);
 
   const Tensor places = targets.unsqueeze(1).expand_as(logits);
-  const Tensor none =
-      logits.new_zeros_symint({call[kQuery].sym_size(0) + 1, call.heads()}).detach();
+  const Tensor none = logits.new_zeros_symint({call[kQuery].sym_size(0), call.heads()}).detach();
   const Tensor largest = (none - INFINITY).scatter_reduce(0, places, logits.detach(), "amax");
   const Tensor terms =
       (logits - largest.masked_fill(largest == -INFINITY, 0).index_select(0, targets)).exp();
@@ -94,7 +86,6 @@ Tensor edge_formula(const GraphCall& call) {
   const Tensor messages = weights.unsqueeze(2) * of_edges(kValue, sources, call[kEdgeValue]);
   return messages.new_zeros_symint({none.sym_size(0), call.heads(), messages.sym_size(2)})
       .scatter_add(0, places.unsqueeze(2).expand_as(messages), messages)
-      .slice(0, 0, -1)
       .to(dtype);
 }
 

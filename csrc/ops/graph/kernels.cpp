@@ -11,6 +11,7 @@
 #include "ops/check.h"
 #include "ops/cuda_call.h"
 #include "ops/graph/call.h"
+#include "ops/index_rule.h"
 #include "ops/placeholders.h"
 
 namespace attnops::ops::graph {
@@ -72,7 +73,6 @@ class BoundGraph {
 
 /// core::EdgeGroups on a GPU, by ATen's stable sort: a counting sort on each digit in turn.
 struct SortedEdges {
-  /// An owner of `nodes` marks a dropped edge.
   SortedEdges(const Tensor& of_edges, const Tensor& others, int64_t nodes) {
     const auto [sorted, order] = of_edges.to(at::kInt).sort(/*stable=*/true, 0, false);
     owners = sorted;
@@ -86,13 +86,16 @@ struct SortedEdges {
   core::EdgeGroups groups;
 };
 
-SortedEdges sort_by_query(const GraphCall& call, const core::GraphProblem& problem) {
-  const Tensor keys = call[kEdgeIndex][0];
-  const Tensor queries = call[kEdgeIndex][1];
-  const Tensor is_dropped =
-      (keys < 0) | (keys >= problem.keys) | (queries < 0) | (queries >= problem.queries);
-  return {queries.masked_fill(is_dropped, problem.queries),
-          keys.masked_fill(is_dropped, problem.keys), problem.queries};
+SortedEdges sort_by_query(const GraphCall& call, const core::GraphProblem& problem, CudaCall& gpu) {
+  const auto of_end = [&](int row, const core::Lengths& nodes, int64_t count) {
+    return index_rule(
+        {nodes, problem.edges, count - 1},
+        "attnops::{}: edge_index[{}] must be at least 0 and under the node count of {}, {}",
+        call.op(), row, row == 0 ? "key" : "query", count);
+  };
+  gpu.kernels.assert_rules(gpu, of_end(0, problem.key_of_edge, problem.keys),
+                           of_end(1, problem.query_of_edge, problem.queries));
+  return {call[kEdgeIndex][1], call[kEdgeIndex][0], problem.queries};
 }
 
 template <class Run>
@@ -120,7 +123,7 @@ void graph_forward_kernel(const c10::OperatorHandle&, torch::jit::Stack* stack) 
   if ((gpu || has_cpu_data(call.op(), "query", query)) && query.size(1) > 0) {
     const BoundGraph bound(call, out, weights);
     const core::GraphProblem& problem = bound.problem;
-    gpu ? gpu->kernels.graph_forward(*gpu, problem, sort_by_query(call, problem).groups)
+    gpu ? gpu->kernels.graph_forward(*gpu, problem, sort_by_query(call, problem, *gpu).groups)
         : run_on_cpu(call, problem, [&](const auto& kernels) { kernels.graph_forward(problem); });
   }
   torch::jit::push(*stack, out, weights);
@@ -162,7 +165,7 @@ void run_backward(const GraphBackwardCall& backward, const Tensors& gradients, C
     run_on_cpu(call, problem, [&](const auto& kernels) { kernels.graph_backward(problem, views); });
     return;
   }
-  const SortedEdges by_query = sort_by_query(call, problem);
+  const SortedEdges by_query = sort_by_query(call, problem, *gpu);
   std::optional<SortedEdges> by_key;
   if (views.key || views.value) {
     by_key.emplace(by_query.links.select(1, 0), by_query.owners, problem.keys);

@@ -30,6 +30,10 @@ inline bool sync_block_and(bool value, const Site& site = Site::current()) {
   return emulator::arrive_at_barrier(site, value);
 }
 
+inline void fail_assertion(const char* text) {
+  throw std::runtime_error(text);
+}
+
 template <class T>
 T shuffle_xor(T value, int mask, const Site& site = Site::current()) {
   emulator::Shuffle operands{0, mask, 0};

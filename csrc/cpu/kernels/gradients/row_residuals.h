@@ -1,67 +1,69 @@
 #pragma once
 
-#include <limits>
+#include <algorithm>
+#include <cmath>
+#include <numeric>
 #include <vector>
 
+#include "core/baseline.h"
 #include "cpu/kernels/tiles/logit_tiles.h"
-#include "cpu/kernels/vectors/shuffle.h"
+#include "cpu/kernels/tiles/softmax_rows.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {
 
-/// A row's logit gradients add up to the gradient of its lse, but for the rounding of its baseline.
-/// That residual is harmless unless the values share a large mean. Then it outweighs the true
-/// gradients wherever a parameter's gradient sums many of them. This measures it for a task's rows.
+/// The residuals of some rows, as core/baseline.h defines them, and the sums of their logit
+/// gradients' squares, which are the scale to judge them by.
 template <class T>
 class RowResiduals {
  public:
-  RowResiduals() = default;
-  explicit RowResiduals(int64_t rows) : rows_(rows) {}
-
-  /// The panel's rows count from `first_row`.
-  void add(const Panel<T>& panel, int64_t first_row, Matrix<T> logit_gradient) {
-    Vec<T> squares{};
-    for (int64_t r = 0; r < panel.rows.size(); ++r) {
-      Vec<T> sum{};
-      Vec<T> own_squares{};
-      for (int64_t key = panel.keys.begin; key < panel.keys.end; key += kLanes<T>) {
-        const Vec<T> gradient = load(logit_gradient[r] + key);
-        sum += gradient;
-        own_squares = multiply_add(gradient, gradient, own_squares);
-      }
-      squares += own_squares;
-      rows_[first_row + panel.rows.begin + r] += reduce(sum, Add{});
-    }
-    squares_ += reduce(squares, Add{});
+  void reset(int64_t rows) {
+    rows_ = rows;
+    // A vector may be loaded from any row.
+    residuals_.assign(rows + kLanes<T>, 0);
+    squares_.assign(rows + kLanes<T>, 0);
   }
 
-  /// Of the same rows, over other keys.
-  void add(const RowResiduals& part) {
-    for (size_t row = 0; row < rows_.size(); ++row) {
-      rows_[row] += part.rows_[row];
+  void add(const Panel<T>& panel, Matrix<T> logit_gradient) {
+    for (int64_t first = 0; first < panel.rows.size(); first += kLanes<T>) {
+      const int64_t count = std::min<int64_t>(kLanes<T>, panel.rows.size() - first);
+      const Matrix<T> rows = logit_gradient.from(first);
+      const auto add_to = [&](std::vector<T>& sums, Vec<T> addends) {
+        T* own = sums.data() + panel.rows.begin + first;
+        store(own, load(own) + addends);
+      };
+      add_to(residuals_, reduce_rows(count, panel.keys, T{0}, Add{},
+                                     [=](int64_t r, int64_t key) { return load(rows[r] + key); }));
+      add_to(squares_, row_dots(rows, rows, count, panel.keys));
     }
-    squares_ += part.squares_;
   }
 
-  /// Compares them with what a sum of a row's gradients comes to when their signs are random.
-  /// Values with a mean of 0 stay several times below each bound, which is within the accuracy
-  /// rule.
-  bool are_large(core::DType dtype) const {
-    const double bound = dtype == core::DType::BFloat16  ? 0x1p-7
-                         : dtype == core::DType::Float16 ? 0x1p-10
-                                                         : 32 * std::numeric_limits<T>::epsilon();
-    double total = 0;
-    for (const double residual : rows_) {
-      total += residual * residual;
+  /// Of the rows from `first_row` on, over other keys.
+  void add(const RowResiduals& part, int64_t first_row = 0) {
+    for (int64_t row = 0; row < part.rows_; ++row) {
+      residuals_[first_row + row] += part.residuals_[row];
+      squares_[first_row + row] += part.squares_[row];
     }
-    return total > bound * bound * squares_;
   }
 
-  T& operator[](int64_t row) { return rows_[row]; }
-  const T* from(int64_t row) const { return rows_.data() + row; }
+  /// For a gradient that adds up all of these rows, as a parameter's does.
+  bool spoil_their_sum(core::DType dtype) const {
+    const double bound = core::harmless_residual(dtype);
+    return std::inner_product(residuals_.begin(), residuals_.end(), residuals_.begin(), 0.0) >
+           bound * bound * std::accumulate(squares_.begin(), squares_.end(), 0.0);
+  }
+
+  /// For a gradient with a row for each, as the queries' has.
+  bool spoil_a_row(core::DType dtype) const {
+    const double limit = core::harmless_residual(dtype) * std::sqrt(std::ranges::max(squares_));
+    return std::ranges::any_of(residuals_, [&](T residual) { return std::abs(residual) > limit; });
+  }
+
+  T& operator[](int64_t row) { return residuals_[row]; }
+  const T* from(int64_t row) const { return residuals_.data() + row; }
 
  private:
-  std::vector<T> rows_;
-  double squares_ = 0;  // of all the logit gradients
+  int64_t rows_ = 0;
+  std::vector<T> residuals_, squares_;
 };
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

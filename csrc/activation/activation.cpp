@@ -2,6 +2,7 @@
 #include "attnops/activation.h"
 
 #include <fmt/ranges.h>
+#include <pthread.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -23,19 +24,13 @@ class Overrides {
       void process(const c10::Warning&) override {}
     } silence;
     const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
-    activation::register_sdpa(autograd_, c10::DispatchKey::AutogradCPU);
-    activation::register_sdpa(autograd_, c10::DispatchKey::AutogradCUDA);
-    activation::register_sdpa(back_ends_, c10::DispatchKey::CPU);
-    activation::register_sdpa(back_ends_, c10::DispatchKey::CUDA);
-    activation::register_fused_cpu(back_ends_);
-    activation::register_multihead(back_ends_);
+    activation::register_sdpa(library_);
+    activation::register_fused_cpu(library_);
+    activation::register_multihead(library_);
   }
 
  private:
-  // A back end's kernel alone would leave other threads' calls with no derivative. So autograd's
-  // come first and go last.
-  torch::Library autograd_{torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__};
-  torch::Library back_ends_{torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__};
+  torch::Library library_{torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__};
 };
 
 class Switch {
@@ -48,7 +43,8 @@ class Switch {
 
   /// A hold that is not scoped waits for release_latest.
   void hold(Devices devices, bool is_scoped) {
-    ATTNOPS_CHECK("activate", devices == Devices::kCpu || ops::cuda_architectures() != "none",
+    ATTNOPS_CHECK("activate",
+                  devices == Devices::kCpu || !ops::cuda_architectures().starts_with("none"),
                   "taking CUDA calls needs a build with ATTNOPS_CUDA=ON, got one without");
     const std::scoped_lock lock(mutex_);
     if (!overrides_) {
@@ -75,6 +71,13 @@ class Switch {
   bool takes_cuda() const { return cuda_holds_ > 0; }
 
  private:
+  /// A fork waits until the switch stands still. Otherwise the child could inherit a lock, ours or
+  /// the dispatcher's, that a thread holds which the child does not have.
+  Switch() {
+    const auto unlock = [] { get().mutex_.unlock(); };
+    pthread_atfork([] { get().mutex_.lock(); }, unlock, unlock);
+  }
+
   void release(std::vector<Devices>& holds, std::vector<Devices>::iterator hold) {
     cuda_holds_ -= *hold == Devices::kCpuAndCuda ? 1 : 0;
     holds.erase(hold);
@@ -158,6 +161,7 @@ TORCH_LIBRARY_FRAGMENT(attnops, library) {
     }
     return std::tuple(counts.taken, passed);
   });
+  Switch::get();  // before any thread could fork while another is building it
   follow_environment();
 }
 

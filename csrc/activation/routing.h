@@ -30,7 +30,10 @@ inline at::Tensor without_repeats(at::Tensor mask) {
 
 // Each kernel has no state. The dispatcher swaps kernels without a lock, so a thread that calls
 // meanwhile may pair one's function with another's state.
-void register_sdpa(torch::Library& library, c10::DispatchKey key);
+//
+// Each takes only a dispatch key that PyTorch's own kernel has. Python caches which keys have a
+// kernel, and C++ cannot clear that: a key that we added would be called after it was gone.
+void register_sdpa(torch::Library& library);
 void register_fused_cpu(torch::Library& library);
 void register_multihead(torch::Library& library);
 

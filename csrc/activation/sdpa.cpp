@@ -14,6 +14,12 @@
 namespace attnops::activation {
 namespace {
 
+/// The kernel that this replaces serves every device and layout.
+bool is_ordinary(const at::Tensor& tensor) {
+  return tensor.defined() && (tensor.is_cpu() || tensor.is_cuda()) && !tensor.is_nested() &&
+         tensor.layout() == at::kStrided && !tensor.is_quantized();
+}
+
 /// A compiler, an exporter or a tensor subclass must see PyTorch's operators. Ours would stay in
 /// its graph, and in its cache on disk, after the switch is off.
 bool is_traced(const ops::Call& call) {
@@ -73,6 +79,14 @@ Route route_of(const ops::Call& call) {
 at::Tensor sdpa(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                 const std::optional<at::Tensor>& attn_mask, double dropout_p, bool is_causal,
                 std::optional<double> scale, bool enable_gqa) {
+  const auto native = [&] {
+    return at::native::scaled_dot_product_attention(query, key, value, attn_mask, dropout_p,
+                                                    is_causal, scale, enable_gqa);
+  };
+  if (!is_ordinary(query) || !is_ordinary(key) || !is_ordinary(value) ||
+      (attn_mask && attn_mask->defined() && !is_ordinary(*attn_mask))) {
+    return native();
+  }
   auto options = AttentionOptions()
                      .attn_mask(attn_mask.value_or(at::Tensor()))
                      .dropout_p(dropout_p)
@@ -82,8 +96,7 @@ at::Tensor sdpa(const at::Tensor& query, const at::Tensor& key, const at::Tensor
   const ops::Call call = ops::call_with("attention", query, key, value, options);
   const Route route = route_of(call);
   if (route != Route::Taken) {
-    at::Tensor out = at::native::scaled_dot_product_attention(
-        query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa);
+    at::Tensor out = native();
     // Otherwise fused_cpu.cpp has had its turn, and has counted the call.
     if (!is_fused_on_cpu(call)) {
       count(route);
@@ -111,8 +124,9 @@ at::Tensor sdpa(const at::Tensor& query, const at::Tensor& key, const at::Tensor
 
 }  // namespace
 
-void register_sdpa(torch::Library& library, c10::DispatchKey key) {
-  library.impl("scaled_dot_product_attention", torch::dispatch(key, TORCH_FN(sdpa)));
+void register_sdpa(torch::Library& library) {
+  library.impl("scaled_dot_product_attention",
+               torch::dispatch(c10::DispatchKey::CompositeImplicitAutograd, TORCH_FN(sdpa)));
 }
 
 }  // namespace attnops::activation

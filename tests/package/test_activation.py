@@ -2,7 +2,9 @@
 
 import io
 import os
+import signal
 import subprocess
+import sys
 import threading
 from inspect import signature
 from pathlib import Path
@@ -302,6 +304,56 @@ def test_threads_attend_while_others_move_the_switch():
     assert faults == []
     assert counts().taken >= 200
     check()
+    assert counts() == (0, {})
+
+
+@pytest.mark.parametrize(("seed", "mover"), [(0, "python"), (1, "cpp")])
+def test_in_any_order_it_gives_the_results_of_a_process_without_attnops(seed, mover, tmp_path):
+    def results(*with_mover):
+        program = Path(__file__).with_name("switch_orders.py")
+        subprocess.run(
+            [sys.executable, program, str(seed), tmp_path / "out", *with_mover], check=True
+        )
+        return torch.load(tmp_path / "out")
+
+    for (step, got), (_, expected) in zip(results(mover), results(), strict=True):
+        assert_close(got, expected, rtol=1e-4, atol=1e-4, msg=lambda text, at=step: f"{at}: {text}")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_process_that_forks_while_a_thread_moves_the_switch_can_move_it_too():
+    is_done = threading.Event()
+
+    def keep_moving():
+        while not is_done.is_set():
+            with attnops.activated():
+                pass
+
+    mover = threading.Thread(target=keep_moving)
+    mover.start()
+    children = []
+    for _ in range(40):
+        if (child := os.fork()) == 0:
+            signal.alarm(30)  # ends a child that hangs
+            with attnops.activated():
+                pass
+            os._exit(0)
+        children.append(child)
+    is_done.set()
+    mover.join()
+    assert [os.waitpid(child, 0)[1] for child in children] == [0] * 40
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.randn(2, 4, 6, 8, device="meta"),
+        lambda: torch.nested.nested_tensor([torch.randn(4, 3, 8), torch.randn(4, 5, 8)]),
+    ],
+)
+def test_other_devices_and_layouts_never_come_to_it(make):
+    with attnops.activated():
+        assert self_attention(make()).size(-1) == 8
     assert counts() == (0, {})
 
 

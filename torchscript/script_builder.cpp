@@ -6,6 +6,8 @@
 
 #include <utility>
 
+#include "nn/running_parameters.h"
+
 namespace attnops::script {
 namespace {
 
@@ -33,13 +35,10 @@ Builder::Builder(const torch::nn::Module& module, const std::string& type_name, 
       name_(std::move(name)),
       twin_("__torch__.attnops." + type_name, unit, /*shouldMangle=*/true) {
   set("training", false);
-  for (const auto& parameter : module.named_parameters(/*recurse=*/false)) {
-    // torch::nn lists an absent bias as an undefined parameter.
-    if (parameter->defined()) {
-      twin_.register_parameter(
-          parameter.key(), parameter->detach().clone().requires_grad_(parameter->requires_grad()),
-          /*is_buffer=*/false);
-    }
+  for (const auto& parameter : nn::detail::running_parameters("to_torchscript", module)) {
+    twin_.register_parameter(parameter.key(),
+                             parameter->detach().clone().requires_grad_(parameter->requires_grad()),
+                             /*is_buffer=*/false);
   }
 }
 

@@ -22,6 +22,9 @@ def real_positions(self, name: str, tokens: Tensor, lengths: Optional[Tensor],
         if lengths.is_cpu:
             assert bool(((lengths >= 0) & (lengths <= tokens.size(1))).all()), (
                 "{}_lengths must be from 0 to {}, got {}".format(name, tokens.size(1), lengths))
+        else:
+            # Indexing checks them without a wait.
+            lengths = torch.arange(tokens.size(1) + 1, device=tokens.device).index_select(0, lengths)
         within = torch.arange(tokens.size(1), device=tokens.device) < lengths.unsqueeze(1)
         is_real = within if mask is None else within & mask
     return is_real
@@ -102,6 +105,8 @@ def search(self, source: Tensor, start_token: int, end_token: Optional[int], max
         if length_penalty > 0.0:
             ranked = totals / lengths.to(totals.dtype).pow(length_penalty).unsqueeze(2)
         scores, best = ranked.flatten(1).topk(beam_size, 1)
+        assert not bool(scores.isnan().any()), (
+            "the model's logits must be finite or -inf, got NaN or inf at step {}".format(position))
         tokens = best.remainder(outputs)
         chosen.append(tokens)
         parents.append(best.floor_divide(outputs))

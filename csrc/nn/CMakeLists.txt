@@ -26,9 +26,12 @@ add_library(attnops_nn OBJECT
   ragged_step.cpp
   real_tokens.cpp
   recurrent_encoder_decoder.cpp
+  running_parameters.cpp
   search.cpp
   settings.cpp
   state_dict.cpp
+  storable.cpp
+  token_rules.cpp
   tokens.cpp)
 find_package(nlohmann_json 3.10 CONFIG QUIET)
 if(nlohmann_json_FOUND)

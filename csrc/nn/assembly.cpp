@@ -19,17 +19,28 @@ struct Member {
   Member(const char* member_name, const Holder& holder, bool is_called_for = true)
       : name(member_name),
         module(holder.is_empty() ? nullptr : holder.get()),
+        type(&typeid(typename Holder::ContainedType)),
         is_needed(is_called_for) {}
 
   const char* name;
   const torch::nn::Module* module;
+  const std::type_info* type;
   bool is_needed;
 };
+
+/// No `forward` is virtual, so that of a subclass would never be called.
+void check_type(const Checks& checks, const char* name, const torch::nn::Module& part,
+                const std::type_info& type) {
+  if (typeid(part) != type) {
+    checks.require(false, name, " must be exactly a ", c10::demangle(type.name()), ", got a ",
+                   c10::demangle(typeid(part).name()), ", whose own forward would never be called");
+  }
+}
 
 void check_members(const Checks& checks, const torch::nn::Module& owner,
                    std::initializer_list<Member> members) {
   const auto children = owner.children();
-  for (const auto& [name, module, is_needed] : members) {
+  for (const auto& [name, module, type, is_needed] : members) {
     checks.require(is_needed == (module != nullptr), name, " must be ",
                    is_needed ? "a module" : "empty", " with these options, got ",
                    is_needed ? "an empty one" : "a module");
@@ -37,6 +48,9 @@ void check_members(const Checks& checks, const torch::nn::Module& owner,
     checks.require(module == nullptr || std::ranges::any_of(children, is_it), name,
                    " must be the part that is registered under that name, got another. Write m->",
                    name, " = m->replace_module(\"", name, "\", part)");
+    if (module != nullptr) {
+      check_type(checks, name, *module, *type);
+    }
   }
 }
 
@@ -111,6 +125,7 @@ void check_stack(const Checks& checks, const Stack& stack, const StackOptions& b
   for (const auto& layer : registered) {
     checks.require(layer->template as<Layer>() != nullptr, "each of layers must be an ", layer_name,
                    ", got ", layer->name());
+    check_type(checks, "each of layers", *layer, typeid(Layer));
   }
   check_options(checks, stack.options, built, [&](InUse& in_use, const Settings&) {
     for (const auto& layer : registered) {
@@ -338,10 +353,14 @@ void Assembly::check(const RecurrentEncoderDecoderImpl& module) {
                  {"output", module.output}});
 }
 
-void Assembly::check_tree(const torch::nn::Module& module) {
+void Assembly::check_any(const torch::nn::Module& module) {
   check_as_any<MultiheadAttentionImpl, NeighborhoodAttentionImpl, GraphAttentionImpl,
                PositionEmbeddingImpl, EncoderLayerImpl, DecoderLayerImpl, EncoderImpl, DecoderImpl,
                EncoderDecoderImpl, LanguageModelImpl, RecurrentEncoderDecoderImpl>(module);
+}
+
+void Assembly::check_tree(const torch::nn::Module& module) {
+  check_any(module);
   for (const auto& child : module.children()) {
     check_tree(*child);
   }

@@ -11,8 +11,8 @@
 namespace attnops::nn::detail {
 
 /// Users may change a module's parts and options after it is built. These checks refuse a change
-/// that its next call would ignore: a member that is not the registered part of its name, or an
-/// option that no longer describes the parts that it shaped.
+/// that its next call would ignore: a member that is not the registered part of its name, a part of
+/// a subclass, or an option that no longer describes the parts that it shaped.
 class Assembly {
  public:
   static void check(const MultiheadAttentionImpl& module);
@@ -27,6 +27,8 @@ class Assembly {
   static void check(const LanguageModelImpl& module);
   static void check(const RecurrentEncoderDecoderImpl& module);
 
+  /// Passes a module that is not one of ours.
+  static void check_any(const torch::nn::Module& module);
   /// The module and all within it.
   static void check_tree(const torch::nn::Module& module);
 };

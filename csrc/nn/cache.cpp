@@ -31,6 +31,11 @@ int64_t sources_of(const ProjectedMemory& memory) {
 
 }  // namespace
 
+KeyValueCache::KeyValueCache(const KeyValueCache& other)
+    : keys(other.keys.defined() ? other.keys.clone() : at::Tensor()),
+      values(other.values.defined() ? other.values.clone() : at::Tensor()),
+      length(other.length) {}
+
 void KeyValueCache::reorder(const at::Tensor& rows) {
   constexpr detail::Checks kChecks("KeyValueCache");
   check_rows(kChecks, rows, keys, /*sources=*/1);

@@ -1,6 +1,7 @@
 #include "nn/checks.h"
 
 #include <ATen/autocast_mode.h>
+#include <ATen/ops/_assert_async.h>
 
 #include "nn/tracing.h"
 
@@ -119,7 +120,13 @@ void Checks::integer(Argument input) const {
 }
 
 void Checks::values_up_to(Argument input, int64_t limit, std::string_view meaning) const {
-  if (!input.tensor.is_cpu() || input.tensor.numel() == 0 || is_tracing()) {
+  if (input.tensor.is_meta() || input.tensor.numel() == 0 || is_tracing()) {
+    return;
+  }
+  if (!input.tensor.is_cpu()) {
+    at::_assert_async(input.tensor.clamp(0, limit).eq(input.tensor).all(),
+                      c10::str("attnops::nn::", module_, ": ", input.name,
+                               " must hold values from 0 to ", limit, " (", meaning, ")"));
     return;
   }
   const auto [lowest, highest] = input.tensor.aminmax();

@@ -33,8 +33,8 @@ Padding target_padding(const SequenceMasks& masks);
 at::ScalarType projected_dtype(const at::Tensor& weight);
 
 /// Validates a module's options and inputs. A failure throws a c10::Error that names the module,
-/// the argument, the rule and the value. Checks that read a tensor's values run on the CPU only,
-/// where they cost no synchronisation.
+/// the argument, the rule and the value. On another device than the CPU, a check of a tensor's
+/// values is an assertion there, which needs no wait.
 class Checks {
  public:
   explicit constexpr Checks(std::string_view module) : module_(module) {}

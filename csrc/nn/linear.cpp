@@ -49,10 +49,6 @@ at::Tensor packed_linear(const HoldsPackedWeights& owner, const at::Tensor& inpu
   if (!owner.packed_weights) {
     return {};
   }
-  // Some optimizers write through data(), which raises no version.
-  if (at::GradMode::is_enabled() && weight.requires_grad()) {
-    owner.packed_weights->clear();
-  }
   if (!is_plain_inference(input) || !is_plain_parameter(weight) || !is_plain_parameter(bias) ||
       weight.dim() != 2 || input.size(-1) != weight.size(1) ||
       (bias.defined() && bias.numel() != weight.size(0)) || (is_gated && weight.size(0) % 2 != 0)) {
@@ -91,15 +87,16 @@ at::Tensor packed_linear(const HoldsPackedWeights& owner, const at::Tensor& inpu
 // A decoding step is mostly products of a few rows with large weights. MKL, which at::linear calls,
 // takes up to three times as long over them on AMD's CPUs.
 at::Tensor linear(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias) {
-  // The operator that torch.compile uses. It has no derivative and no autocast rule.
+  // The operator that torch.compile uses. It has no derivative and no autocast rule, and it asks
+  // for a pointer to write through, which would drop a packed copy.
   static const auto onednn =
       c10::Dispatcher::singleton().findSchema({"mkldnn::_linear_pointwise", ""});
   const bool suits = onednn && at::hasMKL() && at::globalContext().userEnabledMkldnn() &&
                      !at::GradMode::is_enabled() && !is_tracing() &&
                      !at::autocast::is_autocast_enabled(at::kCPU) && is_plain_float(input) &&
                      is_plain_float(weight) && weight.is_contiguous() &&
-                     weight.numel() >= kLeastWeights && input.numel() > 0 &&
-                     input.numel() <= kMostRows * input.size(-1) &&
+                     !WriteWatch::watches(weight) && weight.numel() >= kLeastWeights &&
+                     input.numel() > 0 && input.numel() <= kMostRows * input.size(-1) &&
                      (!bias.defined() || (is_plain_float(bias) && bias.is_contiguous()));
   if (!suits) {
     return at::linear(input, weight, bias);

@@ -22,8 +22,8 @@ std::vector<NextToken> paired(const at::Tensor& tokens, const at::Tensor& log_pr
   return result;
 }
 
-/// at::topk first copies a row into pairs, which takes longer than this whole scan. A row is all
-/// NaN or has none.
+/// at::topk first copies a row into pairs, which takes longer than this whole scan. No value is
+/// NaN.
 template <typename T>
 void scan_for_likeliest(std::span<const T> row, std::span<NextToken> best) {
   const auto is_likelier = [](const NextToken& a, const NextToken& b) {
@@ -44,6 +44,24 @@ void scan_for_likeliest(std::span<const T> row, std::span<NextToken> best) {
     std::ranges::push_heap(best, is_likelier);
   }
   std::ranges::sort_heap(best, is_likelier);
+}
+
+/// (rows, count), from [0, 1).
+at::Tensor uniform_numbers(const SamplingOptions& options, const std::vector<int64_t>& prompts,
+                           int64_t count, at::Device device) {
+  const auto draw = [&](int64_t rows, const std::optional<at::Generator>& generator) {
+    const at::Device place = generator ? generator->device() : at::Device(at::kCPU);
+    return at::rand({rows, count}, generator, at::dtype(at::kDouble).device(place)).to(device);
+  };
+  if (options.generators().empty()) {
+    return draw(std::ssize(prompts), options.generator());
+  }
+  std::vector<at::Tensor> rows;
+  rows.reserve(prompts.size());
+  for (const int64_t prompt : prompts) {
+    rows.push_back(draw(1, options.generators()[prompt]));
+  }
+  return at::cat(rows);
 }
 
 }  // namespace
@@ -73,7 +91,8 @@ std::vector<NextToken> likeliest_tokens(const at::Tensor& log_probs, int64_t cou
 }
 
 std::vector<NextToken> drawn_tokens(const at::Tensor& log_probs, int64_t count,
-                                    const SamplingOptions& options) {
+                                    const SamplingOptions& options,
+                                    const std::vector<int64_t>& prompts) {
   const int64_t width = log_probs.size(1);
   at::Tensor kept = log_probs;
   at::Tensor tokens;  // of `kept`, likeliest first, or undefined for all in order
@@ -92,14 +111,10 @@ std::vector<NextToken> drawn_tokens(const at::Tensor& log_probs, int64_t count,
     probs = probs * (probs.cumsum(1) - probs < options.top_p());
   }
   const at::Tensor totals = probs.cumsum(1);
-  const std::optional<at::Generator>& generator = options.generator();
-  const at::Tensor uniform =
-      at::rand({probs.size(0), count}, generator,
-               probs.options().device(generator ? generator->device() : at::Device(at::kCPU)));
-  // A draw from (0, 1] never lands on a token of probability 0. A row of NaN lands past the end.
+  const at::Tensor uniform = uniform_numbers(options, prompts, count, probs.device());
+  // A draw from (0, 1] never lands on a token of probability 0. A dead end lands past the end.
   at::Tensor drawn =
-      at::searchsorted(totals, (1 - uniform.to(probs.device())) * totals.slice(1, -1))
-          .clamp_max(probs.size(1) - 1);
+      at::searchsorted(totals, (1 - uniform) * totals.slice(1, -1)).clamp_max(probs.size(1) - 1);
   if (tokens.defined()) {
     drawn = tokens.gather(1, drawn);
   }

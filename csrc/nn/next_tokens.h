@@ -15,8 +15,9 @@ struct NextToken {
 /// Each row's `count` likeliest, row after row. On the CPU, the lower token wins a tie.
 std::vector<NextToken> likeliest_tokens(const at::Tensor& log_probs, int64_t count);
 
-/// `count` independent draws from each row, row after row.
+/// `count` independent draws from each row, row after row. Row i continues prompt prompts[i].
 std::vector<NextToken> drawn_tokens(const at::Tensor& log_probs, int64_t count,
-                                    const SamplingOptions& options);
+                                    const SamplingOptions& options,
+                                    const std::vector<int64_t>& prompts);
 
 }  // namespace attnops::nn::detail

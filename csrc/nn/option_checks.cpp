@@ -101,6 +101,15 @@ void Checks::generation_options(const GenerationOptions& options) const {
   within("beam_size", options.beam_size(), 1, kMaxBeams);
   within("num_outputs", options.num_outputs(), 1, kMaxBeams);
   length_penalty(options.length_penalty());
+  const TokenRules& rules = options.rules();
+  require(rules.repetition_penalty() > 0 && std::isfinite(rules.repetition_penalty()),
+          "repetition_penalty must be finite and above 0, got ", rules.repetition_penalty());
+  within("no_repeat_ngram_size", rules.no_repeat_ngram_size(), 0, kMaxPositions);
+  within("min_length", rules.min_length(), 0, kMaxPositions);
+  within("min_new_tokens", rules.min_new_tokens(), 0, kMaxPositions);
+  for (const auto& [position, token] : rules.forced_tokens()) {
+    within("each position of forced_tokens", position, 0, kMaxPositions);
+  }
   const std::optional<SamplingOptions>& sampling = options.sampling();
   if (!sampling) {
     require(options.num_outputs() <= options.beam_size(), "num_outputs must be at most beam_size (",
@@ -115,6 +124,10 @@ void Checks::generation_options(const GenerationOptions& options) const {
           "top_p must be above 0 and at most 1, got ", sampling->top_p());
   const std::optional<at::Generator>& generator = sampling->generator();
   require(!generator || generator->defined(), "generator must be defined, got an empty one");
+  require(std::ranges::all_of(sampling->generators(), &at::Generator::defined),
+          "each of generators must be defined, got an empty one");
+  require(!generator || sampling->generators().empty(),
+          "generator and generators exclude each other, got both");
 }
 
 void Checks::length_penalty(double power) const {

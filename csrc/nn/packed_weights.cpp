@@ -2,6 +2,7 @@
 
 #include "nn/assembly.h"
 #include "nn/checks.h"
+#include "nn/linear.h"
 
 namespace attnops::nn {
 namespace {
@@ -22,32 +23,29 @@ void for_each_packable(Module& module, const Visit& visit) {
 }
 
 template <typename Layer>
-std::vector<at::Tensor> matrices_of_layer(const Layer& layer) {
-  std::vector<at::Tensor> matrices = layer.linear1->weight.chunk(layer.options.gated() ? 2 : 1);
-  matrices.push_back(layer.linear2->weight);
-  return matrices;
+void pack_layer(const Layer& layer, detail::PackedWeights& packed) {
+  packed.add(layer.linear1->weight, layer.options.gated() ? 2 : 1);
+  packed.add(layer.linear2->weight);
 }
 
 /// The matrices that the module itself multiplies with.
-std::vector<at::Tensor> matrices_of(const torch::nn::Module& module) {
+void pack_own(const torch::nn::Module& module, detail::PackedWeights& packed) {
   if (const auto* attention = module.as<MultiheadAttention>()) {
-    if (!attention->in_proj_weight.defined()) {
-      return {attention->q_proj_weight, attention->k_proj_weight, attention->v_proj_weight,
-              attention->out_proj->weight};
+    for (const at::Tensor& weight :
+         {attention->in_proj_weight, attention->q_proj_weight, attention->k_proj_weight,
+          attention->v_proj_weight, attention->out_proj->weight}) {
+      packed.add(weight);
     }
-    return {attention->in_proj_weight, attention->out_proj->weight};
+  } else if (const auto* encoder_layer = module.as<EncoderLayer>()) {
+    pack_layer(*encoder_layer, packed);
+  } else if (const auto* decoder_layer = module.as<DecoderLayer>()) {
+    pack_layer(*decoder_layer, packed);
+  } else if (const auto* translator = module.as<EncoderDecoder>()) {
+    packed.add(translator->output ? translator->output->weight
+                                  : translator->target_embedding->weight);
+  } else if (const auto* model = module.as<LanguageModel>()) {
+    packed.add(model->output ? model->output->weight : model->embedding->weight);
   }
-  if (const auto* layer = module.as<EncoderLayer>()) {
-    return matrices_of_layer(*layer);
-  }
-  if (const auto* layer = module.as<DecoderLayer>()) {
-    return matrices_of_layer(*layer);
-  }
-  if (const auto* model = module.as<EncoderDecoder>()) {
-    return {model->output ? model->output->weight : model->target_embedding->weight};
-  }
-  const auto* model = module.as<LanguageModel>();
-  return {model->output ? model->output->weight : model->embedding->weight};
 }
 
 }  // namespace
@@ -56,17 +54,9 @@ int64_t pack_weights(torch::nn::Module& module) {
   detail::Assembly::check_tree(module);
   kPackChecks.require(!module.is_training(),
                       "the module must be in eval mode, got training mode: call eval() first");
-  for (const auto& parameter : module.named_parameters()) {
-    kPackChecks.require(!parameter->defined() || !parameter->is_inference(), parameter.key(),
-                        " must have a version, got a tensor made under InferenceMode. Build and "
-                        "move the module outside it");
-  }
-  const at::NoGradGuard no_grad;
   for_each_packable(module, [](const torch::nn::Module& owner, auto& packed) {
     packed = std::make_shared<detail::PackedWeights>();
-    for (const at::Tensor& matrix : matrices_of(owner)) {
-      packed->add(matrix);
-    }
+    pack_own(owner, *packed);
   });
   return packed_bytes(module);
 }
@@ -85,24 +75,30 @@ void drop_packed_weights(torch::nn::Module& module) {
   for_each_packable(module, [](const torch::nn::Module&, auto& packed) { packed.reset(); });
 }
 
-void PackedWeights::add(const at::Tensor& weight) {
-  if (weight.is_cpu() && weight.scalar_type() == at::kFloat && weight.dim() == 2 &&
-      weight.is_contiguous() && weight.numel() > 0) {
-    const cpu::Kernels* kernels = cpu::current_path().kernels;
+void PackedWeights::add(const at::Tensor& weight, int64_t parts) {
+  if (!weight.defined() || !is_plain_parameter(weight) || weight.dim() != 2 ||
+      weight.numel() == 0) {
+    return;
+  }
+  const std::optional<WriteWatch> watch = WriteWatch::of(weight);
+  const cpu::Kernels* kernels = cpu::current_path().kernels;
+  const int64_t rows = weight.size(0) / parts;
+  for (int64_t part = 0; watch && part < parts; ++part) {
+    const int64_t start = part * rows * weight.size(1);
     copies_.push_back(std::make_shared<PackedRows>(PackedRows{
-        weight.detach(), weight._version(), kernels,
-        kernels->pack_matrix(weight.const_data_ptr<float>(), weight.size(0), weight.size(1))}));
+        *watch, weight.storage_offset() + start, kernels,
+        kernels->pack_matrix(weight.const_data_ptr<float>() + start, rows, weight.size(1))}));
   }
 }
 
 std::pair<std::shared_ptr<const PackedRows>, core::Range> PackedWeights::find(
     const at::Tensor& weight, core::Range rows) {
   const std::scoped_lock lock(mutex_);
-  copies_.remove_if([](const auto& copy) { return !copy->is_current(); });
+  copies_.remove_if([](const auto& copy) { return copy->weight.saw_a_write(); });
   const int64_t inputs = weight.size(1);
   for (const auto& copy : copies_) {
-    const int64_t offset = weight.storage_offset() - copy->source.storage_offset();
-    if (weight.is_alias_of(copy->source) && inputs == copy->matrix.inputs && offset % inputs == 0) {
+    const int64_t offset = weight.storage_offset() - copy->storage_offset;
+    if (copy->weight.is_watching(weight) && inputs == copy->matrix.inputs && offset % inputs == 0) {
       const core::Range place{offset / inputs + rows.begin, offset / inputs + rows.end};
       if (place.begin >= 0 && place.end <= copy->matrix.outputs) {
         return {copy, place};
@@ -112,16 +108,11 @@ std::pair<std::shared_ptr<const PackedRows>, core::Range> PackedWeights::find(
   return {};
 }
 
-void PackedWeights::clear() {
-  const std::scoped_lock lock(mutex_);
-  copies_.clear();
-}
-
 int64_t PackedWeights::bytes() {
   const std::scoped_lock lock(mutex_);
   int64_t total = 0;
   for (const auto& copy : copies_) {
-    total += copy->is_current() ? copy->matrix.bytes : 0;
+    total += copy->weight.saw_a_write() ? 0 : copy->matrix.bytes;
   }
   return total;
 }

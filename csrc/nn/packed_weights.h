@@ -5,30 +5,28 @@
 
 #include "attnops/nn/packed_weights.h"
 #include "cpu/paths.h"
+#include "nn/write_watch.h"
 
 namespace attnops::nn::detail {
 
 /// Some rows of a weight, packed.
 struct PackedRows {
-  /// Shares the weight's version, and keeps its storage alive.
-  at::Tensor source;
-  int64_t version;
+  WriteWatch weight;
+  int64_t storage_offset;  // of the first row
   const cpu::Kernels* kernels;
   cpu::PackedMatrix matrix;
-
-  bool is_current() const { return source._version() == version; }
 };
 
 /// The packed copies of one module's own weights. Threads may share it.
 class PackedWeights {
  public:
-  /// Leaves out a weight that is not a contiguous float32 matrix on the CPU.
-  void add(const at::Tensor& weight);
+  /// Packs `parts` equal runs of rows apart. Leaves out a weight that is not a contiguous float32
+  /// matrix on the CPU, or whose writes cannot be seen.
+  void add(const at::Tensor& weight, int64_t parts = 1);
   /// The current copy that holds some rows of such a matrix, and their place in it.
   /// It drops the copies that are not current.
   std::pair<std::shared_ptr<const PackedRows>, core::Range> find(const at::Tensor& weight,
                                                                  core::Range rows);
-  void clear();
   int64_t bytes();
 
  private:

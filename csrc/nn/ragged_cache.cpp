@@ -28,13 +28,28 @@ void copy_past(const at::Tensor& from, const detail::RaggedRows::Row& row, const
 
 }  // namespace
 
-RaggedCache::RaggedCache(int64_t rows) : state_(std::make_shared<detail::RaggedRows>()) {
+RaggedCache::RaggedCache(int64_t rows) : state_(std::make_unique<detail::RaggedRows>()) {
   kRaggedChecks.within("rows", rows, 0, int64_t{1} << 24);
   state_->slots = rows;
   for (int64_t row = 0; row < rows; ++row) {
     state_->rows.push_back({.slot = row, .length = 0, .first_row = row});
   }
 }
+
+RaggedCache::RaggedCache(const RaggedCache& other)
+    : state_(std::make_unique<detail::RaggedRows>(*other.state_)) {
+  state_->reallocate(state_->slots, state_->capacity);
+}
+
+RaggedCache::RaggedCache(RaggedCache&& other) noexcept
+    : state_(std::exchange(other.state_, std::make_unique<detail::RaggedRows>())) {}
+
+RaggedCache& RaggedCache::operator=(RaggedCache other) noexcept {
+  state_.swap(other.state_);
+  return *this;
+}
+
+RaggedCache::~RaggedCache() = default;
 
 std::vector<int64_t> RaggedCache::lengths() const {
   detail::Indices lengths;
@@ -74,9 +89,12 @@ void detail::RaggedRows::reserve(int64_t least_slots, int64_t least_capacity) {
     return;
   }
   constexpr int64_t kSpare = 32;
-  const int64_t new_slots = std::max(slots, least_slots);
-  const int64_t new_capacity =
-      least_capacity <= capacity ? capacity : std::max(least_capacity + kSpare, 2 * capacity);
+  reallocate(std::max(slots, least_slots), least_capacity <= capacity
+                                               ? capacity
+                                               : std::max(least_capacity + kSpare, 2 * capacity));
+}
+
+void detail::RaggedRows::reallocate(int64_t new_slots, int64_t new_capacity) {
   for (at::Tensor& buffer : buffers) {
     const at::Tensor larger =
         buffer.new_empty({new_slots, buffer.size(1), new_capacity, buffer.size(3)});

@@ -15,6 +15,8 @@ struct RaggedRows {
 
   /// Makes every buffer at least this large, and keeps what the rows hold.
   void reserve(int64_t least_slots, int64_t least_capacity);
+  /// Moves what the rows hold to new buffers of exactly this size.
+  void reallocate(int64_t new_slots, int64_t new_capacity);
 
   std::vector<Row> rows;
   int64_t slots = 0, capacity = 0;

@@ -8,6 +8,7 @@
 #include "nn/checks.h"
 #include "nn/next_tokens.h"
 #include "nn/placement.h"
+#include "nn/token_rules.h"
 
 namespace attnops::nn {
 namespace {
@@ -31,9 +32,8 @@ struct Output {
   int64_t row = 0;  // of the model, while it has not ended
 };
 
-/// NaN comes first, so that a broken model is seen.
 bool ranks_before(const Output& a, const Output& b) {
-  return !std::isnan(b.score) && !(a.score <= b.score);
+  return a.score > b.score;
 }
 
 struct PromptSearch {
@@ -45,13 +45,16 @@ struct PromptSearch {
 
 class Search {
  public:
-  Search(const GenerationOptions& options, int64_t prompts, at::Device device)
-      : options_(options), device_(device), prompts_(prompts) {
-    for (int64_t prompt = 0; prompt < prompts; ++prompt) {
+  Search(const GenerationOptions& options, const at::Tensor& prompts, const Indices& lengths)
+      : options_(options), device_(prompts.device()), prompts_(lengths.size()) {
+    for (int64_t prompt = 0; prompt < std::ssize(prompts_); ++prompt) {
       prompts_[prompt].beam.assign(options.sampling() ? options.num_outputs() : 1, {.row = prompt});
       row_prompts_.push_back(prompt);
     }
-    history_ = at::empty({prompts, 0}, at::device(device).dtype(at::kLong));
+    history_ = at::empty({prompts.size(0), 0}, at::device(device_).dtype(at::kLong));
+    if (options.rules() != TokenRules()) {
+      rules_.emplace(options, prompts, lengths);
+    }
   }
 
   Hypotheses run(Searchable& model, const Attended& first) {
@@ -89,29 +92,46 @@ class Search {
     }
   }
 
-  void choose(at::Tensor logits) {
-    if (row_prompts_.empty()) {
-      return;
-    }
+  /// (N, V), after the hook and the rules.
+  at::Tensor log_probs_of(const at::Tensor& given) {
+    at::Tensor logits = given;
     if (options_.logits_hook()) {
       logits = logits.clone();  // The model may have given a view of its own state.
       options_.logits_hook()(logits, detail::to_tensor(row_prompts_, device_), history_);
       check({logits, weights_.back()});
     }
+    const bool has_beam = options_.beam_size() > 1;
+    const at::Tensor allowed = rules_ && !has_beam ? rules_->apply(logits) : logits;
     const at::Tensor log_probs =
-        logits.log_softmax(1, at::promoteTypes(logits.scalar_type(), at::kFloat));
+        allowed.log_softmax(1, at::promoteTypes(logits.scalar_type(), at::kFloat));
+    // A row is all NaN or has none.
+    const at::Tensor is_nan = log_probs.narrow(1, 0, 1).isnan();
+    if (is_nan.any().item<bool>()) {
+      check_values("the model's logits", given);
+      check_values("the logits that logits_hook leaves", logits);
+      // A row in which every token is forbidden is a dead end, and no fault.
+      log_probs.masked_fill_(is_nan, kImpossible);
+    }
+    return rules_ && has_beam ? rules_->apply(log_probs) : log_probs;
+  }
+
+  void check_values(const char* name, const at::Tensor& logits) const {
+    const auto largest = logits.max().item<double>();
+    kSearchChecks.require(largest < INFINITY, name, " must be finite or -inf, got ",
+                          std::isnan(largest) ? "NaN" : "inf", " at step ", weights_.size() - 1);
+  }
+
+  void choose(const at::Tensor& logits) {
+    if (row_prompts_.empty()) {
+      return;
+    }
+    const at::Tensor log_probs = log_probs_of(logits);
     const std::optional<SamplingOptions>& sampling = options_.sampling();
     const int64_t draws = weights_.size() == 1 ? options_.num_outputs() : 1;
-    const int64_t count = sampling ? draws : std::min(options_.beam_size(), logits.size(1));
-    std::vector<NextToken> next = sampling ? detail::drawn_tokens(log_probs, count, *sampling)
-                                           : detail::likeliest_tokens(log_probs, count);
-    for (int64_t row = 0; row < logits.size(0); ++row) {
-      // A row in which every token is forbidden is a dead end, and no fault of the model.
-      if (std::isnan(next[row * count].log_prob) &&
-          logits[row].max().item<double>() == kImpossible) {
-        std::fill_n(next.begin() + row * count, count, NextToken{0, kImpossible});
-      }
-    }
+    const int64_t count = sampling ? draws : std::min(options_.beam_size(), log_probs.size(1));
+    const std::vector<NextToken> next =
+        sampling ? detail::drawn_tokens(log_probs, count, *sampling, row_prompts_)
+                 : detail::likeliest_tokens(log_probs, count);
     for (int64_t prompt = 0; prompt < std::ssize(prompts_); ++prompt) {
       if (!prompts_[prompt].beam.empty()) {
         sampling ? extend_samples(prompt, next, count) : extend_beam(prompt, next, count);
@@ -222,6 +242,9 @@ class Search {
         }
       }
     }
+    if (rules_) {
+      rules_->advance(parents, tokens);
+    }
     return {detail::to_tensor(parents, device_), detail::to_tensor(tokens, device_)};
   }
 
@@ -281,6 +304,7 @@ class Search {
   Indices row_prompts_;
   std::vector<at::Tensor> weights_;  // one for each step
   at::Tensor history_;               // for the hook
+  std::optional<detail::RuleKeeper> rules_;
 };
 
 }  // namespace
@@ -294,11 +318,19 @@ Hypotheses search(Searchable& model, const at::Tensor& prompts, const Generation
   const at::Tensor counts = lengths.defined()
                                 ? lengths.to(at::kLong)
                                 : prompts.new_full({prompts.size(0)}, prompts.size(1), at::kLong);
-  for (const int64_t count : detail::to_indices(counts)) {
+  const Indices real_lengths = detail::to_indices(counts);
+  for (const int64_t count : real_lengths) {
     kSearchChecks.positive("each prompt's length", count);
+    kSearchChecks.within("each prompt's length", count, 1, prompts.size(1));
+  }
+  if (const std::optional<SamplingOptions>& sampling = options.sampling()) {
+    const size_t generators = sampling->generators().size();
+    kSearchChecks.require(generators == 0 || generators == real_lengths.size(),
+                          "generators must hold one for each of the ", real_lengths.size(),
+                          " prompts, got ", generators);
   }
   const at::NoGradGuard no_grad;
-  return Search(options, prompts.size(0), prompts.device())
+  return Search(options, prompts, real_lengths)
       .run(model, model.start(prompts, counts, options.with_alignment()));
 }
 

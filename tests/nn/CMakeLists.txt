@@ -1,4 +1,5 @@
 attnops_add_client(attnops_nn_tests
+  assigned_members_test.cpp
   decoding_test.cpp
   device_test.cpp
   errors_test.cpp

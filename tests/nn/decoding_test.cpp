@@ -45,6 +45,21 @@ TEST_F(DecodingTest, CachedStepsEqualTheFullPass) {
   });
 }
 
+TEST_F(DecodingTest, ACopyOfACacheIsIndependent) {
+  for_each_model([](auto model) {
+    const at::Tensor source = random_source();
+    const at::Tensor target = random_target();
+    auto original = cache_for(model, source, /*beams=*/1);
+    model->step(target.slice(1, 0, 2), original);
+    auto copy = original;
+    model->step(target.slice(1, 2, 4), copy);
+    model->step(random_target().slice(1, 0, 3), original);
+    EXPECT_TRUE(
+        close(model->step(target.slice(1, 4), copy).output,
+              model(source, target, ragged_masks().target_lengths(at::Tensor())).slice(1, 4)));
+  });
+}
+
 TEST_F(DecodingTest, WideFloat32LayersGiveTheFloat64LogitsWithoutGradients) {
   for (const bool has_bias : {false, true}) {
     const auto layer = LayerOptions(256, 4).dim_feedforward(256).dropout(0).bias(has_bias);

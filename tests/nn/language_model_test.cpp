@@ -51,6 +51,23 @@ TEST_F(LanguageModelTest, RowsOfMixedLengthsGrowForkAndLeave) {
   });
 }
 
+TEST_F(LanguageModelTest, ACopyOfACacheIsIndependent) {
+  LanguageModel model = randomised(
+      LanguageModel(LanguageModelOptions(kTargetVocabulary, small_layer()).num_layers(2)));
+  const at::Tensor tokens = at::randint(kTargetVocabulary, {2, 8}, at::kLong);
+  RaggedCache original(2);
+  model->step(tokens.slice(1, 0, 6), original);
+  RaggedCache copy = original;
+  RaggedCache assigned(0);
+  assigned = original;
+  for (RaggedCache* cache : {&copy, &assigned}) {
+    model->step(tokens.slice(1, 6, 7), *cache);
+    model->step(tokens.slice(1, 0, 6), original);
+    EXPECT_EQ(cache->lengths(), std::vector<int64_t>({7, 7}));
+    EXPECT_TRUE(close(model->step(tokens.slice(1, 7), *cache), model(tokens).select(1, -1)));
+  }
+}
+
 TEST_F(LanguageModelTest, APromptGetsTheSameOutputsAloneAsInABatch) {
   for_each_language_model([](LanguageModel model) {
     const at::Tensor prompts = random_target();

@@ -1,3 +1,5 @@
+#include <ATen/ops/_fused_adamw.h>
+#include <torch/optim/adamw.h>
 #include <torch/optim/sgd.h>
 #include <torch/serialize.h>
 
@@ -76,58 +78,135 @@ TEST_F(PackedWeightsTest, ModelsGiveTheirFloat64Results) {
   }
 }
 
-TEST_F(PackedWeightsTest, WhateverChangesAWeightDropsItsCopy) {
-  LanguageModel model =
-      rounded(LanguageModel(LanguageModelOptions(kTargetVocabulary, small_layer()).num_layers(1)));
-  const at::Tensor tokens = random_target();
-  const auto infer = [&](LanguageModel& chosen) {
-    const at::NoGradGuard no_grad;
-    return chosen(tokens);
-  };
-  const auto write_unseen = [&] {
-    for (const at::Tensor& parameter : model->parameters()) {
-      parameter.data().normal_(0, 0.3);
-    }
-  };
-  const auto expect_dropped_by = [&](const char* name, const std::function<void()>& change) {
-    EXPECT_GT(pack_weights(*model), 0);
-    write_unseen();
-    const at::Tensor stale = infer(model);
-    change();
-    model->eval();
-    EXPECT_EQ(packed_bytes(*model), 0) << name;
-    LanguageModel fresh = std::dynamic_pointer_cast<LanguageModelImpl>(model->clone());
-    EXPECT_TRUE(infer(model).equal(infer(fresh))) << name;
-    EXPECT_FALSE(close(stale, infer(model), 1e-3)) << name << ": the copy was not in use";
-  };
-  expect_dropped_by("train", [&] { model->train(); });
-  expect_dropped_by("to", [&] { model->to(at::kFloat); });
-  expect_dropped_by("load", [&] {
-    std::stringstream bytes;
-    torch::save(model, bytes);
-    torch::load(model, bytes);
-  });
-  expect_dropped_by("load_state_dict", [&] {
-    StateDict weights;
-    for (const auto& parameter : model->named_parameters()) {
-      weights[parameter.key()] = parameter->clone();
-    }
-    load_state_dict(*model, weights);
-  });
-  expect_dropped_by("a write", [&] {
-    for (const at::Tensor& parameter : model->parameters()) {
-      parameter.detach().add_(0.01);
-    }
-  });
-  expect_dropped_by("SGD in eval mode", [&] {
-    model(tokens).sum().backward();
-    torch::optim::SGD(model->parameters(), 0.01).step();
-  });
+LanguageModel small_language_model(bool is_tied = false) {
+  return rounded(LanguageModel(LanguageModelOptions(kTargetVocabulary, small_layer().gated(true))
+                                   .num_layers(1)
+                                   .tie_output(is_tied)));
+}
 
+at::Tensor infer(LanguageModel& model, const at::Tensor& tokens) {
+  const at::NoGradGuard no_grad;
+  return model(tokens);
+}
+
+void save_and_load(LanguageModel& saved, LanguageModel& loaded) {
+  std::stringstream bytes;
+  torch::save(saved, bytes);
+  torch::load(loaded, bytes);
+}
+
+TEST_F(PackedWeightsTest, AnyWriteReachesTheNextCall) {
+  LanguageModel model = small_language_model();
+  const at::Tensor tokens = random_target();
+  const auto for_each_matrix = [&](const std::function<void(const at::Tensor&)>& write) {
+    return [&, write] { std::ranges::for_each(model->parameters(), write); };
+  };
+  // Loading comes first, since its tensors have storages of another kind.
+  const std::vector<std::pair<const char*, std::function<void()>>> writes{
+      {"load",
+       [&] {
+         LanguageModel other = small_language_model();
+         save_and_load(other, model);
+       }},
+      {"data()", for_each_matrix([](const at::Tensor& w) { w.data().normal_(0, 0.3); })},
+      {"data_ptr()", for_each_matrix([](const at::Tensor& w) { *w.data_ptr<float>() += 1; })},
+      {"detach()", for_each_matrix([](const at::Tensor& w) { w.detach().mul_(1.1); })},
+      {"set_data()", for_each_matrix([](const at::Tensor& w) { w.set_data(at::randn_like(w)); })},
+      {"SGD", [&] { torch::optim::SGD(model->parameters(), 0.01).step(); }},
+      {"AdamW", [&] { torch::optim::AdamW(model->parameters(), 0.1).step(); }},
+      {"_fused_adamw_", for_each_matrix([](const at::Tensor& w) {
+         const at::NoGradGuard no_grad;
+         at::_fused_adamw_({w}, {w.grad()}, {at::zeros_like(w)}, {at::zeros_like(w)}, {},
+                           {at::ones({})}, 0.1, 0.9, 0.99, 0, 1e-8, false, false);
+       })},
+      {"load_state_dict", [&] {
+         const auto weights = small_language_model()->named_parameters().pairs();
+         load_state_dict(*model, {weights.begin(), weights.end()});
+       }}};
+  for (const auto& [name, write] : writes) {
+    model->zero_grad();
+    model(tokens).sin().sum().backward();
+    EXPECT_GT(pack_weights(*model), 0) << name;
+    const at::Tensor before = infer(model, tokens);
+    write();
+    EXPECT_EQ(packed_bytes(*model), 0) << name;
+    LanguageModel exact = std::dynamic_pointer_cast<LanguageModelImpl>(model->clone());
+    exact->to(at::kDouble);
+    EXPECT_TRUE(close_to_float64(infer(model, tokens), exact(tokens))) << name;
+    EXPECT_FALSE(close(before, exact(tokens), 1e-3)) << name << " changed nothing";
+  }
+}
+
+TEST_F(PackedWeightsTest, APointerTakenAfterPackingMayBeKept) {
+  LanguageModel model = small_language_model();
+  const at::Tensor tokens = random_target();
   pack_weights(*model);
-  EXPECT_EQ(packed_bytes(*model->clone()), 0);
+  auto weights = model->output->weight.accessor<float, 2>();
+  for (int round = 0; round < 3; ++round) {
+    infer(model, tokens);
+    weights[0][round] += 1;
+    EXPECT_TRUE(close_to_float64(infer(model, tokens), model(tokens)));
+  }
+}
+
+TEST_F(PackedWeightsTest, MemoryThatOthersOwnStaysUnpacked) {
+  LanguageModel model = small_language_model();
+  const at::Tensor tokens = random_target();
+  const int64_t all = pack_weights(*model);
+  std::vector<float> outside(kTargetVocabulary * kWidth, 0.5F);
+  model->output->weight.set_data(at::from_blob(outside.data(), {kTargetVocabulary, kWidth}));
+  EXPECT_LT(pack_weights(*model), all);
+  outside[0] = 7;
+  EXPECT_TRUE(close_to_float64(infer(model, tokens), model(tokens)));
+}
+
+TEST_F(PackedWeightsTest, WhatOnlyReadsTheWeightsKeepsTheCopy) {
+  for (const bool is_tied : {false, true}) {
+    LanguageModel model = small_language_model(is_tied);
+    const at::Tensor tokens = random_target();
+    const int64_t bytes = pack_weights(*model);
+    const at::Tensor expected = infer(model, tokens);
+    model(tokens).sum().backward();
+    EXPECT_EQ(packed_bytes(*model), bytes) << "a call with gradients";
+    {
+      const Autocast autocast;
+      infer(model, tokens);
+    }
+    EXPECT_EQ(packed_bytes(*model), bytes) << "autocast";
+    EXPECT_EQ(packed_bytes(*model->clone()), 0);
+    EXPECT_EQ(packed_bytes(*model), bytes) << "clone";
+    LanguageModel loaded = small_language_model(is_tied);
+    save_and_load(model, loaded);
+    EXPECT_EQ(packed_bytes(*model), bytes) << "save";
+    EXPECT_TRUE(infer(model, tokens).equal(expected));
+    EXPECT_TRUE(close_to_float64(infer(loaded, tokens), expected));
+  }
+}
+
+TEST_F(PackedWeightsTest, TrainingLeavesTheWeightsWhereTheyAre) {
+  LanguageModel model = small_language_model();
+  const void* address = model->output->weight.const_data_ptr();
+  pack_weights(*model);
+  model->train();
+  EXPECT_EQ(packed_bytes(*model), 0);
+  EXPECT_EQ(model->output->weight.data_ptr(), address);
+}
+
+TEST_F(PackedWeightsTest, AModuleMadeUnderInferenceModeIsPackedAndFollowsWrites) {
+  const c10::InferenceMode inference;
+  LanguageModel model = small_language_model();
+  const at::Tensor tokens = random_target();
+  EXPECT_GT(pack_weights(*model), 0);
+  model->output->weight.zero_();
+  EXPECT_TRUE(model(tokens)[0][0].equal(model->output->bias));
+}
+
+TEST_F(PackedWeightsTest, ANewPartIsUsedAndTrainingModeIsRefused) {
+  LanguageModel model = small_language_model();
+  const at::Tensor tokens = random_target();
+  pack_weights(*model);
   model->output = model->replace_module("output", torch::nn::Linear(kWidth, kTargetVocabulary));
-  const at::Tensor with_new_part = infer(model);
+  const at::Tensor with_new_part = infer(model, tokens);
   EXPECT_TRUE(close_to_float64(with_new_part, model(tokens)));
   model->train();
   expect_error(

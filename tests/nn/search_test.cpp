@@ -203,8 +203,84 @@ TEST_F(SearchTest, FaultsAreNamed) {
          "the model's weights must be (rows, source length), got an undefined tensor");
   expect_error([&] { search(chain, column_of({0}), two(), at::tensor({0})); },
                "search: each prompt's length must be positive, got 0");
-  chain.logits[0][1] = NAN;
-  EXPECT_TRUE(search(chain, column_of({0}), two().beam_size(2)).scores.isnan().item<bool>());
+  expect(two().rules(TokenRules().repetition_penalty(0)),
+         "repetition_penalty must be finite and above 0, got 0");
+  expect(two().rules(TokenRules().forced_tokens({{1, 3}})),
+         "each of forced_tokens must be from 0 to 2, got 3");
+  const at::Generator generator = at::detail::createCPUGenerator(1);
+  expect(two().sampling(SamplingOptions().generators({generator, generator})),
+         "generators must hold one for each of the 1 prompts, got 2");
+}
+
+TEST_F(SearchTest, ALogitThatIsNoNumberIsAnError) {
+  const GenerationOptions greedy = GenerationOptions(3).end_tokens({0});
+  for (const GenerationOptions& options :
+       {greedy, GenerationOptions(greedy).beam_size(2),
+        GenerationOptions(greedy).sampling(SamplingOptions().top_p(0.5)),
+        GenerationOptions(greedy).beam_size(2).rules(TokenRules().min_new_tokens(2))}) {
+    for (const double value : {NAN, INFINITY}) {
+      const std::string fault = c10::str(" must be finite or -inf, got ",
+                                         std::isnan(value) ? "NaN" : "inf", " at step 0");
+      Chain chain(at::randn({3, 3}));
+      const auto hook = [&](at::Tensor& logits, auto&&...) { logits[1][2] = value; };
+      expect_error(
+          [&] { search(chain, column_of({0, 1}), GenerationOptions(options).logits_hook(hook)); },
+          "search: the logits that logits_hook leaves" + fault);
+      chain.logits[1][2] = value;
+      expect_error([&] { search(chain, column_of({0, 1}), options); },
+                   "search: the model's logits" + fault);
+    }
+  }
+}
+
+TEST_F(SearchTest, EachRuleChangesAGreedyOutputAsItSays) {
+  // After any token, 0 is the likeliest, and then 1, 2 and the end token.
+  Chain chain(at::tensor({4.0, 3.0, 1.0, -1.0}).expand({4, 4}));
+  const auto output = [&](const TokenRules& rules, const std::vector<int64_t>& prompt) {
+    // The padding, which is no part of the sequence, would change each result.
+    const at::Tensor padded = at::cat({at::tensor(prompt), at::ones({2}, at::kLong)}).unsqueeze(0);
+    const at::Tensor tokens =
+        search(chain, padded, GenerationOptions(5).end_tokens({3}).rules(rules),
+               at::tensor({std::ssize(prompt)}))
+            .tokens.flatten();
+    return std::vector(tokens.const_data_ptr<int64_t>(),
+                       tokens.const_data_ptr<int64_t>() + tokens.numel());
+  };
+  using Tokens = std::vector<int64_t>;
+  EXPECT_EQ(output(TokenRules().repetition_penalty(5), {0}), Tokens({1, 2, 0, 0, 0}));
+  EXPECT_EQ(output(TokenRules().no_repeat_ngram_size(1), {0}), Tokens({1, 2, 3}));
+  EXPECT_EQ(output(TokenRules().no_repeat_ngram_size(2), {0}), Tokens({0, 1, 0, 2, 0}));
+  EXPECT_EQ(output(TokenRules().forced_tokens({{1, 1}, {3, 2}}).forced_last_tokens({3}), {0, 0}),
+            Tokens({0, 2, 0, 0, 3}));
+  chain.logits = chain.logits.flip(1);
+  EXPECT_EQ(output(TokenRules().min_length(4), {0, 0}), Tokens({2, 2, 3}));
+  EXPECT_EQ(output(TokenRules().min_new_tokens(3), {0, 0}), Tokens({2, 2, 2, 3}));
+}
+
+TEST_F(SearchTest, WithABeamTheRulesChangeLogProbabilities) {
+  Chain chain(at::tensor({0.5, 0.3, 0.2}).log().add(9).expand({3, 3}));
+  const auto rules = TokenRules().repetition_penalty(2).forced_tokens({{2, 2}});
+  const Hypotheses found =
+      search(chain, column_of({0}), GenerationOptions(2).beam_size(2).num_outputs(2).rules(rules));
+  EXPECT_TRUE(found.tokens.flatten().equal(at::tensor({1, 2, 0, 2}, at::kLong)));
+  EXPECT_TRUE(close(found.scores[0], at::tensor({0.3, 0.5 * 0.5}).log()));
+}
+
+TEST_F(SearchTest, WithAGeneratorForEachPromptItsSamplesDoNotDependOnTheBatch) {
+  Chain chain(at::randn({9, 9}));
+  const auto draw = [&](const std::vector<int64_t>& prompts) {
+    SamplingOptions sampling = SamplingOptions().top_p(0.9);
+    for (const int64_t prompt : prompts) {
+      sampling.generators().push_back(at::detail::createCPUGenerator(prompt));
+    }
+    return search(chain, column_of(prompts),
+                  GenerationOptions(12).end_tokens({8}).num_outputs(3).sampling(sampling));
+  };
+  const Hypotheses together = draw({0, 1, 2, 3});
+  for (int64_t prompt = 0; prompt < 4; ++prompt) {
+    const at::Tensor alone = draw({prompt}).tokens[0];
+    EXPECT_TRUE(together.tokens[prompt].slice(1, 0, alone.size(1)).equal(alone));
+  }
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include <sstream>
 
+#include "assigned_members.h"
 #include "each_module.h"
 
 namespace attnops::nn::test {
@@ -52,6 +53,27 @@ TEST_F(TorchScriptTest, AnArchiveHasThePartsThatWereReplacedOrAdded) {
 
   layers->replace_module("0", EncoderLayer(other));
   EXPECT_THROW(to_torchscript(model), c10::Error);
+}
+
+TEST_F(TorchScriptTest, AnArchiveHasTheMembersThatWereAssigned) {
+  const at::Tensor source = random_source();
+  const at::Tensor target = random_target();
+  const auto check = [&](auto model) {
+    assign_every_member(*randomised(model));
+    model->eval();
+    EXPECT_TRUE(close(exported_and_reloaded(model).forward({source, target}).toTensor(),
+                      model(source, target)));
+  };
+  check(EncoderDecoder(small_model(small_layer().positions(RelativePositions::kBuckets))
+                           .positions(AbsolutePositions::kLearned)));
+  check(RecurrentEncoderDecoder(small_recurrent_model()));
+}
+
+TEST_F(TorchScriptTest, ALogitThatIsNoNumberIsAnError) {
+  EncoderDecoder model(small_model());
+  model->eval();
+  model->output->bias.data()[3] = NAN;
+  EXPECT_ANY_THROW(to_torchscript(model).run_method("generate", random_source(), 0, 1, 4));
 }
 
 TEST_F(TorchScriptTest, AReloadedArchiveEqualsItsModelAtAnySize) {

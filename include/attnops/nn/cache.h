@@ -4,13 +4,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "attnops/export.h"
 
 // The state of step-by-step decoding. A module makes it, and the caller owns it and passes it to
 // each step. It has N = B * beams rows: rows b * beams to (b + 1) * beams - 1 decode source b.
-// Copies share their tensors.
+// A copy of a cache is independent of it.
 //
 // `reorder(rows)` makes row i continue from what was row rows[i], which must decode the same
 // source. `rows` is (N), int32 or int64.
@@ -24,6 +25,14 @@ struct Attended {
 
 /// Self-attention's keys and values so far, in buffers that are allocated once.
 struct ATTNOPS_API KeyValueCache {
+  KeyValueCache() = default;
+  KeyValueCache(at::Tensor key_buffer, at::Tensor value_buffer, int64_t filled = 0)
+      : keys(std::move(key_buffer)), values(std::move(value_buffer)), length(filled) {}
+  KeyValueCache(const KeyValueCache& other);
+  KeyValueCache(KeyValueCache&&) noexcept = default;
+  KeyValueCache& operator=(const KeyValueCache& other) { return *this = KeyValueCache(other); }
+  KeyValueCache& operator=(KeyValueCache&&) noexcept = default;
+
   at::Tensor keys;    // (N, num_kv_heads, capacity, D)
   at::Tensor values;  // the same
   /// How many positions are filled. Lowering it takes the last ones back.
@@ -69,9 +78,11 @@ class ATTNOPS_API RaggedCache {
  public:
   /// That many empty rows, up to 2^24.
   explicit RaggedCache(int64_t rows);
-  // Declared so that a move copies, and no cache is ever without its state.
-  RaggedCache(const RaggedCache&) = default;
-  RaggedCache& operator=(const RaggedCache&) = default;
+  RaggedCache(const RaggedCache& other);
+  /// Leaves `other` with no rows.
+  RaggedCache(RaggedCache&& other) noexcept;
+  RaggedCache& operator=(RaggedCache other) noexcept;
+  ~RaggedCache();
 
   /// How many tokens each row holds.
   std::vector<int64_t> lengths() const;
@@ -83,7 +94,7 @@ class ATTNOPS_API RaggedCache {
  private:
   friend class detail::RaggedStep;
 
-  std::shared_ptr<detail::RaggedRows> state_;
+  std::unique_ptr<detail::RaggedRows> state_;  // never null
 };
 
 }  // namespace attnops::nn

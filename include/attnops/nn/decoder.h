@@ -1,6 +1,5 @@
 #pragma once
 
-#include <torch/nn/cloneable.h>
 #include <torch/nn/modules/common.h>
 #include <torch/nn/modules/container/any_module_holder.h>
 #include <torch/nn/modules/container/modulelist.h>
@@ -13,12 +12,13 @@
 #include "attnops/nn/layer_options.h"
 #include "attnops/nn/masks.h"
 #include "attnops/nn/norm.h"
+#include "attnops/nn/storable.h"
 
 namespace attnops::nn {
 
 /// A stack of DecoderLayer and a final norm, like the decoder of Python's
 /// torch.nn.Transformer.
-class ATTNOPS_API DecoderImpl : public torch::nn::Cloneable<DecoderImpl> {
+class ATTNOPS_API DecoderImpl : public detail::Storable<DecoderImpl> {
  public:
   explicit DecoderImpl(StackOptions module_options);
 

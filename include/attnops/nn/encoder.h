@@ -1,6 +1,5 @@
 #pragma once
 
-#include <torch/nn/cloneable.h>
 #include <torch/nn/modules/common.h>
 #include <torch/nn/modules/container/any_module_holder.h>
 #include <torch/nn/modules/container/modulelist.h>
@@ -11,12 +10,13 @@
 #include "attnops/nn/layer_options.h"
 #include "attnops/nn/masks.h"
 #include "attnops/nn/norm.h"
+#include "attnops/nn/storable.h"
 
 namespace attnops::nn {
 
 /// A stack of EncoderLayer and a final norm, like the encoder of Python's
 /// torch.nn.Transformer.
-class ATTNOPS_API EncoderImpl : public torch::nn::Cloneable<EncoderImpl> {
+class ATTNOPS_API EncoderImpl : public detail::Storable<EncoderImpl> {
  public:
   explicit EncoderImpl(StackOptions module_options);
 

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -40,16 +41,43 @@ struct SamplingOptions {
   TORCH_ARG(double, top_p) = 1.0;
   /// Default: the CPU's own.
   TORCH_ARG(std::optional<at::Generator>, generator);
+  /// In place of that, one for each prompt. A prompt's samples then do not depend on its batch.
+  TORCH_ARG(std::vector<at::Generator>, generators);
 };
 
-/// Changes the logits (N, V) in place; -inf forbids a token. Row i continues prompt prompts[i],
-/// after which it has tokens[i], which is (N, the steps so far).
+/// Changes the logits (N, V) in place; -inf forbids a token, and NaN or inf is an error. Row i
+/// continues prompt prompts[i], after which it has tokens[i], which is (N, the steps so far).
 using LogitsHook =
     std::function<void(at::Tensor& logits, const at::Tensor& prompts, const at::Tensor& tokens)>;
 
 /// Gets each token of the result in order, once it is certain. For a beam of more than 1, that is
 /// when its prompt's search ends.
 using TokenCallback = std::function<void(int64_t prompt, int64_t output, int64_t token)>;
+
+/// Rules on which token may come next, with the meaning that they have in Hugging Face's
+/// transformers. They apply after a logits hook, in this order. A row's sequence is its prompt and
+/// then its output so far. With a beam, they change the log-probabilities, which are not normalised
+/// again. Otherwise they change the logits.
+struct TokenRules {
+  using TokensByPosition = std::map<int64_t, int64_t>;
+
+  /// Divides the positive logits of the sequence's tokens, and multiplies the negative. Above 0.
+  TORCH_ARG(double, repetition_penalty) = 1.0;
+  /// No run of this many tokens occurs twice in the sequence. 0 allows any.
+  TORCH_ARG(int64_t, no_repeat_ngram_size) = 0;
+  /// No end token comes before the sequence has this many tokens.
+  TORCH_ARG(int64_t, min_length) = 0;
+  /// No end token comes before the output has this many tokens.
+  TORCH_ARG(int64_t, min_new_tokens) = 0;
+  /// The token at a position of the sequence, counted from 0. It is certain, and so costs an output
+  /// nothing. A position within the prompt has no effect.
+  TORCH_ARG(TokensByPosition, forced_tokens);
+  /// The last token of an output that reaches max_tokens is one of these.
+  TORCH_ARG(std::vector<int64_t>, forced_last_tokens);
+
+ public:
+  bool operator==(const TokenRules&) const = default;
+};
 
 struct GenerationOptions {
   explicit GenerationOptions(int64_t max_tokens) : max_tokens_(max_tokens) {}
@@ -66,6 +94,7 @@ struct GenerationOptions {
   TORCH_ARG(double, length_penalty) = 0.0;
   /// Draws each token. beam_size must then be 1.
   TORCH_ARG(std::optional<SamplingOptions>, sampling);
+  TORCH_ARG(TokenRules, rules);
   TORCH_ARG(bool, with_alignment) = false;
   TORCH_ARG(LogitsHook, logits_hook);
   TORCH_ARG(TokenCallback, on_token);
@@ -78,7 +107,7 @@ struct Hypotheses {
   /// (B, n), int64. They count the end token. Where there is no such output, 0.
   at::Tensor lengths;
   /// (B, n), float32, or float64 for a float64 model. Where there is no such output, -inf. They
-  /// follow the hook's changes, but not SamplingOptions'.
+  /// follow the hook's and the rules' changes, but not SamplingOptions'.
   at::Tensor scores;
   /// (B, n, T, S), on request: how much each token attended to each source position.
   at::Tensor alignment;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <torch/nn/cloneable.h>
 #include <torch/nn/modules/common.h>
 #include <torch/nn/modules/container/any_module_holder.h>
 #include <torch/nn/modules/linear.h>
@@ -11,6 +10,7 @@
 #include <string>
 
 #include "attnops/export.h"
+#include "attnops/nn/storable.h"
 
 namespace attnops::nn {
 
@@ -45,7 +45,7 @@ struct GraphAttentionOptions {
 
 /// Attention over a graph's edges, with its projections. The parameters have the names and shapes
 /// of those of Python's attnops.nn.GraphAttention.
-class ATTNOPS_API GraphAttentionImpl : public torch::nn::Cloneable<GraphAttentionImpl> {
+class ATTNOPS_API GraphAttentionImpl : public detail::Storable<GraphAttentionImpl> {
  public:
   explicit GraphAttentionImpl(GraphAttentionOptions module_options);
 

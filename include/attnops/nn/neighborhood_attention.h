@@ -1,6 +1,5 @@
 #pragma once
 
-#include <torch/nn/cloneable.h>
 #include <torch/nn/modules/common.h>
 #include <torch/nn/modules/container/any_module_holder.h>
 #include <torch/nn/modules/linear.h>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "attnops/export.h"
+#include "attnops/nn/storable.h"
 
 namespace attnops::nn {
 
@@ -50,8 +50,7 @@ struct NeighborhoodAttentionOptions {
 
 /// Self-attention within windows, with its projections. The parameters have the names and shapes of
 /// those of Python's attnops.nn.NeighborhoodAttention.
-class ATTNOPS_API NeighborhoodAttentionImpl
-    : public torch::nn::Cloneable<NeighborhoodAttentionImpl> {
+class ATTNOPS_API NeighborhoodAttentionImpl : public detail::Storable<NeighborhoodAttentionImpl> {
  public:
   explicit NeighborhoodAttentionImpl(NeighborhoodAttentionOptions module_options);
 

@@ -1,17 +1,17 @@
 #pragma once
 
-#include <torch/nn/cloneable.h>
 #include <torch/nn/pimpl.h>
 
 #include <ostream>
 
 #include "attnops/export.h"
 #include "attnops/nn/layer_options.h"
+#include "attnops/nn/storable.h"
 
 namespace attnops::nn {
 
 /// LayerNorm or RMSNorm over the last axis, with the parameter names of Python's.
-class ATTNOPS_API NormImpl : public torch::nn::Cloneable<NormImpl> {
+class ATTNOPS_API NormImpl : public detail::Storable<NormImpl> {
  public:
   /// Takes embed_dim, norm, norm_eps and bias from the layer's options.
   explicit NormImpl(const LayerOptions& layer);

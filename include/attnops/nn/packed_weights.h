@@ -1,11 +1,10 @@
 #pragma once
 
-#include <torch/nn/cloneable.h>
-
 #include <cstdint>
 #include <memory>
 
 #include "attnops/export.h"
+#include "attnops/nn/storable.h"
 
 namespace attnops::nn {
 
@@ -13,8 +12,9 @@ namespace attnops::nn {
 /// modules, Transformer layers and models' outputs within `module`, in the order that the kernels
 /// read them, and returns that copy's bytes. The module must be in eval mode.
 ///
-/// train(), to(), loading, a call that records a weight's gradient and any write that raises its
-/// version drop the copy. Pack again after any other write, as through data() or data_ptr().
+/// The results always follow the weights: a write of any kind drops that weight's copy, and so do
+/// train(), to() and loading. The first write also moves the weight in memory, so a raw pointer or
+/// an accessor that was taken before this call must not be used after it.
 ATTNOPS_API int64_t pack_weights(torch::nn::Module& module);
 
 /// The bytes of the copies that are still in use.
@@ -29,7 +29,7 @@ struct HoldsPackedWeights {
 };
 
 template <typename Derived>
-class Packable : public torch::nn::Cloneable<Derived>, public HoldsPackedWeights {
+class Packable : public Storable<Derived>, public HoldsPackedWeights {
   using Module = torch::nn::Module;
   friend Derived;
   Packable() = default;
@@ -55,7 +55,7 @@ class Packable : public torch::nn::Cloneable<Derived>, public HoldsPackedWeights
   }
   void load(torch::serialize::InputArchive& archive) override {
     packed_weights.reset();
-    Module::load(archive);
+    Storable<Derived>::load(archive);
   }
 };
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <torch/nn/cloneable.h>
 #include <torch/nn/modules/common.h>
 #include <torch/nn/modules/container/any_module_holder.h>
 #include <torch/nn/pimpl.h>
@@ -10,6 +9,7 @@
 
 #include "attnops/export.h"
 #include "attnops/nn/positions.h"
+#include "attnops/nn/storable.h"
 
 namespace attnops::nn {
 
@@ -28,7 +28,7 @@ struct PositionEmbeddingOptions {
 
 /// Adds a vector for each position: a row of the learned `weight`, or one whose elements 2i and
 /// 2i + 1 are the sine and cosine of position / 10000^(2i / E).
-class ATTNOPS_API PositionEmbeddingImpl : public torch::nn::Cloneable<PositionEmbeddingImpl> {
+class ATTNOPS_API PositionEmbeddingImpl : public detail::Storable<PositionEmbeddingImpl> {
  public:
   PositionEmbeddingImpl(AbsolutePositions kind, int64_t embed_dim)
       : PositionEmbeddingImpl(PositionEmbeddingOptions(kind, embed_dim)) {}

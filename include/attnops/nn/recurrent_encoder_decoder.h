@@ -1,6 +1,5 @@
 #pragma once
 
-#include <torch/nn/cloneable.h>
 #include <torch/nn/modules/common.h>
 #include <torch/nn/modules/container/any_module_holder.h>
 #include <torch/nn/modules/embedding.h>
@@ -18,6 +17,7 @@
 #include "attnops/nn/masks.h"
 #include "attnops/nn/multihead_attention.h"
 #include "attnops/nn/search.h"
+#include "attnops/nn/storable.h"
 
 namespace attnops::nn {
 
@@ -54,7 +54,7 @@ struct RecurrentEncoderDecoderOptions {
 /// The fixed context C joins the encoder's two last states, and s_0 = tanh(bridge(C)). The methods
 /// are as EncoderDecoder's.
 class ATTNOPS_API RecurrentEncoderDecoderImpl
-    : public torch::nn::Cloneable<RecurrentEncoderDecoderImpl> {
+    : public detail::Storable<RecurrentEncoderDecoderImpl> {
  public:
   explicit RecurrentEncoderDecoderImpl(RecurrentEncoderDecoderOptions module_options);
 

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <torch/nn/module.h>
+
+#include <string>
+#include <string_view>
+
+namespace attnops::nn::detail {
+
+/// A module's own parameters by name, each as the tensor that its next call uses: the member of
+/// that name, whether or not it is the registered one. `action` names the caller in errors.
+torch::OrderedDict<std::string, at::Tensor> running_parameters(std::string_view action,
+                                                               const torch::nn::Module& module);
+
+/// Loading sets registered parameters, so it would not reach a member that is none of them.
+void check_loadable(std::string_view action, const torch::nn::Module& module);
+
+}  // namespace attnops::nn::detail

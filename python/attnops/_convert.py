@@ -73,7 +73,8 @@ def revert(model: Model) -> Model:
         if _is_exactly(module, TransformerEncoder) and not _has_attnops(module):
             module.__class__ = torch.nn.TransformerEncoder
             module.use_nested_tensor = True  # type: ignore[assignment]
-    stock_classes = _graph_classes()
+    # A model can only hold our graph layers once they have been imported.
+    stock_classes = getattr(sys.modules.get("attnops._geometric"), "STOCK_CLASSES", {})
     for module in model.modules():
         module.__class__ = stock_classes.get(type(module), type(module))
     return model
@@ -83,6 +84,11 @@ def _graph_classes() -> dict[type, type]:
     """Each of ours, and the stock one. A model can only hold those once their package is loaded."""
     if "torch_geometric" not in sys.modules:
         return {}
+    version = sys.modules["torch_geometric"].__version__
+    if [int(part) for part in version.split(".")[:2]] < [2, 6]:
+        raise ImportError(
+            f"attnops.convert with graphs=True needs PyTorch Geometric 2.6 or later, got {version}"
+        )
     from attnops._geometric import STOCK_CLASSES
 
     return STOCK_CLASSES

@@ -1,8 +1,10 @@
 """A tokenizer's padded batch as one row without padding, for a Hugging Face model."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
@@ -14,7 +16,8 @@ Outputs = TypeVar("Outputs")
 _IGNORED_LABEL = -100
 # Of a config's `layer_types`. The others mix positions, or count them through the whole row.
 _PACKABLE_LAYERS = {"full_attention", "sliding_attention"}
-_accepted: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+# For each model that was accepted, the special tokens that change its other sequences, by name.
+_leaking_tokens: weakref.WeakKeyDictionary[nn.Module, dict[str, int]] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -62,14 +65,23 @@ def flatten_batch(model: nn.Module, batch: Mapping[str, Any]) -> FlatBatch:
             'model must be a Hugging Face model with attn_implementation="attnops", '
             f"got {type(model).__name__} with {implementation!r}"
         )
-    if model not in _accepted:
-        if fault := _fault_in_structure(model) or _fault_in_trial(model):
+    if model not in _leaking_tokens:
+        with _on_trial(model):
+            if fault := _fault_in_structure(model) or (trial := _Trial(model)).fault():
+                raise ValueError(
+                    "model must mix positions only through attnops, "
+                    f"got {type(model).__name__}, {fault}"
+                )
+            _leaking_tokens[model] = trial.leaking_tokens()
+    flat = _flatten(model, batch)
+    for name, token in _leaking_tokens[model].items():
+        if count := int((flat.inputs["input_ids"] == token).sum()):
             raise ValueError(
-                "model must mix positions only through attnops, "
-                f"got {type(model).__name__}, {fault}"
+                f"input_ids must not hold the {name}, {token}, with which this "
+                f"{type(model).__name__} changes every sequence in the row, got {count} of them. "
+                "Run this batch with its padding"
             )
-        _accepted.add(model)
-    return _flatten(model, batch)
+    return flat
 
 
 def _flatten(model: Any, batch: Mapping[str, Any]) -> FlatBatch:  # noqa: ANN401
@@ -126,43 +138,84 @@ def _fault_in_structure(model: Any) -> str | None:  # noqa: ANN401
     return f"which has layers of type {min(others)}" if others else None
 
 
-@torch.no_grad()
-def _fault_in_trial(model: Any) -> str | None:  # noqa: ANN401
-    """Both sides of each comparison have one shape, so that they round alike."""
-    vocabulary = model.config.get_text_config().vocab_size
-    first, second, third = (torch.arange(15, device=model.device).view(3, 5) * 37 + 5) % vocabulary
-
-    def flattened(*sequences: Tensor) -> Tensor:
-        flat = _flatten(model, {"input_ids": torch.stack(sequences)})
-        return flat.restore(model(**flat.inputs)[0])  # type: ignore[no-any-return]
-
-    rounding = max(1e-4, 4 * torch.finfo(model.dtype).eps)
-    # A sequence that stays in its place keeps its bits, unless experts batch it with the others.
-    has_experts = any("expert" in name for name, _ in model.named_parameters())
-    leak = rounding if has_experts else 1e-5
-
-    def differ(actual: Tensor, expected: Tensor, share: float = rounding) -> bool:
-        return bool((actual - expected).abs().max() > share * expected.abs().max())
-
+@contextmanager
+def _on_trial(model: Any) -> Iterator[None]:  # noqa: ANN401
     modes = {module: module.training for module in model.modules()}
     model.eval()
     try:
-        with torch.autocast(model.device.type, enabled=False):
-            alone = model(input_ids=first.unsqueeze(0))[0]
-            if alone.shape[:2] != (1, len(first)) or (
-                alone.dim() == 2 and model(input_ids=first[None, 1:])[0].shape == alone.shape
-            ):
-                return "whose head pools each sequence. Flatten for its base_model"
-            if differ(flattened(first), alone):
-                return "which counts positions in a way of its own"
-            ahead, behind = flattened(first, second)[0], flattened(second, first)[1]
-            if (
-                differ(ahead, behind)
-                or differ(ahead, flattened(first, third)[0], leak)
-                or differ(behind, flattened(third, first)[1], leak)
-            ):
-                return "whose result for a sequence depends on the others in its row"
-            return None
+        with torch.no_grad(), torch.autocast(model.device.type, enabled=False):
+            yield
     finally:
         for module, mode in modes.items():
             module.training = mode
+
+
+class _Trial:
+    """Runs a model on short sequences, to see whether one's result depends on its neighbour."""
+
+    def __init__(self, model: Any) -> None:  # noqa: ANN401
+        self.model = model
+        self.config = model.config.get_text_config()
+        tokens = torch.arange(15, device=model.device).view(3, 5) * 37 + 5
+        self.first, self.second, self.third = tokens % self.config.vocab_size
+        self.rounding = max(1e-4, 4 * torch.finfo(model.dtype).eps)
+        # A sequence that stays in its place keeps its bits, unless experts batch it with the others.
+        has_experts = any("expert" in name for name, _ in model.named_parameters())
+        self.leak = self.rounding if has_experts else 1e-5
+
+    def fault(self) -> str | None:
+        model, first = self.model, self.first
+        alone = model(input_ids=first.unsqueeze(0))[0]
+        if alone.shape[:2] != (1, len(first)) or (
+            alone.dim() == 2 and model(input_ids=first[None, 1:])[0].shape == alone.shape
+        ):
+            return "whose head pools each sequence. Flatten for its base_model"
+        if _differ(self._flattened(first), alone, self.rounding):
+            return "which counts positions in a way of its own"
+        ahead, behind = self._beside_second
+        if (
+            _differ(ahead, behind, self.rounding)
+            or _differ(ahead, alone[0], 4 * self.rounding)
+            or self._feels(self.third)
+        ):
+            return "whose result for a sequence depends on the others in its row"
+        return None
+
+    def leaking_tokens(self) -> dict[str, int]:
+        """A model's code may treat a token apart, as ESM counts the masks in a row."""
+        special = {
+            name: token
+            for config in (self.model.config, self.config)
+            for name, token in config.to_dict().items()
+            if name.endswith(("_token_id", "_index"))
+            and type(token) is int
+            and 0 <= token < self.config.vocab_size
+        }
+        middle = torch.arange(5, device=self.model.device) % 2 == 1
+        return {
+            name: token
+            for name, token in special.items()
+            if self._feels(self.second.masked_fill(middle, token))
+        }
+
+    def _feels(self, neighbour: Tensor) -> bool:
+        """Both sides of each comparison have one shape, so that they round alike."""
+        usual_ahead, usual_behind = self._beside_second
+        ahead, behind = self._beside(neighbour)
+        return _differ(ahead, usual_ahead, self.leak) or _differ(behind, usual_behind, self.leak)
+
+    @cached_property
+    def _beside_second(self) -> tuple[Tensor, Tensor]:
+        return self._beside(self.second)
+
+    def _beside(self, neighbour: Tensor) -> tuple[Tensor, Tensor]:
+        """The first sequence's result ahead of a neighbour, and behind it."""
+        return self._flattened(self.first, neighbour)[0], self._flattened(neighbour, self.first)[1]
+
+    def _flattened(self, *sequences: Tensor) -> Tensor:
+        flat = _flatten(self.model, {"input_ids": torch.stack(sequences)})
+        return flat.restore(self.model(**flat.inputs)[0])  # type: ignore[no-any-return]
+
+
+def _differ(actual: Tensor, expected: Tensor, share: float) -> bool:
+    return not (actual - expected).abs().max() <= share * expected.abs().max()  # NaN too

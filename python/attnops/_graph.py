@@ -3,7 +3,10 @@
 import torch
 from torch import Tensor
 
+from attnops._argument_types import names_wrong_types
 
+
+@names_wrong_types
 def graph_attention(
     query: Tensor,
     key: Tensor,
@@ -20,7 +23,22 @@ def graph_attention(
     softcap: float | None = None,
     negative_slope: float = 0.2,
 ) -> Tensor:
-    """Inputs and the result are (nodes, H, D). `edge_index` has each edge's key, then query."""
+    """Lets each node attend to the nodes that have an edge to it, and gives (N, Hq, Dv).
+
+    Args:
+        query: (N, Hq, D).
+        key: (M, Hk, D).
+        value: (M, Hv, Dv).
+        edge_index: An integer tensor (2, E): each edge's key, and then its query, in any order.
+        edge_bias: (E, Hq or 1), added to each edge's score. -inf hides the edge.
+        edge_key: (E, Hk, D), added to each edge's key.
+        edge_value: (E, Hv, Dv), added to each edge's value.
+        score: Any score of `attention`, or "leaky", which is the sum of w * leaky_relu(q + k).
+        score_weight: The w of "additive" and "leaky", (D) or (Hq, D).
+        negative_slope: That of leaky_relu.
+
+    The other arguments are those of `attention`.
+    """
     result: Tensor = torch.ops.attnops.graph_attention(
         query,
         key,
@@ -40,6 +58,7 @@ def graph_attention(
     return result
 
 
+@names_wrong_types
 def graph_attention_weights(
     query: Tensor,
     key: Tensor,
@@ -53,7 +72,7 @@ def graph_attention_weights(
     softcap: float | None = None,
     negative_slope: float = 0.2,
 ) -> Tensor:
-    """Each edge's softmax weight, (E, H)."""
+    """Each edge's softmax weight, (E, H). The arguments are those of `graph_attention`."""
     result: Tensor = torch.ops.attnops.graph_attention_weights(
         query,
         key,

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from attnops._argument_types import names_wrong_types
 
+
+@names_wrong_types
 def neighborhood_attention(
     query: Tensor,
     key: Tensor,
@@ -25,7 +28,23 @@ def neighborhood_attention(
     score_weight: Tensor | None = None,
     softcap: float | None = None,
 ) -> Tensor:
-    """Inputs and the result are (B, X1, ..., Xn, H, D), and each list has n entries."""
+    """Lets each pixel attend to a window around it, on one to three axes.
+
+    Inputs and the result are (B, X1, ..., Xn, H, D), and each list has n entries.
+
+    Args:
+        kernel_size: The window's length on each axis.
+        window: "slide" moves a window inwards at a border, "clip" cuts it there, and "block" cuts
+            the grid into fixed blocks.
+        stride: This many neighbouring queries share a window. Not for "block".
+        dilation: The distance between a window's keys.
+        shift: Where the first whole block starts. For "block" alone.
+        is_causal: Hides the keys after the query on that axis.
+        relative_bias: (Hq or 1, 2 k1 - 1, ..., 2 kn - 1): a bias for each key minus query.
+        key_mask: (B, X1, ..., Xn), true where a key is visible.
+
+    The other arguments are those of `attention`.
+    """
     result: Tensor = torch.ops.attnops.neighborhood_attention(
         query,
         key,
@@ -48,6 +67,7 @@ def neighborhood_attention(
     return result
 
 
+@names_wrong_types
 def neighborhood_attention_with_lse(
     query: Tensor,
     key: Tensor,
@@ -67,7 +87,9 @@ def neighborhood_attention_with_lse(
     score_weight: Tensor | None = None,
     softcap: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """That result, and the log of each softmax's denominator, (B, X1, ..., Xn, H)."""
+    """The result of `neighborhood_attention`, whose arguments it has, and the log of each
+    softmax's denominator, (B, X1, ..., Xn, H).
+    """
     result: tuple[Tensor, Tensor] = torch.ops.attnops.neighborhood_attention_with_lse(
         query,
         key,

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.jit import is_scripting  # type: ignore[attr-defined, unused-ignore]
 
+from attnops._argument_types import names_wrong_types
 from attnops._jagged import any_nested, attend_jagged
 from attnops._library import load_library
 
@@ -28,6 +29,7 @@ def _unless_causal_bias(mask: Any, device: torch.device) -> Any:  # noqa: ANN401
     return torch.ones(queries, keys, dtype=torch.bool, device=device).tril(offset)
 
 
+@names_wrong_types
 def attention(
     query: Tensor,
     key: Tensor,
@@ -49,10 +51,38 @@ def attention(
     query_lengths: Tensor | None = None,
     key_lengths: Tensor | None = None,
 ) -> Tensor:
-    """query (..., Hq, L, D), key (..., Hk, S, D), value (..., Hv, S, Dv) -> (..., Hq, L, Dv).
+    """Fused attention. Its first eight arguments are those of `scaled_dot_product_attention`.
 
-    The first eight arguments are those of `scaled_dot_product_attention`. The inputs may also be
-    jagged nested tensors of (B, H, length, D).
+    All options combine. Query i sits at position p = i + query_offset among the keys j. Lengths and
+    per-head tensors need inputs of (B, H, length, D), which may also be jagged nested tensors.
+
+    Args:
+        query: (..., Hq, L, D), in float64, float32, bfloat16 or float16.
+        key: (..., Hk, S, D). Leading axes broadcast.
+        value: (..., Hv, S, Dv).
+        attn_mask: Broadcasts to (..., Hq, L, S). A bool mask is true where a key is visible. A
+            float mask is added to the scores, and may be learned.
+        dropout_p: The probability of dropping each weight. Pass 0 when evaluating.
+        is_causal: Keeps only the keys with j <= p.
+        scale: Multiplies the scores. By default it is 1 / sqrt(D) for "dot", sqrt(D) for "cosine"
+            and 1 for "additive".
+        enable_gqa: Lets Hk and Hv be divisors of Hq, so that groups of query heads share them.
+        score: "dot", "cosine", or "additive", which is the sum of w * tanh(q + k).
+        score_weight: The additive score's w, (D) or (Hq, D).
+        softcap: With a cap c, each scaled score becomes c * tanh(score / c).
+        window_left: Keeps only the keys with j >= p - window_left.
+        window_right: Keeps only the keys with j <= p + window_right.
+        align_end: Puts the last query at the last key, as decoding with a cache needs.
+        relative_bias: (Hq or 1, 2R + 1). Adds the entry clamp(j - p, -R, R) + R to each score.
+        alibi_slopes: (Hq). Subtracts slope * abs(j - p) from each score.
+        query_offset: Moves every query's position, and may be negative.
+        query_lengths: An integer tensor (B): how many queries of each sample are real. The others
+            get an output of 0.
+        key_lengths: An integer tensor (B): how many keys of each sample are real. Padding costs no
+            time, and may hold anything.
+
+    Returns:
+        (..., Hq, L, Dv). A query that sees no key gets 0.
     """
     if not is_scripting():  # noqa: SIM102 (TorchScript skips only the body of this exact test)
         if any_nested(query, key, value):
@@ -101,6 +131,7 @@ def attention(
     return result
 
 
+@names_wrong_types
 def attention_with_lse(
     query: Tensor,
     key: Tensor,
@@ -122,7 +153,10 @@ def attention_with_lse(
     query_lengths: Tensor | None = None,
     key_lengths: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """`attention`'s result, and the log of each softmax's denominator, (..., Hq, L)."""
+    """`attention`'s result, and the log of each softmax's denominator, (..., Hq, L).
+
+    The arguments are those of `attention`. Both results are differentiable.
+    """
     result: tuple[Tensor, Tensor] = torch.ops.attnops.attention_with_lse(
         query,
         key,
@@ -147,6 +181,7 @@ def attention_with_lse(
     return result
 
 
+@names_wrong_types
 def attention_weights(
     query: Tensor,
     key: Tensor,
@@ -167,7 +202,13 @@ def attention_weights(
     key_lengths: Tensor | None = None,
     average_heads: bool = False,
 ) -> Tensor:
-    """The softmax itself, (..., Hq, L, S), or its mean over heads, (..., L, S)."""
+    """The softmax itself, (..., Hq, L, S). It is differentiable.
+
+    Args:
+        average_heads: Gives the mean over heads, (..., L, S), without holding each head's matrix.
+
+    The other arguments are those of `attention`.
+    """
     result: Tensor = torch.ops.attnops.attention_weights(
         query,
         key,
@@ -191,6 +232,7 @@ def attention_weights(
     return result
 
 
+@names_wrong_types
 def attention_packed(
     query: Tensor,
     key: Tensor,
@@ -212,7 +254,17 @@ def attention_packed(
     relative_bias: Tensor | None = None,
     alibi_slopes: Tensor | None = None,
 ) -> Tensor:
-    """Attention within each of B sequences stored end to end, as (tokens, H, D)."""
+    """Attention within each of B sequences stored end to end, as (tokens, H, D).
+
+    Args:
+        cu_seqlens_q: An integer tensor (B + 1): 0, and then where each sequence's queries end.
+            Tokens past the last end get an output of 0.
+        cu_seqlens_k: The same for the keys and values.
+        max_seqlen_q: At least the most queries that a sequence has.
+        max_seqlen_k: At least the most keys that a sequence has.
+
+    The other arguments are those of `attention`. Positions count from each sequence's start.
+    """
     result: Tensor = torch.ops.attnops.attention_packed(
         query,
         key,
@@ -237,8 +289,14 @@ def attention_packed(
     return result
 
 
+@names_wrong_types
 def merge_attention(outputs: list[Tensor], lses: list[Tensor]) -> tuple[Tensor, Tensor]:
-    """Joins `attention_with_lse` results over disjoint sets of keys into that over their union."""
+    """Joins `attention_with_lse` results over disjoint sets of keys into that over their union.
+
+    Args:
+        outputs: Each part's output, (..., H, L, Dv).
+        lses: Each part's lse, (..., H, L).
+    """
     result: tuple[Tensor, Tensor] = torch.ops.attnops.merge_attention(outputs, lses)
     return result
 

@@ -9,13 +9,15 @@ from torch import Tensor
 
 from attnops._operators import attention, attention_weights, attention_with_lse
 from attnops._transformers_arguments import account_for, selection_mask, window_options
-from attnops._transformers_mask import LazyMask, make_mask
+from attnops._transformers_cache import mark_as_split, split_rows_beside_empty_caches
+from attnops._transformers_mask import LazyMask, Meaning, make_mask, meaning_of
 from attnops._transformers_models import warn_of_models_that_bypass
-from attnops._transformers_packing import Split, attend_packed, given_split, same_sequence_mask
+from attnops._transformers_packing import attend_packed, given_split, same_sequence_mask
 from attnops.nn import _join_masks
 
 
 def register() -> None:
+    split_rows_beside_empty_caches()
     transformers.AttentionInterface.register("attnops", attend)
     transformers.AttentionMaskInterface.register("attnops", make_mask)
     warn_of_models_that_bypass()
@@ -44,27 +46,30 @@ def attend(
     """Inputs are (B, H, length, D). The results are (B, L, H, D) and, on request, (B, H, L, S)."""
     account_for(others)
     options: dict[str, Any] = {"scale": scaling, "softcap": softcap, "enable_gqa": True}
-    splits: list[Split] = []
+    meaning = Meaning() if attention_mask is None else meaning_of(attention_mask)
+    splits = given_split(cu_seq_lens_q, cu_seq_lens_k, query, key, meaning.is_padded)
+    for _, key_starts in splits:
+        mark_as_split(meaning.cache, key_starts, key.size(2))
     if attention_mask is None:
         # The rule of transformers' own fused back ends. A mask would hold both of these.
         is_causal = getattr(module, "is_causal", False) if is_causal is None else is_causal
         options["is_causal"] = bool(is_causal and query.size(2) > 1)
         options |= window_options(sliding_window, bool(is_causal))
-    elif not isinstance(attention_mask, LazyMask):
-        options["attn_mask"] = attention_mask
-    elif attention_mask.shape == (query.size(0), 1, query.size(2), key.size(2)):
-        options |= attention_mask.options
-        if attention_mask.starts is not None:
-            splits.append((attention_mask.starts, attention_mask.starts))
+    elif meaning.options is not None and attention_mask.shape == (
+        query.size(0),
+        1,
+        query.size(2),
+        key.size(2),
+    ):
+        options |= meaning.options
+        if meaning.starts is not None:
+            splits.append((meaning.starts, meaning.starts))
     else:
-        options["attn_mask"] = attention_mask.dense()
-
-    # As in transformers' flash back end, a padded batch's sequences are its rows.
-    if not (isinstance(attention_mask, LazyMask) and attention_mask.is_padded):
-        splits += given_split(cu_seq_lens_q, cu_seq_lens_k, query, key)
-    for mask in (selection_mask(indices, query, key), position_bias):
-        if mask is not None:
-            options["attn_mask"] = _join_masks(options.get("attn_mask"), mask)
+        mask = attention_mask
+        options["attn_mask"] = mask.dense() if isinstance(mask, LazyMask) else mask
+    for extra in (selection_mask(indices, query, key), position_bias):
+        if extra is not None:
+            options["attn_mask"] = _join_masks(options.get("attn_mask"), extra)
     if s_aux is not None:
         sinks = s_aux.view(-1, 1, 1)
 

@@ -1,6 +1,7 @@
 """Hugging Face's masks, as options of the operator."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partial
 from types import FunctionType
 from typing import Any
@@ -12,34 +13,47 @@ from torch.utils._pytree import tree_map_only
 from transformers import masking_utils
 from transformers.utils.import_utils import is_tracing
 
+from attnops._transformers_cache import take_latest_cache
 from attnops._transformers_models import takes_bool_masks
+from attnops._transformers_packing import is_compiling_for_cpu, starts_of
 
 _NEEDED = {"batch_size", "q_length", "kv_length", "mask_function", "dtype", "device"}
+_MEANING = "attnops_meaning"
+_COMPILER_READS_CLOSURES = torch.__version__ >= "2.14"
+
+
+@dataclass
+class Meaning:
+    """What `make_mask` knew of a mask. One that a model has since derived from it has none."""
+
+    # The operator's options that, with `starts`, say the same as the mask. None if there are none.
+    options: dict[str, Any] | None = None
+    # Of packed sequences, through the batch's rows laid end to end.
+    starts: Tensor | None = None
+    is_padded: bool | Tensor = False  # a tensor in a graph
+    cache: object = None
+
+
+def meaning_of(mask: Tensor) -> Meaning:
+    meaning: Meaning | None = getattr(mask, _MEANING, None)
+    return Meaning() if meaning is None else meaning
 
 
 class LazyMask(Tensor):
     """The (B, 1, L, S) mask that a model expects, which has no elements until something reads them.
 
-    Our attention takes `options` instead. A model that slices the mask, adds to it or attends by
+    Our attention takes its meaning instead. A model that slices the mask, adds to it or attends by
     itself gets the real one, and so stays right.
     """
 
-    options: dict[str, Any]
-    starts: Tensor | None  # of packed sequences, through the batch's rows laid end to end
-    is_padded: bool
     dense: Callable[[], Any]
 
-    def __new__(
-        cls, pattern: dict[str, Any], padding: dict[str, Tensor], request: dict[str, Any]
-    ) -> "LazyMask":
+    def __new__(cls, request: dict[str, Any]) -> "LazyMask":
         shape = request["batch_size"], 1, request["q_length"], request["kv_length"]
         dtype = torch.bool if _is_bool(request) else request["dtype"]
         mask: LazyMask = Tensor._make_wrapper_subclass(
             cls, shape, dtype=dtype, device=request["device"]
         )
-        mask.options = pattern | padding
-        mask.starts = mask.options.pop("starts", None)
-        mask.is_padded = bool(padding)
         mask.dense = cache(partial(_dense_mask, request | {"allow_is_bidirectional_skip": False}))
         return mask
 
@@ -49,7 +63,8 @@ class LazyMask(Tensor):
     ) -> object:
         def materialise(mask: LazyMask) -> object:
             # The operator may write to it, and then the options would no longer describe it.
-            mask.options, mask.starts = {"attn_mask": mask.dense()}, None
+            meaning = meaning_of(mask)
+            meaning.options = meaning.starts = None
             return mask.dense()
 
         dense_args, dense_kwargs = tree_map_only(LazyMask, materialise, (args, kwargs or {}))
@@ -60,22 +75,42 @@ def make_mask(**request: Any) -> Tensor | None:  # noqa: ANN401
     """Takes the arguments of `masking_utils.sdpa_mask`, and gives a mask that means the same."""
     q_offset, kv_offset = request.get("q_offset", 0), request.get("kv_offset", 0)
     given = request.get("attention_mask")
-    # Options would be frozen into a graph. A static cache, which is made for one, gives a tensor.
+    meaning = Meaning(cache=take_latest_cache())
     has_values = not is_tracing(given) and not (given is not None and given.is_meta)
-    is_known = has_values and not isinstance(q_offset, Tensor) and request.keys() >= _NEEDED
-    pattern = _pattern_options(request) if is_known else None
-    if pattern is None:
-        return _dense_mask(request)
-    if pattern:
-        pattern["query_offset"] = q_offset - kv_offset
-
-    keys, padding = request["kv_length"], {}
-    if given is not None:
+    # A static cache gives a tensor.
+    is_known = not isinstance(q_offset, Tensor) and request.keys() >= _NEEDED
+    is_real = None
+    if given is not None and is_known:
+        keys = request["kv_length"]
         is_real = given[:, kv_offset : kv_offset + keys].bool()
-        padding = _padding_options(functional.pad(is_real, [0, keys - is_real.size(1)]))
-    if not pattern and not padding and request.get("allow_is_bidirectional_skip"):
-        return None
-    return LazyMask(pattern, padding, request)
+        is_real = functional.pad(is_real, [0, keys - is_real.size(1)])
+        meaning.is_padded = not is_real.all() if has_values else ~is_real.all()
+
+    if has_values and is_known:
+        meaning.options, meaning.starts = _pattern(request)
+    if meaning.options is not None:
+        if meaning.options:
+            meaning.options["query_offset"] = q_offset - kv_offset
+        if is_real is not None and meaning.is_padded:
+            meaning.options |= _padding_options(is_real)
+        is_plain = not meaning.options and meaning.starts is None
+        if is_plain and request.get("allow_is_bidirectional_skip"):
+            return None
+        mask: Tensor | None = LazyMask(request)
+    else:
+        # A compiler needs a real tensor, and leaves it out if attention takes its meaning.
+        mask = _dense_mask(request)
+        is_whole = is_known and given is None and q_offset == 0 and kv_offset == 0
+        if (
+            _COMPILER_READS_CLOSURES
+            and mask is not None
+            and is_compiling_for_cpu(mask)
+            and is_whole
+        ):
+            meaning.options, meaning.starts = _pattern(request)
+    if mask is not None:
+        setattr(mask, _MEANING, meaning)
+    return mask
 
 
 def _is_bool(request: dict[str, Any]) -> bool:
@@ -88,9 +123,9 @@ def _dense_mask(request: dict[str, Any]) -> Tensor | None:
     return mask
 
 
-def _pattern_options(request: dict[str, Any]) -> dict[str, Any] | None:
-    """None for a pattern that options cannot describe, such as chunks."""
-    given_rule, packing = _without_packing(request)
+def _pattern(request: dict[str, Any]) -> tuple[dict[str, Any] | None, Tensor | None]:
+    """A Meaning's options and starts. There are no options for some patterns, such as chunks."""
+    given_rule, starts = _without_packing(request)
     known: list[tuple[str, tuple[int, ...], dict[str, Any]]] = [
         ("causal_mask_function", (), {"is_causal": True}),
         ("bidirectional_mask_function", (), {}),
@@ -105,16 +140,16 @@ def _pattern_options(request: dict[str, Any]) -> dict[str, Any] | None:
         # A rule that transformers renames only costs its models a dense mask.
         rule = getattr(masking_utils, name, None)
         if rule and _is_same_rule(rule(*sizes) if sizes else rule, given_rule):
-            return options | packing
-    return None
+            return options, starts
+    return None, None
 
 
-def _without_packing(request: dict[str, Any]) -> tuple[object, dict[str, Tensor]]:
+def _without_packing(request: dict[str, Any]) -> tuple[object, Tensor | None]:
     """The rule within each sequence, and their starts, if `position_ids` split the batch."""
     whole = request["mask_function"]
     parts = _captured(whole, "and_masks").get("mask_functions", ())
     if len(parts) != 2:
-        return whole, {}
+        return whole, None
     numbers = _captured(parts[1], "packed_sequence_mask_function").get("packed_sequence_mask")
     if (
         numbers is None
@@ -123,14 +158,13 @@ def _without_packing(request: dict[str, Any]) -> tuple[object, dict[str, Tensor]
         or request["kv_length"] != request["q_length"]
         or request.get("q_offset", 0) != 0
         or request.get("kv_offset", 0) != 0
-        or (numbers.diff() < 0).any()
+        # A model may use this rule for numbers of its own, which need not rise.
+        or (request.get("use_vmap") and (is_tracing(numbers) or (numbers.diff() < 0).any()))
     ):
-        return whole, {}
+        return whole, None
     # The known rules depend on distances alone, which the sequences' own positions keep.
     within = _captured(parts[0], "remap_positions_for_packed_sequence").get("mask_function")
-    is_first = functional.pad(numbers.diff() > 0, [1, 0], value=True).flatten()
-    starts = functional.pad(is_first, [0, 1], value=True).nonzero().squeeze(1)
-    return within or parts[0], {"starts": starts}
+    return within or parts[0], starts_of(numbers)
 
 
 def _captured(rule: object, maker_name: str) -> dict[str, Any]:
@@ -156,8 +190,6 @@ def _is_same_rule(first: object, second: object) -> bool:
 
 def _padding_options(is_real: Tensor) -> dict[str, Tensor]:
     """is_real is (B, S)."""
-    if is_real.all():
-        return {}
     if (is_real[:, 1:] <= is_real[:, :-1]).all():
         return {"key_lengths": is_real.sum(1)}
     return {"attn_mask": is_real[:, None, None, :]}

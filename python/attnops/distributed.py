@@ -6,6 +6,8 @@ import torch
 import torch.distributed
 from torch import Tensor
 
+from attnops._argument_types import names_wrong_types
+
 __all__ = ["ring_attention", "slice_positions"]
 
 if not hasattr(torch.ops.attnops, "_ring_attention"):
@@ -30,6 +32,7 @@ def slice_positions(length: int, rank: int, ranks: int, layout: _Layout = "conti
     return positions
 
 
+@names_wrong_types
 def ring_attention(
     query: Tensor,
     key: Tensor,

@@ -56,3 +56,49 @@ def test_the_module_refuses_a_causal_bias():
     x, y = torch.randn(2, 1, 8), torch.randn(5, 1, 8)
     with pytest.raises(RuntimeError, match="got a CausalBias"):
         attnops.nn.MultiheadAttention(8, 2)(x, y, y, attn_mask=causal_lower_right(2, 5))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "fault"),
+    [
+        (
+            "attention",
+            {"key_lengths": [3, 4]},
+            "key_lengths must be a Tensor or None, got list [3, 4]",
+        ),
+        ("attention", {"window_left": 1.5}, "window_left must be an int or None, got float 1.5"),
+        ("attention", {"query": None}, "query must be a Tensor, got NoneType None"),
+        ("attention_with_lse", {"score": None}, "score must be a str, got NoneType None"),
+        (
+            "graph_attention",
+            {"edge_index": [[0], [1]]},
+            "edge_index must be a Tensor, got list [[0], [1]]",
+        ),
+        (
+            "neighborhood_attention",
+            {"kernel_size": 3},
+            "kernel_size must be a list of int, got int 3",
+        ),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(name, arguments, fault):
+    inputs = dict.fromkeys(["query", "key", "value"], torch.randn(2, 2, 4, 8))
+    with pytest.raises(RuntimeError) as error:
+        getattr(attnops, name)(**inputs | arguments)
+    assert str(error.value) == f"attnops::{name}: {fault}"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "attention",
+        "attention_packed",
+        "attention_weights",
+        "graph_attention",
+        "neighborhood_attention",
+    ],
+)
+def test_help_explains_every_option(name):
+    function = getattr(attnops, name)
+    text = function.__doc__ + attnops.attention.__doc__
+    assert [x for x in inspect.signature(function).parameters if f" {x}: " not in text] == []

@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+import types
 
 import pytest
 import torch
@@ -85,7 +86,9 @@ def test_self_loops_on_a_bipartite_graph_of_unequal_sides(kind, targets):
 
 def test_gat_with_no_target_features():
     assert_unchanged(randomised(GATConv(5, 4, 2)), (rows(7, 5), None), EDGES, size=(7, 4))
-    with pytest.raises(ValueError, match=r"size must be the counts .* \(7, 7\), got \(7, 4\)"):
+    with pytest.raises(
+        ValueError, match=r"size, or .* must be the counts .* \(7, 7\), got \(7, 4\)"
+    ):
         attnops.convert(GATConv(5, 4), graphs=True)(torch.ones(7, 5), EDGES, size=(7, 4))
 
 
@@ -214,3 +217,50 @@ def test_our_module_is_each_of_the_three(kind, bipartite):
     assert_close(ours(x, EDGES, features, sources), out)
     own = ours.weights(x, EDGES, features, sources)
     assert_close(own[own[:, 0] > 0], weights)
+
+
+@pytest.mark.parametrize("sizes", [(7, 3), (None, 3), (7, None), (None, None)])
+def test_an_edge_index_gives_the_count_of_the_targets(sizes):
+    layer = randomised(GATConv((5, 5), 4, heads=2, add_self_loops=False))
+    assert_unchanged(layer, (rows(7, 5), None), EdgeIndex(EDGES, sparse_size=sizes))
+
+
+@each_layer
+def test_an_edge_index_that_contradicts_the_nodes_is_an_error_as_in_the_stock_code(kind):
+    options = {} if kind is TransformerConv else {"add_self_loops": False}
+    layer, edges = kind(5, 4, **options), EdgeIndex(EDGES, sparse_size=(7, 3))
+    for each in (layer, attnops.convert(copy.deepcopy(layer), graphs=True)):
+        with pytest.raises(ValueError, match="size"):
+            each(torch.randn(7, 5), edges)
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape"), [*((kind, (1, 3)) for kind in LAYERS), (TransformerConv, (3,))]
+)
+def test_one_row_of_features_stands_for_all_edges(kind, shape):
+    options = {} if kind is TransformerConv else {"add_self_loops": False}
+    layer = randomised(kind(5, 4, heads=2, edge_dim=3, **options))
+    assert_unchanged(layer, rows(7, 5), EDGES, rows(*shape))
+
+
+@each_layer
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("edge_dim", [None, 3])
+def test_under_autocast_the_dtypes_are_the_stock_ones(kind, bias, edge_dim):
+    layer = kind(5, 4, heads=2, bias=bias, edge_dim=edge_dim)
+    inputs = torch.randn(7, 5), EDGES, torch.randn(9, 3) if edge_dim else None
+    with torch.autocast("cpu"):
+        expected = layer(*inputs, return_attention_weights=True)
+        actual = attnops.convert(layer, graphs=True)(*inputs, return_attention_weights=True)
+    assert_close(tree_leaves(actual), tree_leaves(expected), rtol=0.03, atol=0.03)
+
+
+def test_an_old_release_is_named_by_convert_and_does_not_hinder_revert(monkeypatch):
+    old = types.ModuleType("torch_geometric")
+    old.__version__ = "2.4.0"
+    monkeypatch.setitem(sys.modules, "torch_geometric", old)
+    monkeypatch.delitem(sys.modules, "attnops._geometric", raising=False)
+    model = attnops.convert(torch.nn.MultiheadAttention(8, 2))
+    assert type(attnops.revert(model)) is torch.nn.MultiheadAttention
+    with pytest.raises(ImportError, match=r"needs PyTorch Geometric 2\.6 or later, got 2\.4\.0"):
+        attnops.convert(model, graphs=True)

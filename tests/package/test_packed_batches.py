@@ -1,11 +1,21 @@
 """Hugging Face models on sequences that share a row, against each sequence alone in eager."""
 
+import copy
+from inspect import signature
+
 import pytest
 import torch
 from kernel_calls import KernelCalls
 from tiny_models import tiny_config, tiny_model
 from torch.testing import assert_close
-from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
+from transformers import (
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    DataCollatorWithFlattening,
+    DynamicCache,
+    StaticCache,
+)
 
 import attnops
 
@@ -55,8 +65,123 @@ def test_positions_split_a_batch_where_eager_s_mask_does(kind):
     assert_close(actual, with_gradients(eager, eager(**inputs)[0]), **CLOSE)
     weights = [model(**inputs, output_attentions=True).attentions for model in (ours, eager)]
     assert_close(*weights, **CLOSE)
-    # With a cache, transformers does not split.
-    assert_close(*(model(**inputs | {"use_cache": True})[0] for model in (ours, eager)), **CLOSE)
+    # An empty cache counts as none.
+    assert_close(ours(**inputs | {"use_cache": True})[0], eager(**inputs)[0], **CLOSE)
+
+
+def compiled(model, graphs=None):
+    """`graphs` gains the operators of each graph, less the dead ones."""
+
+    def backend(graph, _):
+        graph.graph.eliminate_dead_code()
+        if graphs is not None:
+            graphs.append([str(node.target) for node in graph.graph.nodes])
+        return graph
+
+    torch.compiler.reset()
+    return torch.compile(model, fullgraph=True, backend=backend)
+
+
+def collated(**options):
+    sequences = [torch.randint(3, 50, (1, length)) for length in (7, 2, 5)]
+    batch = DataCollatorWithFlattening(**options)([{"input_ids": x[0]} for x in sequences])
+    return sequences, {name: x for name, x in batch.items() if name != "labels"}
+
+
+@pytest.mark.parametrize("with_lengths", [False, True])
+@pytest.mark.parametrize("kind", ["llama", "mistral", "gemma2", "gpt2"])
+def test_a_collator_s_sequences_stay_apart_with_no_further_argument(kind, with_lengths):
+    (ours, eager), (sequences, batch) = both(kind), collated(return_flash_attn_kwargs=with_lengths)
+    alone = torch.cat([eager(tokens)[0] for tokens in sequences], 1)
+    assert_close(packed_call(ours, **batch)[0], alone, **CLOSE)
+    graphs = []
+    assert_close(compiled(ours, graphs)(**batch)[0], alone, **CLOSE)
+    assert_only_packed(graphs)
+
+
+def assert_only_packed(graphs):
+    if torch.__version__ < "2.14":
+        pytest.skip("an older compiler cannot read transformers' rules, so the mask stays dense")
+    calls = {name for graph in graphs for name in graph if name.startswith("attnops.")}
+    assert calls == {"attnops.attention_packed"}
+
+
+def cache_of(model):
+    cache = DynamicCache(config=model.config)
+    name = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
+    return cache, name
+
+
+@pytest.mark.parametrize("split_by", ["positions", "lengths", "compiled positions"])
+@torch.no_grad()
+def test_a_cache_that_a_split_row_filled_cannot_go_on(split_by):
+    (ours, eager), (_, batch) = both("llama"), collated(return_flash_attn_kwargs=True)
+    run = compiled(ours) if "compiled" in split_by else ours
+    names = ["cu_seq_lens_q", "cu_seq_lens_k"] if split_by == "lengths" else ["position_ids"]
+    tokens, (cache, argument) = batch["input_ids"], cache_of(ours)
+    run(tokens, **{name: batch[name] for name in names}, **{argument: cache})
+    for go_on in (ours, run):
+        with pytest.raises(
+            (ValueError, RuntimeError), match="one sequence in each row, got one that"
+        ):
+            go_on(tokens[:, :1], **{argument: copy.deepcopy(cache)})
+
+    cache.reset()
+    run(tokens[:, :9], **{argument: cache})
+    assert_close(run(tokens[:, 9:], **{argument: cache})[0], eager(tokens)[0][:, 9:], **CLOSE)
+
+
+def test_a_split_row_cannot_fill_a_static_cache():
+    (ours, eager), (_, batch) = both("llama"), collated()
+    given = {cache_of(ours)[1]: StaticCache(config=ours.config, max_cache_len=20)}
+    with pytest.raises(ValueError, match="cannot fill a static cache"):
+        ours(**batch, **given)
+    assert_close(ours(batch["input_ids"], **given)[0], eager(batch["input_ids"])[0], **CLOSE)
+
+
+def test_other_back_ends_stay_as_they_are():
+    (_, eager), (sequences, batch) = both("llama"), collated()
+    assert not torch.allclose(eager(**batch)[0][:, 7:9], eager(sequences[1])[0], atol=0.01)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_lengths_that_end_early_are_an_error_when_compiled_too(backend):
+    torch.compiler.reset()
+    ours = tiny_model(tiny_config("llama", num_hidden_layers=1), "attnops")
+    run, tokens = torch.compile(ours, fullgraph=True, backend=backend), torch.randint(50, (1, 12))
+
+    def split_at(model, *starts):
+        with torch.no_grad():
+            return model(
+                tokens, cu_seq_lens_q=torch.tensor(starts), cu_seq_lens_k=torch.tensor(starts)
+            )[0]
+
+    assert_close(split_at(run, 0, 5, 12), split_at(ours, 0, 5, 12), **CLOSE)
+    for starts in [(0, 5, 10), (0, 13, 12), (0, 5, 14)]:
+        with pytest.raises(RuntimeError, match="cu_seq_lens_. must rise to the tokens"):
+            split_at(run, *starts)
+
+
+@pytest.mark.parametrize("kind", ["bert", "roberta", "modernbert", "mistral"])
+def test_a_flat_batch_is_packed_in_a_compiled_model_too(kind):
+    ours, graphs = both(kind)[0], []
+    run = compiled(ours, graphs)
+    for side in ("right", "left"):
+        flat = attnops.flatten_batch(ours, padded_batch(side))
+        expected = with_gradients(ours, ours(**flat.inputs)[0])
+        assert_close(with_gradients(ours, run(**flat.inputs)[0]), expected, **CLOSE)
+    assert_only_packed(graphs)
+
+
+def test_a_token_that_changes_the_whole_row_is_refused_in_the_batches_that_hold_it():
+    config = tiny_config("esm", vocab_size=99, token_dropout=True, mask_token_id=98, pad_token_id=1)
+    ours, eager, batch = tiny_model(config, "attnops"), tiny_model(config, "eager"), padded_batch()
+    flat = attnops.flatten_batch(ours, batch)
+    alone = torch.cat([eager(tokens)[0] for tokens in sequences_of(batch)], 1)
+    assert_close(ours(**flat.inputs)[0], alone, **CLOSE)
+    batch["input_ids"][0, 1:4] = 98
+    with pytest.raises(ValueError, match=r"must not hold the mask_token_id, 98, .* got 3 of them"):
+        attnops.flatten_batch(ours, batch)
 
 
 @pytest.mark.parametrize("kind", ["bert", "llama"])
@@ -78,6 +203,25 @@ def test_a_padded_batch_s_sequences_are_its_rows_when_compiled_too():
     for run in (ours, torch.compile(ours, backend="eager")):
         out = run(**batch, cu_seq_lens_q=starts, cu_seq_lens_k=starts)[0]
         assert_close(out[is_real], eager(**batch)[0][is_real], **CLOSE)
+    # A mask of ones is no padding.
+    ones = {"input_ids": batch["input_ids"][:1], "attention_mask": torch.ones(1, 7)}
+    split = {"cu_seq_lens_q": torch.tensor([0, 3, 7]), "cu_seq_lens_k": torch.tensor([0, 3, 7])}
+    assert_close(run(**ones, **split)[0][:, :3], eager(ones["input_ids"][:, :3])[0], **CLOSE)
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_lengths_split_a_row_that_also_has_padding(is_compiled):
+    (ours, eager), tokens = both("llama"), torch.randint(3, 50, (1, 9))
+    run = compiled(ours) if is_compiled else ours
+    batch = {"input_ids": tokens, "attention_mask": (torch.arange(9) < 7).long().unsqueeze(0)}
+
+    def split_at(*starts):
+        lengths = dict.fromkeys(["cu_seq_lens_q", "cu_seq_lens_k"], torch.tensor(starts))
+        return run(**batch, **lengths, use_cache=False)[0]
+
+    assert_close(split_at(0, 3, 7, 9)[:, 3:7], eager(tokens[:, 3:7])[0], **CLOSE)
+    with pytest.raises((ValueError, RuntimeError), match="cu_seq_lens_q must rise to the"):
+        split_at(0, 3, 7)
 
 
 @pytest.mark.parametrize("side", ["right", "left"])

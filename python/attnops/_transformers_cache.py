@@ -1,0 +1,103 @@
+"""Keeps the sequences of a packed row apart when a Hugging Face model also fills a cache.
+
+transformers splits a row by its `position_ids` only if there is no cache, and a decoder makes an
+empty one by default. Only the function that prepares its masks sees both, so that is wrapped.
+"""
+
+import functools
+import inspect
+import threading
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import masking_utils
+
+from attnops._transformers_packing import require
+
+_PREPARE = "_preprocess_mask_arguments"
+_SEQUENCE_NUMBERS = 2  # their place among its results
+_IS_SPLIT = "_attnops_is_split"
+_latest = threading.local()
+
+
+def split_rows_beside_empty_caches() -> None:
+    prepare = getattr(masking_utils, _PREPARE, None)
+    if getattr(prepare, "splits_for_attnops", False):
+        return
+    names = list(inspect.signature(prepare).parameters) if prepare else []
+    cache_name = "cache" if "cache" in names else "past_key_values"
+    if not prepare or not {"config", "attention_mask", "position_ids", cache_name} <= {*names}:
+        raise ImportError(
+            f"attnops needs transformers' masking_utils.{_PREPARE} to keep packed sequences apart, "
+            "and this release has changed it. Install a release that the manual names"
+        )
+
+    @functools.wraps(prepare)
+    def prepare_and_split(*args: object, **kwargs: object) -> Any:  # noqa: ANN401
+        results = prepare(*args, **kwargs)
+        given: dict[str, Any] = dict(zip(names, args, strict=False)) | kwargs
+        cache = given.get(cache_name)
+        has_own_mask = results[0]
+        if has_own_mask or given["config"]._attn_implementation != "attnops":
+            return results
+        if not torch.compiler.is_compiling():
+            _latest.cache = cache
+        if cache is None or not hasattr(cache, "get_seq_length"):
+            return results
+        is_empty = _is_empty(cache.get_seq_length())
+        _refuse_going_on(cache, is_empty)
+        positions = given.get("position_ids")
+        has_positions = positions is not None and not positions.is_meta
+        if given["attention_mask"] is not None or is_empty is False or not has_positions:
+            return results
+        numbers = prepare(**given | {cache_name: None})[_SEQUENCE_NUMBERS]
+        if numbers is None:
+            return results
+        is_split = numbers[:, -1].any()
+        if getattr(cache, "is_compileable", False):
+            require(
+                ~(is_split & is_empty),
+                "a row that position_ids split into several sequences cannot fill a static cache. "
+                "Pass use_cache=False",
+            )
+            return results
+        setattr(cache, _IS_SPLIT, is_split)
+        return (*results[:_SEQUENCE_NUMBERS], numbers, *results[_SEQUENCE_NUMBERS + 1 :])
+
+    vars(prepare_and_split)["splits_for_attnops"] = True
+    setattr(masking_utils, _PREPARE, prepare_and_split)
+
+
+def take_latest_cache() -> object:
+    """That of the mask which this thread is making."""
+    return None if torch.compiler.is_compiling() else vars(_latest).pop("cache", None)
+
+
+def mark_as_split(cache: object, starts: Tensor, length: int) -> None:
+    """For cumulative lengths, which only the attention sees. They may fall on the rows' ends."""
+    if cache is not None:
+        setattr(cache, _IS_SPLIT, (starts % length).any() | getattr(cache, _IS_SPLIT, False))
+
+
+def _is_empty(length: int | Tensor) -> bool | Tensor:
+    """A static cache's length is a tensor. A compiler decides a symbolic one only at a branch."""
+    if isinstance(length, Tensor):
+        return length == 0
+    if length > 0:  # noqa: SIM103
+        return False
+    return True
+
+
+def _refuse_going_on(cache: object, is_empty: bool | Tensor) -> None:
+    is_split = getattr(cache, _IS_SPLIT, None)
+    if is_split is None:
+        return
+    if is_empty is True:
+        setattr(cache, _IS_SPLIT, torch.zeros_like(is_split))
+        return
+    require(
+        ~is_split | is_empty,
+        "the cache must hold one sequence in each row, got one that a packed row has filled, so "
+        "new tokens would see all of its sequences. Fill it from a padded batch instead",
+    )

@@ -1,10 +1,15 @@
-# For a library with no CMake file of its own: sets NAME_FOUND, and then defines NAME::NAME from
-# HEADER and the other arguments, which name its libraries.
-function(attnops_find_library name header)
-  find_path(${name}_INCLUDE_DIR ${header})
+# The examples' packages that have no CMake file of their own.
+
+# Sets NAME_FOUND, and then defines NAME::NAME. HEADER must have a line that matches NEEDS, by which
+# a release that is too old is passed over.
+function(attnops_find_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "HEADER;NEEDS" LIBRARIES)
+  find_path(${name}_INCLUDE_DIR ${arg_HEADER} VALIDATOR attnops_is_recent_header)
   set(files)
-  foreach(library IN LISTS ARGN)
-    find_library(${name}_${library}_LIBRARY ${library})
+  foreach(library IN LISTS arg_LIBRARIES)
+    if(${name}_INCLUDE_DIR)
+      find_library(${name}_${library}_LIBRARY ${library} HINTS ${${name}_INCLUDE_DIR}/../lib)
+    endif()
     list(APPEND files ${${name}_${library}_LIBRARY})
   endforeach()
   if(NOT ${name}_INCLUDE_DIR OR files MATCHES NOTFOUND OR CMAKE_DISABLE_FIND_PACKAGE_${name})
@@ -12,7 +17,25 @@ function(attnops_find_library name header)
     return()
   endif()
   set(${name}_FOUND TRUE PARENT_SCOPE)
-  add_library(${name}::${name} INTERFACE IMPORTED)
+  add_library(${name}::${name} INTERFACE IMPORTED GLOBAL)
   target_include_directories(${name}::${name} INTERFACE ${${name}_INCLUDE_DIR})
   target_link_libraries(${name}::${name} INTERFACE ${files})
 endfunction()
+
+function(attnops_is_recent_header result folder)
+  if(arg_NEEDS)
+    file(STRINGS ${folder}/${arg_HEADER} lines REGEX "${arg_NEEDS}")
+    if(NOT lines)
+      set(${result} FALSE PARENT_SCOPE)
+    endif()
+  endif()
+endfunction()
+
+attnops_find_library(SentencePiece HEADER sentencepiece_processor.h
+  LIBRARIES sentencepiece sentencepiece_train)
+# 6.9.9 or later, which knows the letters of Unicode 15.
+attnops_find_library(Oniguruma HEADER oniguruma.h LIBRARIES onig
+  NEEDS "ONIGURUMA_VERSION_INT +(60909|609[1-9][0-9]|6[1-9][0-9][0-9][0-9]|[7-9][0-9][0-9][0-9][0-9])")
+# 5.1 or later.
+attnops_find_library(FFmpeg HEADER libavutil/channel_layout.h NEEDS "struct AVChannelLayout"
+  LIBRARIES avformat avcodec swresample avutil)

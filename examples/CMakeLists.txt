@@ -1,13 +1,11 @@
 find_package(CLI11 2.1 CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
 include(${PROJECT_SOURCE_DIR}/cmake/PlainLibraries.cmake)
-attnops_find_library(SentencePiece sentencepiece_processor.h sentencepiece sentencepiece_train)
 set(ATTNOPS_DICTIONARY "" CACHE FILEPATH "cmudict.dict, which `seq2seq train` reads by default")
 
 # The examples' parts that need no LibTorch.
 add_library(examples_text STATIC
   classifier/digits.cpp
-  common/files.cpp
   common/heat_map.cpp
   common/text.cpp
   common/vocabulary.cpp
@@ -23,7 +21,7 @@ add_library(examples_text STATIC
   vision/gaze.cpp
   vision/idx.cpp)
 target_include_directories(examples_text PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(examples_text PUBLIC attnops::fmt attnops_warnings PRIVATE ZLIB::ZLIB)
+target_link_libraries(examples_text PUBLIC program_io attnops::fmt attnops_warnings PRIVATE ZLIB::ZLIB)
 target_compile_options(examples_text PRIVATE -O1)
 
 add_library(examples_common STATIC
@@ -64,7 +62,7 @@ endforeach()
 foreach(program run_aoti run_torchscript)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE
-    attnops::attnops attnops_torch_devices attnops_warnings CLI11::CLI11)
+    attnops::attnops attnops_torch_devices attnops_warnings program_io CLI11::CLI11)
 endforeach()
 # A package names libtorch.so but has no path to it, so the program has to have loaded it.
 target_link_libraries(run_aoti PRIVATE ${torch_library_dir}/libtorch${CMAKE_SHARED_LIBRARY_SUFFIX})

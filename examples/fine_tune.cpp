@@ -2,10 +2,13 @@
 #include <fmt/format.h>
 #include <torch/optim/adamw.h>
 
+#include "io/exit_status.h"
 #include "pretrained/byte_pairs.h"
 #include "pretrained/language_models.h"
 
-int main(int argc, char** argv) try {
+namespace {
+
+int run(int argc, char** argv) {
   TORCH_CHECK(argc == 4 && *argv[2] != 0, "usage: fine_tune MODEL_FOLDER PROMPT CONTINUATION");
   const std::string folder = argv[1];
   const std::string prompt = argv[2];
@@ -36,8 +39,11 @@ int main(int argc, char** argv) try {
   model->generate(start,
                   attnops::nn::GenerationOptions(whole.size(1) - start.size(1)).on_token(print));
   fmt::print("\n");
-} catch (const std::exception& error) {
-  const std::string_view message = error.what();
-  fmt::print(stderr, "fine_tune: {}\n", message.substr(0, message.find('\n')));
-  return 1;
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return examples::exit_status_of("fine_tune", [&] { return run(argc, argv); });
 }

@@ -8,12 +8,15 @@
 #include <CLI/CLI.hpp>
 #include <cstdint>
 #include <cstdlib>
-#include <exception>
 #include <iostream>
 #include <string>
 #include <vector>
 
-int main(int argc, char** argv) try {
+#include "io/exit_status.h"
+
+namespace {
+
+int run(int argc, char** argv) {
   std::string path;
   std::vector<int64_t> shape{2, 16, 64};
   std::string device = "cpu";
@@ -35,10 +38,10 @@ int main(int argc, char** argv) try {
   std::cout << "input " << input.sizes() << " -> output " << output.sizes() << ", with norm "
             << output.norm().item<double>() << '\n';
   return 0;
-} catch (const c10::Error& error) {
-  std::cerr << "run_aoti: " << error.what_without_backtrace() << '\n';
-  return 1;
-} catch (const std::exception& error) {
-  std::cerr << "run_aoti: " << error.what() << '\n';
-  return 1;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return examples::exit_status_of("run_aoti", [&] { return run(argc, argv); });
 }

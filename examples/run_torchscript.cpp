@@ -8,12 +8,15 @@
 
 #include <CLI/CLI.hpp>
 #include <cstdint>
-#include <exception>
 #include <iostream>
 #include <string>
 #include <vector>
 
-int main(int argc, char** argv) try {
+#include "io/exit_status.h"
+
+namespace {
+
+int run(int argc, char** argv) {
   std::string path;
   std::vector<int64_t> shape{2, 16, 64};
   std::vector<int64_t> tokens{2, 3, 4};
@@ -55,10 +58,10 @@ int main(int argc, char** argv) try {
               << output.norm().item<double>() << '\n';
   }
   return 0;
-} catch (const c10::Error& error) {
-  std::cerr << "run_torchscript: " << error.what_without_backtrace() << '\n';
-  return 1;
-} catch (const std::exception& error) {
-  std::cerr << "run_torchscript: " << error.what() << '\n';
-  return 1;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return examples::exit_status_of("run_torchscript", [&] { return run(argc, argv); });
 }

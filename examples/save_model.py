@@ -2,11 +2,14 @@
 
 import argparse
 import warnings
+import zipfile
 from pathlib import Path
 
 import torch
 
 import attnops
+
+MARK = b"save_model.py"  # by which it knows its own files
 
 
 class CausalSelfAttention(torch.nn.Module):
@@ -37,14 +40,27 @@ def save_aoti(model: torch.nn.Module, path: Path) -> None:
     torch._inductor.aoti_compile_and_package(program, package_path=str(path))
 
 
+def may_replace(path: Path) -> bool:
+    if not path.is_file() or not zipfile.is_zipfile(path):
+        return path.is_file() and path.stat().st_size == 0
+    with zipfile.ZipFile(path) as archive:
+        return archive.comment == MARK
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path, help="AOTInductor if it ends in .pt2, else TorchScript")
     path = parser.parse_args().file
+    if not path.parent.is_dir():
+        parser.exit(1, f"file must be in a folder that exists, got {path}\n")
+    if path.exists() and not may_replace(path):
+        parser.exit(1, f"file must be new, empty or a model that this saved, got {path}\n")
     torch.manual_seed(0)
     save = save_aoti if path.suffix == ".pt2" else save_torchscript
     save(CausalSelfAttention(width=64, num_heads=4).eval(), path)
-    print(f"saved {path}")
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.comment = MARK
+    print(f"saved {path}", flush=True)
 
 
 if __name__ == "__main__":

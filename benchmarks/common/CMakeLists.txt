@@ -8,6 +8,6 @@ target_link_options(attnops_mkl_override PRIVATE LINKER:--as-needed)
 add_library(attnops_bench_common STATIC baseline.cpp resident_memory.cpp timing.cpp)
 target_include_directories(attnops_bench_common PUBLIC ..)
 target_link_libraries(attnops_bench_common PUBLIC attnops_mkl_override
-  attnops::attnops attnops::fmt attnops_warnings CLI11::CLI11 nlohmann_json::nlohmann_json)
+  attnops::attnops attnops::fmt attnops_warnings program_io CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(attnops_bench_common PROPERTIES UNITY_BUILD ON)
 target_compile_options(attnops_bench_common PRIVATE -Og)

@@ -3,5 +3,5 @@ target_link_libraries(attnops_model_bench PRIVATE attnops_bench_common)
 attnops_compile_as_client(attnops_model_bench)
 
 add_executable(plain_libtorch plain_libtorch.cpp)
-target_link_libraries(plain_libtorch PRIVATE CLI11::CLI11)
+target_link_libraries(plain_libtorch PRIVATE program_io CLI11::CLI11)
 attnops_compile_as_client(plain_libtorch)

@@ -8,7 +8,6 @@
 
 #include <CLI/CLI.hpp>
 #include <cmath>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
@@ -16,6 +15,8 @@
 #include "common/confirm_baseline.h"
 #include "common/resident_memory.h"
 #include "common/timing.h"
+#include "io/exit_status.h"
+#include "io/output_file.h"
 
 namespace attnops::bench {
 namespace {
@@ -165,18 +166,13 @@ int main(int argc, char** argv) {
   app.add_option("--seconds", seconds, "For each row, which has at least 3 rounds")
       ->check(CLI::Range(0, 3600));
   app.add_option("--json", json_path, "Also write the rows to this file");
-  CLI11_PARSE(app, argc, argv);
-  at::set_num_threads(threads);
-  settle_allocator();
-
-  try {
-    const nlohmann::ordered_json rows = measure_rows(seconds);
-    if (!json_path.empty() && !(std::ofstream(json_path) << rows.dump(2) << '\n' << std::flush)) {
-      throw std::runtime_error("cannot write to '" + json_path + "'");
-    }
-  } catch (const std::exception& error) {
-    fmt::print(stderr, "attnops_model_bench: {}\n", error.what());
-    return 1;
-  }
-  return 0;
+  return examples::exit_status_of("attnops_model_bench", [&] {
+    CLI11_PARSE(app, argc, argv);
+    const examples::OutputFile report(
+        "--json", json_path, {"a report of this program", "[\n  {\n", {"\"attnops_seconds\""}});
+    at::set_num_threads(threads);
+    settle_allocator();
+    report.write(measure_rows(seconds).dump(2) + "\n");
+    return 0;
+  });
 }

@@ -10,7 +10,11 @@
 #include <string>
 #include <vector>
 
-int main(int argc, char** argv) try {
+#include "io/exit_status.h"
+
+namespace {
+
+int run(int argc, char** argv) {
   std::string path;
   std::vector<int64_t> shape;
   size_t runs = 9;
@@ -35,7 +39,10 @@ int main(int argc, char** argv) try {
   std::ranges::sort(seconds);
   fmt::print("{} {}\n", seconds[runs / 2], output.norm().item<double>());
   return 0;
-} catch (const std::exception& error) {
-  fmt::print(stderr, "plain_libtorch: {}\n", error.what());
-  return 1;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return examples::exit_status_of("plain_libtorch", [&] { return run(argc, argv); });
 }

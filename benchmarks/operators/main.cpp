@@ -1,9 +1,9 @@
 #include <cstdlib>
-#include <fstream>
 #include <iostream>
-#include <stdexcept>
 
 #include "common/resident_memory.h"
+#include "io/exit_status.h"
+#include "io/output_file.h"
 #include "operators/command_line.h"
 #include "operators/measure/measure.h"
 #include "operators/report/json_report.h"
@@ -11,12 +11,6 @@
 
 namespace attnops::bench {
 namespace {
-
-void write_if_named(const std::string& path, const std::function<std::string()>& text) {
-  if (!path.empty() && !(std::ofstream(path) << text() << std::flush)) {
-    throw std::runtime_error("cannot write to '" + path + "'");
-  }
-}
 
 template <class Value>
 std::vector<Value> chosen(const std::optional<Value>& only, const std::vector<Value>& asked) {
@@ -71,6 +65,10 @@ Table table_for(const Settings& settings) {
 
 /// Fails if a row could not be measured. A missed target is a finding, not a failure.
 int run_benchmark(const Settings& settings) {
+  const examples::OutputFile json("--json", settings.json_path,
+                                  {"a report of this program", "{\n", {"\"peak_flops\""}});
+  const examples::OutputFile markdown("--markdown", settings.markdown_path,
+                                      {"a table of this program", "- ", {"FMA peak"}});
   if (settings.memory) {
     stop_allocator_caching();
   } else {
@@ -79,10 +77,10 @@ int run_benchmark(const Settings& settings) {
   const Machine machine = start_threads(settings.threads);
   const Table table = table_for(settings);
   std::vector<Row> rows;
-  // Saving from the start and after each row finds a bad path early, and survives an interruption.
+  // Saving from the start and after each row survives an interruption.
   const auto save = [&] {
-    write_if_named(settings.json_path, [&] { return json_report(machine, rows); });
-    write_if_named(settings.markdown_path, [&] { return table.markdown(machine, rows); });
+    json.write(json_report(machine, rows));
+    markdown.write(table.markdown(machine, rows));
   };
   save();
   std::cout << table.text_header(machine) << std::flush;
@@ -111,14 +109,11 @@ int run_benchmark(const Settings& settings) {
 }  // namespace attnops::bench
 
 int main(int argc, char** argv) {
-  try {
+  return examples::exit_status_of("attnops_bench", [&] {
     const auto parsed = attnops::bench::parse_command_line(argc, argv);
     if (const int* status = std::get_if<int>(&parsed)) {
       return *status;
     }
     return attnops::bench::run_benchmark(std::get<attnops::bench::Settings>(parsed));
-  } catch (const std::exception& error) {
-    std::cerr << "attnops_bench: " << error.what() << '\n';
-    return EXIT_FAILURE;
-  }
+  });
 }

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from matplotlib import pyplot  # type: ignore[import-not-found, unused-ignore]
+from outputs import output_holding
 
 TICKS = [1, 2, 4, 8, 16, 32, 64]
 PEERS = {"ONNX Runtime": "s", "OpenVINO": "D", "zentorch": "v", "FlexAttention": "^"}
@@ -14,7 +15,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", type=Path, help="from attnops_bench --case targets --json")
     parser.add_argument("peers", type=Path, help="from peers_bench.py --json")
-    parser.add_argument("chart", type=Path, help="the picture to write")
+    parser.add_argument(
+        "chart", type=output_holding("ONNX Runtime</text>"), help="the picture to write"
+    )
     arguments = parser.parse_args()
     report = json.loads(arguments.targets.read_text())
     rows = [row for row in report["rows"] if row["dtype"] == "float32"]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 from gpu_cases import Case, all_cases, ways_of
+from outputs import output_holding
 from interleaving import interleaved_medians
 
 SKIPPED = 77
@@ -67,7 +68,9 @@ def main() -> None:
     kinds = sorted({case.kind for case in all_cases()})
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", type=Path, help="the path of libattnops.so")
-    parser.add_argument("--json", type=Path, help="rewritten after each row")
+    parser.add_argument(
+        "--json", type=output_holding('\n "build_info": "attnops'), help="rewritten after each row"
+    )
     parser.add_argument("--case", nargs="+", choices=kinds, default=kinds)
     parser.add_argument(
         "--rehearse", action="store_true", help="run on the CPU, at a 64th of each size"

@@ -9,6 +9,7 @@ import torch
 from interleaving import interleaved_medians
 from peer_cases import SHAPES, make_case
 from peer_ways import ways_of
+from outputs import output_holding
 from verdict import against_target
 
 TARGET = 1  # against the fastest of the others
@@ -31,7 +32,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=baseline.HELP)
     parser.add_argument("--case", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
-    parser.add_argument("--json", type=Path, help="also write the seconds to this file")
+    parser.add_argument(
+        "--json",
+        type=output_holding('\n    "attnops": '),
+        help="also write the seconds to this file",
+    )
     arguments = parser.parse_args()
     print(baseline.confirm(), end="\n\n")
     print(f"{'case':14}the fastest other's time over ours / target")

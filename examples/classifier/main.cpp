@@ -90,7 +90,7 @@ int main(int argc, char** argv) {
     const at::Device device = common.start();
     std::vector<Digit> training;
     std::vector<Digit> test;
-    for (const Digit& digit : read_digits(read_file(path), path)) {
+    for (const Digit& digit : read_digits(read_text(path), path)) {
       ((training.size() + test.size() + 1) % kHoldOutEvery == 0 ? test : training).push_back(digit);
     }
     if (test.empty()) {

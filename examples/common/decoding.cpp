@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <cstdio>
-#include <iostream>
 #include <stdexcept>
+#include <utility>
 
-#include "common/files.h"
+#include "io/input_lines.h"
 
 namespace examples {
 
@@ -20,65 +20,62 @@ void DecodeFlags::add_to(CLI::App& app) {
   app.add_option("--svg", svg, "Draw the first 16 alignments in this file");
 }
 
-void write_output(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    throw std::runtime_error("cannot write to standard output");
-  }
+void report_line(std::string_view program, size_t number, std::string_view message) {
+  fmt::print(stderr, "{}: standard input, line {}: {}\n", program, number, message);
 }
 
 int read_lines(std::string_view program, size_t batch_size,
                const std::function<void(std::string_view)>& add,
-               const std::function<void()>& answer) {
+               const std::function<void(size_t)>& answer) {
   int status = 0;
-  std::ios::sync_with_stdio(false);  // or in_avail() is always 0
-  std::string line;
-  for (size_t line_number = 1, waiting = 0; std::getline(std::cin, line); ++line_number) {
+  InputLines input;
+  size_t number = 1;
+  for (size_t first_waiting = 1; const std::optional<std::string> line = input.next(); ++number) {
     try {
-      add(clean_line(line));
+      add(clean_line(*line));
     } catch (const std::invalid_argument& error) {
-      fmt::print(stderr, "{}: standard input, line {}: {}\n", program, line_number, error.what());
+      report_line(program, number, error.what());
       status = 1;
       add("");
     }
     // Whoever waits for each answer before writing the next line gets it at once.
-    if (++waiting == batch_size || std::cin.rdbuf()->in_avail() <= 0) {
-      answer();
-      waiting = 0;
+    if (number + 1 - first_waiting == batch_size || !input.has_waiting()) {
+      answer(std::exchange(first_waiting, number + 1));
     }
   }
-  answer();
   return status;
 }
 
-int decode_lines(std::string_view program, const DecodeFlags& flags, const LineDecoder& decoder) {
+int decode_lines(std::string_view program, const DecodeFlags& flags, const OutputFile& svg,
+                 const LineDecoder& decoder) {
   constexpr size_t kLinesPerBatch = 256;
-  refuse_to_replace("/dev/stdin", flags.svg);
   std::vector<Words> waiting;
   std::vector<Alignment> drawn;
-  const auto decode_waiting = [&] {
-    for (const Alignment& result : decoder.decode(waiting)) {
+  const auto decode_waiting = [&](size_t number) {
+    for (const Alignment& result : decoder.decode(std::exchange(waiting, {}))) {
       write_output(decoder.join(result.output) + "\n");
+      if (result.is_cut) {
+        report_line(program, number, "the output is cut at " + decoder.limit);
+      }
       if (flags.heat_map && !result.source.empty()) {
         fmt::print(stderr, "{}\n", draw_as_text(result));
       }
-      if (drawn.size() < kMapsInSvg && !result.source.empty()) {
+      if (svg && drawn.size() < kMapsInSvg && !result.source.empty()) {
         drawn.push_back(result);
       }
+      ++number;
     }
-    waiting.clear();
   };
   const int status = read_lines(
       program, kLinesPerBatch,
       [&](std::string_view line) { waiting.push_back(decoder.split(line)); }, decode_waiting);
-  if (!flags.svg.empty()) {
-    write_atomically(flags.svg, draw_as_svg(drawn));
-  }
+  svg.write(draw_as_svg(drawn));
   return status;
 }
 
-void copy_weights(const attnops::nn::Generated& best, int64_t row, Alignment& result) {
-  for (size_t step = 0; best.alignment.defined() && step < result.output.size(); ++step) {
-    const at::Tensor weights = best.alignment[row][step].cpu().contiguous();
+void copy_weights(const at::Tensor& alignment, int64_t row, Alignment& result) {
+  for (size_t step = 0; alignment.defined() && step < result.output.size(); ++step) {
+    const at::Tensor weights = alignment[row][step].cpu().contiguous();
     const float* first = weights.const_data_ptr<float>();
     result.weights.emplace_back(first, first + result.source.size());
   }

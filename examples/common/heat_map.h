@@ -12,6 +12,8 @@ struct Alignment {
   Words output;
   /// A row for each output token, with a weight from 0 to 1 for each source token.
   std::vector<std::vector<float>> weights;
+  /// Whether the output reached its limit before the model ended it.
+  bool is_cut = false;
 };
 
 /// Lines of shaded blocks, for a terminal.

@@ -5,10 +5,10 @@
 #include <fmt/format.h>
 
 #include <cstdlib>
-#include <exception>
 #include <stdexcept>
 
 #include "common/torchrun.h"
+#include "io/exit_status.h"
 
 namespace examples {
 
@@ -56,15 +56,10 @@ CLI::Validator number_within(double low, double high) {
 }
 
 int run_program(CLI::App& app, int argc, char** argv, const std::function<int()>& body) {
-  CLI11_PARSE(app, argc, argv);
-  try {
+  return exit_status_of(app.get_name(), [&] {
+    CLI11_PARSE(app, argc, argv);
     return body();
-  } catch (const c10::Error& error) {
-    fmt::print(stderr, "{}: {}\n", app.get_name(), error.what_without_backtrace());
-  } catch (const std::exception& error) {
-    fmt::print(stderr, "{}: {}\n", app.get_name(), error.what());
-  }
-  return EXIT_FAILURE;
+  });
 }
 
 }  // namespace examples

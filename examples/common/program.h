@@ -26,7 +26,7 @@ void add_training_flags(CLI::App& app, TrainingOptions& options);
 /// Like CLI::Range, which lets NaN through.
 CLI::Validator number_within(double low, double high);
 
-/// Parses the flags, runs `body`, and turns an exception into a message and an exit status of 1.
+/// Parses the flags, and runs `body` under exit_status_of.
 int run_program(CLI::App& app, int argc, char** argv, const std::function<int()>& body);
 
 }  // namespace examples

@@ -52,27 +52,36 @@ Words split_tokens(std::string_view text, size_t (*token_size)(std::string_view)
       throw std::invalid_argument(
           fmt::format("a sequence may have at most {} tokens, got more", kMaxTokens));
     }
-    start += tokens.emplace_back(text.substr(start, token_size(text.substr(start)))).size();
+    const size_t size = token_size(text.substr(start));
+    if (size > kMaxWordBytes) {
+      throw std::invalid_argument(
+          fmt::format("a word may have at most {} bytes, got {}", kMaxWordBytes, size));
+    }
+    start += tokens.emplace_back(text.substr(start, size)).size();
   }
   return tokens;
 }
 
-}  // namespace
-
-std::string read_file(const std::string& path, size_t max_unzipped_bytes) {
+std::string read_bytes(const std::string& path, size_t max_unzipped_bytes, size_t overlong_line) {
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
   if (!file) {
     throw std::system_error(errno, std::generic_category(), path);
   }
   std::string bytes;
   std::array<char, 1 << 16> block{};
-  for (int count = 0; (count = gzread(file.get(), block.data(), block.size())) > 0;) {
+  size_t line_start = 0;
+  for (int count = 0; bytes.size() - line_start < overlong_line &&
+                      (count = gzread(file.get(), block.data(), block.size())) > 0;) {
     if (bytes.size() + count > max_unzipped_bytes && gzdirect(file.get()) == 0) {
       throw std::runtime_error(
           fmt::format("{}: a gzipped file must unzip to at most {} bytes, got more. Unzip it first",
                       path, max_unzipped_bytes));
     }
-    bytes.append(block.data(), count);
+    const std::string_view fresh(block.data(), count);
+    if (const size_t end = fresh.rfind('\n'); end != fresh.npos) {
+      line_start = bytes.size() + end + 1;
+    }
+    bytes += fresh;
   }
   int status = Z_OK;
   const char* path_and_cause = gzerror(file.get(), &status);
@@ -80,6 +89,16 @@ std::string read_file(const std::string& path, size_t max_unzipped_bytes) {
     throw std::runtime_error(path_and_cause);
   }
   return bytes;
+}
+
+}  // namespace
+
+std::string read_file(const std::string& path, size_t max_unzipped_bytes) {
+  return read_bytes(path, max_unzipped_bytes, SIZE_MAX);
+}
+
+std::string read_text(const std::string& path) {
+  return read_bytes(path, kMaxUnzippedBytes, kOverlongLineBytes);
 }
 
 std::string_view clean_line(std::string_view line) {
@@ -91,8 +110,8 @@ std::string_view clean_line(std::string_view line) {
   }
   if (line.size() > kMaxLineBytes) {
     throw std::invalid_argument(
-        fmt::format("a line must have at most {} bytes, got {}; are its line ends LF or CRLF?",
-                    kMaxLineBytes, line.size()));
+        fmt::format("a line must have at most {} bytes, got more; are its line ends LF or CRLF?",
+                    kMaxLineBytes));
   }
   const size_t valid = utf8_bytes(line, line.size());
   for (size_t index = 0; index < line.size(); ++index) {

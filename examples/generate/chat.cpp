@@ -32,7 +32,7 @@ Chat::Chat(const std::string& folder, const BytePairs& tokenizer) : tokenizer_(t
   std::string path = folder + "/chat_template.jinja";
   std::string source;
   if (std::filesystem::exists(path)) {
-    for_each_line(read_file(path), path,
+    for_each_line(read_text(path), path,
                   [&](std::string_view line) { source.append(line) += '\n'; });
   } else {
     path = folder + "/tokenizer_config.json";
@@ -67,18 +67,22 @@ Chat::Chat(const std::string& folder, const BytePairs& tokenizer) : tokenizer_(t
 
 Tokens Chat::wrap(std::string_view text) const {
   Tokens tokens;
-  const auto add_turn = [&](std::string_view role, std::string_view content) {
+  const AddedTokens::Filter any = [](const AddedTokens::Token&) { return true; };
+  const AddedTokens::Filter of_text = [&](const AddedTokens::Token& token) {
+    return !token.is_special && token.id != start_token && token.id != end_token;
+  };
+  const auto add_turn = [&](std::string_view role, std::string_view content, const auto& allowed) {
     tokens.push_back(start_token);
-    tokenizer_.encode_plain(fmt::format("{}\n{}", role, content), tokens);
+    tokenizer_.encode_part(fmt::format("{}\n{}", role, content), allowed, tokens);
     tokens.push_back(end_token);
-    tokenizer_.encode_plain("\n", tokens);
+    tokenizer_.encode_part("\n", any, tokens);
   };
   if (system_) {
-    add_turn("system", *system_);
+    add_turn("system", *system_, any);
   }
-  add_turn("user", text);
+  add_turn("user", text, of_text);
   tokens.push_back(start_token);
-  tokenizer_.encode_plain("assistant\n", tokens);
+  tokenizer_.encode_part("assistant\n", any, tokens);
   return tokens;
 }
 

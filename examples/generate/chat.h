@@ -11,7 +11,7 @@ class Chat {
   /// Refuses a folder whose chat template is not ChatML.
   Chat(const std::string& folder, const BytePairs& tokenizer);
 
-  /// The user's text stays text: it cannot close its turn.
+  /// The user's text stays text: a special token in it is spelled out, so it cannot close its turn.
   Tokens wrap(std::string_view text) const;
 
   int64_t start_token = 0, end_token = 0;

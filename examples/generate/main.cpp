@@ -1,8 +1,11 @@
 // Continues prompts with a pretrained model, loaded into attnops::nn::LanguageModel.
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <c10/core/InferenceMode.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+
+#include <random>
 
 #include "common/batches.h"
 #include "common/decoding.h"
@@ -50,13 +53,14 @@ class Printer {
 
 class Writer {
  public:
-  Writer(const Flags& flags, at::Device device)
+  Writer(const Flags& flags, uint64_t seed, at::Device device)
       : flags_(flags),
+        seed_(seed),
         device_(device),
         model_(load_language_model(flags.model)),
         tokenizer_(flags.model + "/tokenizer.json", model_.network->options.vocab_size()) {
     if (flags.chat) {
-      model_.end_tokens.push_back(chat_.emplace(flags.model, tokenizer_).end_token);
+      model_.search.end_tokens.push_back(chat_.emplace(flags.model, tokenizer_).end_token);
     }
     model_.network->to(device);
     attnops::nn::pack_weights(*model_.network);
@@ -76,7 +80,8 @@ class Writer {
     return prompt;
   }
 
-  void write(const std::vector<Tokens>& lines) {
+  /// The first of these lines has that number.
+  void write(const std::vector<Tokens>& lines, size_t first_number) {
     Printer printer(lines.size());
     std::vector<Tokens> prompts;
     std::vector<size_t> line_of_prompt;
@@ -94,34 +99,53 @@ class Writer {
     if (prompts.empty()) {
       return;
     }
-    auto options = attnops::nn::GenerationOptions(flags_.max_tokens).end_tokens(model_.end_tokens);
+    attnops::nn::GenerationOptions options = model_.search.options(flags_.max_tokens);
     if (flags_.temperature > 0) {
-      options.sampling(attnops::nn::SamplingOptions()
-                           .temperature(flags_.temperature)
-                           .top_k(flags_.top_k > 0 ? std::optional(flags_.top_k) : std::nullopt)
-                           .top_p(flags_.top_p));
+      auto sampling = attnops::nn::SamplingOptions()
+                          .temperature(flags_.temperature)
+                          .top_k(flags_.top_k > 0 ? std::optional(flags_.top_k) : std::nullopt)
+                          .top_p(flags_.top_p);
+      for (const size_t line : line_of_prompt) {
+        sampling.generators().push_back(generator_of_line(first_number + line));
+      }
+      options.sampling(sampling);
     }
-    std::vector<int64_t> counts(prompts.size());
+    std::vector<Tokens> outputs(prompts.size());
     options.on_token([&](int64_t prompt, int64_t /*output*/, int64_t token) {
-      const bool is_end = std::ranges::count(model_.end_tokens, token) > 0;
+      outputs[prompt].push_back(token);
+      const bool is_end = std::ranges::count(model_.search.end_tokens, token) > 0;
       const std::string text = is_end ? "" : tokenizer_.bytes_of(token);
       printer.add(line_of_prompt[prompt], flags_.tokens ? fmt::format(" {}", token) : text,
-                  ++counts[prompt] == flags_.max_tokens || is_end);
+                  std::ssize(outputs[prompt]) == flags_.max_tokens || is_end);
       ++rate.tokens;
     });
     const c10::InferenceMode inference;
     rate.start();
     const Padded batch = pad(prompts, device_);
-    const at::Tensor scores = model_.network->generate(batch.tokens, options, batch.lengths).scores;
+    const at::Tensor lengths =
+        model_.network->generate(batch.tokens, options, batch.lengths).lengths;
     rate.stop();
-    TORCH_CHECK(scores.isfinite().all().item<bool>(), "the weights in ", flags_.model,
-                " give logits that are not finite");
+    TORCH_CHECK(lengths.all().item<bool>(), "the rules in ", flags_.model,
+                "'s generation settings must leave a token to choose, got none");
+    for (size_t prompt = 0; prompt < prompts.size(); ++prompt) {
+      if (model_.search.is_cut(outputs[prompt], flags_.max_tokens)) {
+        report_line("generate", first_number + line_of_prompt[prompt],
+                    fmt::format("the output is cut at --max-tokens, {}", flags_.max_tokens));
+      }
+    }
   }
 
   Rate rate;
 
  private:
+  /// So a line's sample does not depend on which others arrive with it.
+  at::Generator generator_of_line(size_t number) const {
+    std::seed_seq mixer{seed_ & UINT32_MAX, seed_ >> 32, static_cast<uint64_t>(number)};
+    return at::detail::createCPUGenerator(std::mt19937(mixer)());
+  }
+
   Flags flags_;
+  uint64_t seed_;
   at::Device device_;
   PretrainedLanguageModel model_;
   BytePairs tokenizer_;
@@ -161,12 +185,12 @@ int main(int argc, char** argv) {
     if (flags.temperature == 0 && (flags.top_k > 0 || flags.top_p < 1)) {
       throw std::invalid_argument("--top-k and --top-p need a --temperature above 0, got 0");
     }
-    generate::Writer writer(flags, common.start());
+    generate::Writer writer(flags, common.seed, common.start());
     std::vector<Tokens> waiting;
     const int status = read_lines(
         "generate", flags.batch_size,
         [&](std::string_view line) { waiting.push_back(writer.prompt_of(line)); },
-        [&] { writer.write(std::exchange(waiting, {})); });
+        [&](size_t first_number) { writer.write(std::exchange(waiting, {}), first_number); });
     writer.rate.report();
     return status;
   });

@@ -34,7 +34,7 @@ std::string find_stem(const std::string& folder) {
 /// Calls read(fields) for each line that is not blank.
 void for_each_row(const std::string& path, size_t columns,
                   const std::function<void(const Words&)>& read) {
-  for_each_line(read_file(path), path, [&](std::string_view line) {
+  for_each_line(read_text(path), path, [&](std::string_view line) {
     const Words fields = split_fields(line);
     if (fields.size() == columns) {
       read(fields);

@@ -91,7 +91,7 @@ Network parse_network(std::string_view nodes, const std::string& nodes_name, std
 }  // namespace
 
 Network read_network(const std::string& nodes_path, const std::string& edges_path) {
-  return parse_network(read_file(nodes_path), nodes_path, read_file(edges_path), edges_path);
+  return parse_network(read_text(nodes_path), nodes_path, read_text(edges_path), edges_path);
 }
 
 Network generated_network() {

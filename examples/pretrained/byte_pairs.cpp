@@ -9,25 +9,20 @@ namespace examples {
 
 Tokens BytePairs::encode(std::string_view text) const {
   Tokens tokens = before_;
-  size_t plain_start = 0;
-  for (size_t at = 0; at < text.size(); at = std::max(at + 1, plain_start)) {
-    for (const size_t size : added_sizes_) {
-      const std::string candidate(text.substr(at, size));
-      if (const std::optional<int64_t> token = added_token(candidate)) {
-        encode_plain(text.substr(plain_start, at - plain_start), tokens);
-        tokens.push_back(*token);
-        plain_start = at + candidate.size();
-        break;
-      }
-    }
-  }
-  encode_plain(text.substr(plain_start), tokens);
+  encode_part(text, [](const AddedTokens::Token&) { return true; }, tokens);
   tokens.insert(tokens.end(), after_.begin(), after_.end());
   return tokens;
 }
 
+void BytePairs::encode_part(std::string_view text, const AddedTokens::Filter& is_allowed,
+                            Tokens& tokens) const {
+  added_.split(
+      text, is_allowed, [&](std::string_view plain) { encode_plain(plain, tokens); },
+      [&](std::string_view, int64_t token) { tokens.push_back(token); });
+}
+
 void BytePairs::encode_plain(std::string_view text, Tokens& tokens) const {
-  Words pieces(text.empty() ? 0 : 1, std::string(text));
+  Words pieces{std::string(text)};
   for (const Splitter& splitter : splitters_) {
     Words finer;
     for (std::string& piece : pieces) {
@@ -49,11 +44,6 @@ void BytePairs::encode_plain(std::string_view text, Tokens& tokens) const {
       merge_pairs(piece, tokens);
     }
   }
-}
-
-std::optional<int64_t> BytePairs::added_token(const std::string& text) const {
-  const auto found = added_.find(text);
-  return found == added_.end() ? std::nullopt : std::optional(found->second);
 }
 
 /// Joins the neighbours of the lowest rank, leftmost first, until no merge applies.

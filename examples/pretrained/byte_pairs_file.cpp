@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "pretrained/byte_pairs.h"
 
@@ -79,7 +78,7 @@ void BytePairs::read_model(const Settings& model) {
     model.refuse(tokens_.empty() ? "vocab" : "merges", "be given");
   }
   int64_t rank = 0;
-  for (const nlohmann::json& merge : model.json()["merges"]) {
+  for (const nlohmann::json& merge : model.value("merges")) {
     // Older files write "a b", and newer ones ["a", "b"].
     std::string left;
     std::string right;
@@ -105,20 +104,16 @@ void BytePairs::read_model(const Settings& model) {
 }
 
 void BytePairs::read_added_tokens(const Settings& file) {
-  std::set<size_t, std::greater<>> sizes;
   for (const Settings& added : file.children("added_tokens")) {
     for (const char* name : {"single_word", "lstrip", "rstrip"}) {
       added.allow_only(name, {"false"});
     }
     const int64_t token = added.index("id", std::ssize(bytes_));
     const std::string text = added.text("content");
-    bytes_[token] = added.flag("special", false) ? "" : text;
-    if (!text.empty()) {
-      added_[text] = token;
-      sizes.insert(text.size());
-    }
+    const bool is_special = added.flag("special", false);
+    bytes_[token] = is_special ? "" : text;
+    added_.add(text, {token, is_special, added.flag("normalized", !is_special)});
   }
-  added_sizes_.assign(sizes.begin(), sizes.end());
 }
 
 bool BytePairs::read_splitters(const Settings& step) {
@@ -149,7 +144,7 @@ bool BytePairs::read_splitters(const Settings& step) {
     try {
       splitter.pattern.emplace(pattern.text("Regex"));
     } catch (const std::invalid_argument& error) {
-      pattern.refuse("Regex", fmt::format("suit PCRE2, which says \"{}\"", error.what()));
+      pattern.refuse("Regex", fmt::format("suit Oniguruma, which says \"{}\"", error.what()));
     }
   } else {
     step.refuse("type", "be ByteLevel, Digits, Split or Sequence");

@@ -12,21 +12,49 @@ std::string weights_file(const std::string& folder) {
   return !std::filesystem::exists(whole) && std::filesystem::exists(index) ? index : whole;
 }
 
+/// Settings of any family that describe it, or that only training or another head reads.
+constexpr std::string_view kDescriptive =
+    "_* *_version *_token_id architectures auto_map dtype torch_dtype torchscript use_bfloat16 "
+    "id2label label2id num_labels problem_type finetuning_task task_specific_params prefix "
+    "tokenizer_class processor_class name_or_path model_name pretrained* unsloth* *.js_config "
+    "tf_legacy_loss use_cache output_* return_dict attn_implementation chunk_size_feed_forward "
+    "gradient_checkpointing initializer_* init_std *dropout* *_pdrop *_layerdrop";
+
+std::string generation_file(const std::string& folder) {
+  return folder + "/generation_config.json";
+}
+
 }  // namespace
 
 Checkpoint::Checkpoint(const std::string& folder)
-    : path(weights_file(folder)), theirs_(attnops::nn::read_state_dict(path)) {}
+    : config(folder + "/config.json"),
+      generation(std::filesystem::exists(generation_file(folder))
+                     ? Settings(generation_file(folder))
+                     : config),
+      has_generation_file_(std::filesystem::exists(generation_file(folder))),
+      path_(weights_file(folder)) {
+  // These would change the weights' names and shapes, which makes for a worse message.
+  config.allow_only("quantization_config", {});
+  config.allow_only("pruned_heads", {"{}"});
+}
+
+attnops::nn::StateDict& Checkpoint::weights() {
+  if (!theirs_) {
+    theirs_ = attnops::nn::read_state_dict(path_);
+  }
+  return *theirs_;
+}
 
 at::Tensor Checkpoint::take(const std::string& name, at::IntArrayRef shape) {
-  const auto entry = theirs_.extract(name);
-  TORCH_CHECK(entry, path, " has no ", name);
+  const auto entry = weights().extract(name);
+  TORCH_CHECK(entry, path_, " has no ", name);
   const at::Tensor& weight = entry.mapped();
-  TORCH_CHECK(weight.sizes() == shape, path, ": by config.json, ", name, " must have shape ", shape,
-              ", got ", weight.sizes());
-  TORCH_CHECK(weight.is_floating_point(), path, ": ", name, " must be floating point, got ",
+  TORCH_CHECK(weight.sizes() == shape, path_, ": by config.json, ", name, " must have shape ",
+              shape, ", got ", weight.sizes());
+  TORCH_CHECK(weight.is_floating_point(), path_, ": ", name, " must be floating point, got ",
               weight.scalar_type());
   const auto [least, greatest] = weight.aminmax();
-  TORCH_CHECK(std::isfinite(greatest.item<double>() - least.item<double>()), path, ": ", name,
+  TORCH_CHECK(std::isfinite(greatest.item<double>() - least.item<double>()), path_, ": ", name,
               " must be finite, got NaN or inf");
   return weight;
 }
@@ -41,17 +69,44 @@ at::Tensor Checkpoint::take_output(const std::string& name, const at::Tensor& em
   return output.dtype() == embeddings.dtype() && output.equal(embeddings) ? at::Tensor() : output;
 }
 
-void Checkpoint::rename(const std::string& theirs, const std::string& ours, at::IntArrayRef shape,
-                        bool with_bias) {
-  converted[ours + ".weight"] = take(theirs + ".weight", shape);
-  if (with_bias) {
-    converted[ours + ".bias"] = take(theirs + ".bias", {shape[0]});
-  }
+void Checkpoint::take_copy(const std::string& name, const at::Tensor& original) {
+  TORCH_CHECK(!take_output(name, original, /*is_tied=*/true).defined(), path_, ": ", name,
+              " must equal the embeddings that it is tied to, got other values");
 }
 
-void Checkpoint::finish() const {
-  TORCH_CHECK(theirs_.empty(), path, ": by config.json, the model has no place for ",
-              theirs_.begin()->first);
+void Checkpoint::pass_over(std::string_view names) {
+  std::erase_if(weights(), [&](const auto& entry) { return fits_any(entry.first, names); });
+}
+
+const at::Tensor& Checkpoint::put(const std::string& ours, at::Tensor weight) {
+  return ours_[ours] = std::move(weight);
+}
+
+at::Tensor Checkpoint::rename(const std::string& theirs, const std::string& ours,
+                              at::IntArrayRef shape, bool with_bias) {
+  at::Tensor weight = put(ours + ".weight", take(theirs + ".weight", shape));
+  if (with_bias) {
+    put(ours + ".bias", take(theirs + ".bias", {shape[0]}));
+  }
+  return weight;
+}
+
+Checkpoint::Contents Checkpoint::finish(int64_t vocab_size) {
+  GenerationSettings search = read_generation_settings(generation, vocab_size);
+  config.allow_only("is_causal", {"true"});
+  for (const char* name : {"add_cross_attention", "tie_encoder_decoder"}) {
+    config.allow_only(name, {"false"});
+  }
+  config.pass_over(kDescriptive);
+  generation.pass_over("_* *_version");
+  if (has_generation_file_) {
+    config.pass_over(kGenerationNames);
+  }
+  config.refuse_unread();
+  generation.refuse_unread();
+  TORCH_CHECK(weights().empty(), path_, ": by config.json, the model has no place for ",
+              weights().begin()->first);
+  return {std::move(ours_), std::move(search)};
 }
 
 attnops::nn::Activation activation_in(const Settings& config, const std::string& name,

@@ -3,14 +3,14 @@
 #include <string>
 
 #include "attnops/nn/language_model.h"
-#include "common/vocabulary.h"
+#include "pretrained/generation_settings.h"
 
 namespace examples {
 
 struct PretrainedLanguageModel {
   /// In float32 and eval mode, with no dropout.
   attnops::nn::LanguageModel network;
-  Tokens end_tokens;
+  GenerationSettings search;
   /// The most tokens that it was trained to read.
   int64_t context;
 };

@@ -1,7 +1,8 @@
 #include "pretrained/pattern.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
+#define ONIG_ESCAPE_UCHAR_COLLISION
+#define ONIG_ESCAPE_REGEX_T_COLLISION
+#include <oniguruma.h>
 
 #include <array>
 #include <stdexcept>
@@ -9,60 +10,65 @@
 namespace examples {
 namespace {
 
-[[noreturn]] void throw_cause(int error) {
-  std::array<char, 256> message{};
-  pcre2_get_error_message(error, reinterpret_cast<PCRE2_UCHAR*>(message.data()), message.size());
-  throw std::invalid_argument(message.data());
+/// Gives a status that is no error.
+int checked(int status, OnigErrorInfo* details = nullptr) {
+  if (status < ONIG_MISMATCH) {
+    std::array<OnigUChar, ONIG_MAX_ERROR_MESSAGE_LEN> message{};
+    onig_error_code_to_str(message.data(), status, details);
+    throw std::invalid_argument(reinterpret_cast<const char*>(message.data()));
+  }
+  return status;
 }
 
-/// PCRE2's \s also takes U+180E, which Unicode and the tokenizers package do not.
-std::string with_unicode_spaces(const std::string& expression) {
-  std::string result;
-  for (size_t at = 0; at < expression.size();) {
-    const std::string item = expression.substr(at, expression[at] == '\\' ? 2 : 1);
-    result += item == "\\s" ? "\\p{White_Space}" : item == "\\S" ? "\\P{White_Space}" : item;
-    at += item.size();
-  }
-  return result;
+const OnigUChar* bytes_of(std::string_view text) {
+  return reinterpret_cast<const OnigUChar*>(text.data());
 }
 
 }  // namespace
 
 Pattern::Pattern(const std::string& expression) {
-  const std::string source = with_unicode_spaces(expression);
-  int error = 0;
-  PCRE2_SIZE place = 0;
-  code_.reset(
-      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(),
-                    PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &error, &place, nullptr),
-      pcre2_code_free);
-  if (!code_) {
-    throw_cause(error);
-  }
+  static std::array encodings{ONIG_ENCODING_UTF8};
+  static const int kStatus = onig_initialize(encodings.data(), encodings.size());
+  checked(kStatus);
+  OnigRegex code = nullptr;
+  OnigErrorInfo details{};
+  const OnigUChar* first = bytes_of(expression);
+  checked(onig_new(&code, first, first + expression.size(), ONIG_OPTION_NONE, ONIG_ENCODING_UTF8,
+                   ONIG_SYNTAX_DEFAULT, &details),
+          &details);
+  code_.reset(code, onig_free);
 }
 
 void Pattern::split(std::string_view text, std::vector<std::string>& pieces) const {
-  const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
-      pcre2_match_data_create_from_pattern(code_.get(), nullptr), pcre2_match_data_free);
-  for (size_t start = 0; start < text.size();) {
-    // The first search checks the whole text.
-    const int status =
-        pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), start,
-                    PCRE2_NOTEMPTY | (start > 0 ? PCRE2_NO_UTF_CHECK : 0), match.get(), nullptr);
-    if (status == PCRE2_ERROR_NOMATCH) {
-      pieces.emplace_back(text.substr(start));
-      return;
+  const std::unique_ptr<OnigRegion, void (*)(OnigRegion*)> match(
+      onig_region_new(), [](OnigRegion* region) { onig_region_free(region, /*free_self=*/1); });
+  const OnigUChar* first = bytes_of(text);
+  const OnigUChar* last = first + text.size();
+  size_t done = 0;
+  const auto cut_at = [&](size_t end) {
+    if (end > done) {
+      pieces.emplace_back(text.substr(done, end - done));
     }
-    if (status < 0) {
-      throw_cause(status);
-    }
-    const PCRE2_SIZE* found = pcre2_get_ovector_pointer(match.get());
-    if (found[0] > start) {
-      pieces.emplace_back(text.substr(start, found[0] - start));
-    }
-    pieces.emplace_back(text.substr(found[0], found[1] - found[0]));
-    start = found[1];
+    done = end;
+  };
+  for (const OnigUChar* start = first;
+       start < last && checked(onig_search(code_.get(), first, last, start, last, match.get(),
+                                           ONIG_OPTION_NONE)) != ONIG_MISMATCH;) {
+    cut_at(match->beg[0]);
+    cut_at(match->end[0]);
+    start = first + done;
+    // An empty match cuts the text too, and the search goes on after the next character.
+    start += match->beg[0] == match->end[0] && start < last
+                 ? ONIGENC_MBC_ENC_LEN(ONIG_ENCODING_UTF8, start)
+                 : 0;
   }
+  cut_at(text.size());
+}
+
+bool Pattern::matches_start_of(std::string_view text) const {
+  const OnigUChar* first = bytes_of(text);
+  return checked(onig_match(code_.get(), first, first + text.size(), first, nullptr,
+                            ONIG_OPTION_NONE)) != ONIG_MISMATCH;
 }
 
 }  // namespace examples

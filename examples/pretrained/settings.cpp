@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <fnmatch.h>
 
 #include <filesystem>
 #include <nlohmann/json.hpp>
@@ -38,14 +39,17 @@ bool is_within(const Json& value, int64_t least, int64_t end) {
 
 }  // namespace
 
-Settings::Settings(const std::string& path) : Settings(read_object(path), path + ": ") {}
+Settings::Settings(const std::string& path)
+    : Settings(read_object(path), path + ": ", std::make_shared<ReadValues>()) {}
 
-Settings::Settings(std::shared_ptr<const Json> object, std::string place)
-    : object_(std::move(object)), place_(std::move(place)) {}
+Settings::Settings(std::shared_ptr<const Json> object, std::string place,
+                   std::shared_ptr<ReadValues> read)
+    : object_(std::move(object)), place_(std::move(place)), read_(std::move(read)) {}
 
 Settings Settings::if_present(const std::string& path) {
-  return std::filesystem::exists(path) ? Settings(path)
-                                       : Settings(std::make_shared<Json>(), path + ": ");
+  return std::filesystem::exists(path)
+             ? Settings(path)
+             : Settings(std::make_shared<Json>(), path + ": ", std::make_shared<ReadValues>());
 }
 
 bool Settings::has(const std::string& name) const {
@@ -60,35 +64,39 @@ int64_t Settings::size(const std::string& name, std::optional<int64_t> otherwise
   if (otherwise && !has(name)) {
     return *otherwise;
   }
-  if (!is_within(at(name), 1, (int64_t{1} << 40) + 1)) {
+  if (!is_within(value(name), 1, (int64_t{1} << 40) + 1)) {
     refuse(name, "be a whole number from 1 to 2^40");
   }
-  return at(name).get<int64_t>();
+  return value(name).get<int64_t>();
+}
+
+int64_t Settings::count(const std::string& name) const {
+  return has(name) ? index(name, int64_t{1} << 20) : 0;
 }
 
 int64_t Settings::index(const std::string& name, int64_t count) const {
-  if (!is_within(at(name), 0, count)) {
+  if (!is_within(value(name), 0, count)) {
     refuse(name, fmt::format("be a whole number from 0 to {}", count - 1));
   }
-  return at(name).get<int64_t>();
+  return value(name).get<int64_t>();
 }
 
 std::vector<int64_t> Settings::indices(const std::string& name, int64_t count) const {
   std::vector<int64_t> values;
-  const auto add = [&](const auto& self, const Json& value) -> void {
-    if (is_within(value, 0, count)) {
-      values.push_back(value.get<int64_t>());
+  const auto add = [&](const auto& self, const Json& each) -> void {
+    if (is_within(each, 0, count)) {
+      values.push_back(each.get<int64_t>());
       return;
     }
-    if (!value.is_array()) {
+    if (!each.is_array()) {
       refuse(name, fmt::format("hold whole numbers from 0 to {}", count - 1));
     }
-    for (const Json& element : value) {
+    for (const Json& element : each) {
       self(self, element);
     }
   };
   if (has(name)) {
-    add(add, at(name));
+    add(add, value(name));
   }
   return values;
 }
@@ -97,15 +105,15 @@ double Settings::number(const std::string& name, std::optional<double> otherwise
   if (otherwise && !has(name)) {
     return *otherwise;
   }
-  if (!at(name).is_number() || at(name).get<double>() <= 0) {
+  if (!value(name).is_number() || value(name).get<double>() <= 0) {
     refuse(name, "be a number above 0");
   }
-  return at(name).get<double>();
+  return value(name).get<double>();
 }
 
 bool Settings::flag(const std::string& name, bool otherwise) const {
   allow_only(name, {"true", "false"});
-  return has(name) ? at(name).get<bool>() : otherwise;
+  return has(name) ? value(name).get<bool>() : otherwise;
 }
 
 std::string Settings::text(const std::string& name,
@@ -113,27 +121,27 @@ std::string Settings::text(const std::string& name,
   if (otherwise && !has(name)) {
     return *otherwise;
   }
-  if (!at(name).is_string()) {
+  if (!value(name).is_string()) {
     refuse(name, "be a string");
   }
-  return at(name).get<std::string>();
+  return value(name).get<std::string>();
 }
 
 Settings Settings::child(const std::string& name) const {
-  if (has(name) && !at(name).is_object()) {
+  if (has(name) && !value(name).is_object()) {
     refuse(name, "be an object");
   }
-  return {{object_, &at(name)}, place_ + name + "."};
+  return {{object_, &value(name)}, place_ + name + ".", read_};
 }
 
 std::vector<Settings> Settings::children(const std::string& name) const {
   std::vector<Settings> objects;
-  for (const Json& element : at(name)) {
-    if (!at(name).is_array() || !element.is_object()) {
+  for (const Json& element : value(name)) {
+    if (!value(name).is_array() || !element.is_object()) {
       refuse(name, "be a list of objects");
     }
     objects.push_back(
-        {{object_, &element}, fmt::format("{}{}[{}].", place_, name, objects.size())});
+        {{object_, &element}, fmt::format("{}{}[{}].", place_, name, objects.size()), read_});
   }
   return objects;
 }
@@ -148,8 +156,9 @@ std::vector<std::string> Settings::names() const {
 
 void Settings::allow_only(const std::string& name,
                           std::initializer_list<std::string_view> values) const {
-  if (has(name) && std::ranges::none_of(values, [&](std::string_view value) {
-        return Json::parse(value) == at(name);
+  value(name);
+  if (has(name) && std::ranges::none_of(values, [&](std::string_view allowed) {
+        return Json::parse(allowed) == value(name);
       })) {
     refuse(name, values.size() == 0
                      ? "be absent"
@@ -168,19 +177,31 @@ const Json& Settings::at(const std::string& name) const {
   return found == object_->end() ? kAbsent : *found;
 }
 
-void refuse_logit_rules(const Settings& generation) {
-  for (const char* name : {"repetition_penalty", "encoder_repetition_penalty", "guidance_scale"}) {
-    generation.allow_only(name, {"1"});
+const Json& Settings::value(const std::string& name) const {
+  return **read_->insert(&at(name)).first;
+}
+
+void Settings::pass_over(std::string_view names) const {
+  for (const std::string& name : this->names()) {
+    if (fits_any(name, names)) {
+      value(name);
+    }
   }
-  for (const char* name :
-       {"no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "min_length", "min_new_tokens"}) {
-    generation.allow_only(name, {"0"});
+}
+
+void Settings::refuse_unread() const {
+  for (const std::string& name : names()) {
+    // Null and an empty list ask for nothing.
+    if (!at(name).empty() && !read_->contains(&at(name))) {
+      refuse(name, "be absent, since it is not applied here and might change the result");
+    }
   }
-  for (const char* name :
-       {"bad_words_ids", "sequence_bias", "forced_bos_token_id", "forced_eos_token_id",
-        "exponential_decay_length_penalty", "stop_strings", "watermarking_config"}) {
-    generation.allow_only(name, {});
-  }
+}
+
+bool fits_any(const std::string& name, std::string_view patterns) {
+  return std::ranges::any_of(split_at(patterns, ' '), [&](std::string_view pattern) {
+    return fnmatch(std::string(pattern).c_str(), name.c_str(), 0) == 0;
+  });
 }
 
 }  // namespace examples

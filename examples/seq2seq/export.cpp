@@ -1,12 +1,11 @@
 #include <sstream>
 
 #include "attnops/torchscript.h"
-#include "common/files.h"
 #include "seq2seq/model_file.h"
 
 namespace examples::seq2seq {
 
-void export_model(const std::string& path, const Model& model) {
+void export_model(const OutputFile& out, const Model& model) {
   torch::jit::Module script =
       std::visit([](const auto& holder) { return attnops::to_torchscript(holder); }, model.network);
   const auto put = [&](const char* name, const c10::IValue& value) {
@@ -22,7 +21,7 @@ void export_model(const std::string& path, const Model& model) {
   put("subword_model", as_byte_tensor(model.language.subwords.model));
   std::ostringstream bytes;
   script.save(bytes);
-  write_atomically(path, bytes.str());
+  out.write(bytes.str());
 }
 
 }  // namespace examples::seq2seq

@@ -1,11 +1,14 @@
 // Trains an encoder-decoder on pairs of token sequences, decodes with it, and exports it.
 
-#include "common/files.h"
 #include "seq2seq/commands.h"
 #include "seq2seq/model_file.h"
 
 namespace examples::seq2seq {
 namespace {
+
+std::string has_text(const std::string& path) {
+  return path.empty() ? "must name a file, got an empty text" : "";
+}
 
 void add_train_flags(CLI::App& command, TrainFlags& flags) {
   flags.dictionary = ATTNOPS_DICTIONARY;
@@ -24,7 +27,8 @@ void add_train_flags(CLI::App& command, TrainFlags& flags) {
       .add_option("--subwords", flags.model.subwords, "Learn up to this many pieces from raw text")
       ->check(CLI::Range(2, 1000000))
       ->needs(data);
-  command.add_option("--out", flags.out, "The model file. If it exists, training resumes from it");
+  command.add_option("--out", flags.out, "The model file. If it exists, training resumes from it")
+      ->check(has_text);
   command.add_flag("--overwrite", flags.overwrite, "Start afresh even if --out exists");
   command.add_option("--save-every", flags.save_every, "Seconds between saves")
       ->check(number_within(0, 1e8));
@@ -75,21 +79,17 @@ int main(int argc, char** argv) {
   }
   add_train_flags(*training, train_flags);
   decode_flags.add_to(*decoding);
-  exporting->add_option("--out", archive, "The archive to write")->required();
+  exporting->add_option("--out", archive, "The archive to write")->required()->check(has_text);
 
   return examples::run_program(app, argc, argv, [&] {
     if (training->parsed()) {
-      for (const std::string& input :
-           {train_flags.data, train_flags.dictionary, train_flags.test, train_flags.valid}) {
-        examples::refuse_to_replace(input, train_flags.out);
-      }
       return train(train_flags, common);
     }
-    examples::refuse_to_replace(model, decoding->parsed() ? decode_flags.svg : archive);
     if (decoding->parsed()) {
       return decode(model, decode_flags, common);
     }
-    export_model(archive, ModelFile(model, common.start()).model());
+    const examples::OutputFile out("--out", archive, kExportedModel);
+    export_model(out, ModelFile(model, common.start()).model());
     return 0;
   });
 }

@@ -107,7 +107,8 @@ std::vector<Alignment> Model::decode(const std::vector<Words>& sources, int64_t 
     for (size_t row = 0; row < batch.size(); ++row) {
       Alignment& result = results[batch[row]];
       result.output = language.target.decode(to_tokens(best.tokens[row]));
-      copy_weights(best, row, result);
+      result.is_cut = std::ssize(result.output) == language.max_output_length;
+      copy_weights(best.alignment, row, result);
     }
   }
   return results;

@@ -6,7 +6,6 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "common/files.h"
 #include "seq2seq/seal.h"
 
 namespace examples::seq2seq {
@@ -19,7 +18,7 @@ constexpr int64_t kFormatVersion = 2;
 
 }  // namespace
 
-void save_model(const std::string& path, const Model& model, const Trainer& trainer,
+void save_model(const OutputFile& out, const Model& model, const Trainer& trainer,
                 const BestWeights& best, int64_t data_checksum) {
   torch::serialize::OutputArchive archive;
   const auto put = [&](const char* name, const c10::IValue& value) { archive.write(name, value); };
@@ -53,7 +52,7 @@ void save_model(const std::string& path, const Model& model, const Trainer& trai
 
   std::ostringstream bytes;
   archive.save_to(bytes);
-  write_atomically(path, seal(bytes.str()));
+  out.write(seal(bytes.str()));
 }
 
 ModelFile::ModelFile(const std::string& path, at::Device device) : device_(device) {

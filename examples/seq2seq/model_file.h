@@ -6,13 +6,21 @@
 #include <string>
 
 #include "common/training.h"
+#include "io/output_file.h"
 #include "seq2seq/model.h"
 #include "seq2seq/validation.h"
 
 namespace examples::seq2seq {
 
+// Both are zip files, in which the names of the fields can be read.
+inline const FileKind kModelFile{
+    "a model that `seq2seq train` saved", "PK", {"max_output_length", "data_checksum"}};
+inline const FileKind kExportedModel{"an archive that `seq2seq export` wrote",
+                                     "PK",
+                                     {"max_output_length", "unknown_token", "__torch__/attnops"}};
+
 /// Saves the model, and all that training needs to go on. `data_checksum` identifies the data.
-void save_model(const std::string& path, const Model& model, const Trainer& trainer,
+void save_model(const OutputFile& out, const Model& model, const Trainer& trainer,
                 const BestWeights& best, int64_t data_checksum);
 
 /// A saved model whose checksum and format version have been checked.
@@ -41,6 +49,6 @@ class ModelFile {
 at::Tensor as_byte_tensor(const std::string& bytes);
 
 /// Writes a TorchScript archive, with the vocabularies as attributes.
-void export_model(const std::string& path, const Model& model);
+void export_model(const OutputFile& out, const Model& model);
 
 }  // namespace examples::seq2seq

@@ -4,7 +4,7 @@
 
 namespace examples::seq2seq {
 
-void export_model(const std::string&, const Model&) {
+void export_model(const OutputFile&, const Model&) {
   throw std::runtime_error(
       "export needs a build with ATTNOPS_TORCHSCRIPT=ON, and this one has OFF");
 }

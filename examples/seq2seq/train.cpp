@@ -31,7 +31,7 @@ int interrupted_status() {
 }
 
 Corpus load_corpus(const std::string& path, bool is_dictionary) {
-  Corpus corpus = (is_dictionary ? read_dictionary : read_pairs)(read_file(path), path);
+  Corpus corpus = (is_dictionary ? read_dictionary : read_pairs)(read_text(path), path);
   if (corpus.empty()) {
     throw std::runtime_error(fmt::format("{} must have at least one pair, got none", path));
   }
@@ -133,7 +133,8 @@ BestWeights resumed_best(std::optional<ModelFile>& file, const TrainFlags& flags
 
 /// Saves now and then, at the end, and when a signal asks the program to stop. False after that.
 bool train_and_save(Model& model, Trainer& trainer, const Pairs& pairs, const Pairs& valid,
-                    BestWeights& best, const TrainFlags& flags, uint64_t seed) {
+                    BestWeights& best, const OutputFile& out, const TrainFlags& flags,
+                    uint64_t seed) {
   const auto loss_of = [&](const Batch& batch) {
     std::vector<Tokens> sources;
     std::vector<Tokens> targets;
@@ -145,7 +146,7 @@ bool train_and_save(Model& model, Trainer& trainer, const Pairs& pairs, const Pa
   };
   const Replicas& replicas = trainer.replicas;
   bool is_interrupted = false;
-  double next_save = 0;  // The first comes at once, to find a bad path early.
+  double next_save = 0;  // The first comes at once, to find a full disk early.
   const auto after_step = [&] {
     // A signal to one rank stops them all at the same step.
     is_interrupted = replicas.sum(received_signal) > 0;
@@ -156,7 +157,7 @@ bool train_and_save(Model& model, Trainer& trainer, const Pairs& pairs, const Pa
                  best.challenge(model, valid.sources, valid.targets, trainer.steps));
     }
     if (replicas.rank == 0 && (!goes_on || trainer.seconds >= next_save)) {
-      save_model(flags.out, model, trainer, best, pairs.data_checksum);
+      save_model(out, model, trainer, best, pairs.data_checksum);
       next_save = trainer.seconds + flags.save_every;
     }
     return goes_on;
@@ -189,6 +190,7 @@ void require_one_run(const Trainer& trainer, const Pairs& pairs, const TrainFlag
 int train(const TrainFlags& flags, const CommonFlags& common) {
   const at::Device device = common.start();
   const Replicas replicas = join_replicas(device, flags.timeout);
+  const OutputFile out("--out", replicas.rank == 0 ? flags.out : "", kModelFile);
   const bool is_dictionary = flags.data.empty();
   if (is_dictionary && flags.dictionary.empty()) {
     throw std::invalid_argument("this build knows of no dictionary: give --data or --dictionary");
@@ -225,7 +227,7 @@ int train(const TrainFlags& flags, const CommonFlags& common) {
   }
   require_one_run(trainer, pairs, flags, common.seed);
   if (replicas.rank != 0) {
-    return train_and_save(model, trainer, pairs, valid, best, flags, common.seed)
+    return train_and_save(model, trainer, pairs, valid, best, out, flags, common.seed)
                ? 0
                : interrupted_status();
   }
@@ -236,7 +238,7 @@ int train(const TrainFlags& flags, const CommonFlags& common) {
   }
   fmt::print("Training on {} pairs, with {} sources held out\n", pairs.sources.size(),
              held_out.size());
-  if (!train_and_save(model, trainer, pairs, valid, best, flags, common.seed)) {
+  if (!train_and_save(model, trainer, pairs, valid, best, out, flags, common.seed)) {
     fmt::print("\nSaved {} at step {}. The same command, without --overwrite, resumes it.\n",
                flags.out, trainer.steps);
     return interrupted_status();

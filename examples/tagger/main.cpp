@@ -140,8 +140,8 @@ int main(int argc, char** argv) {
     if (words.empty()) {
       throw std::invalid_argument("--sentence must have at least one word, got none");
     }
-    const std::vector<Sentence> training = read_conllu(read_file(training_path), training_path);
-    const std::vector<Sentence> test = read_conllu(read_file(test_path), test_path);
+    const std::vector<Sentence> training = read_conllu(read_text(training_path), training_path);
+    const std::vector<Sentence> test = read_conllu(read_text(test_path), test_path);
     Tagger model(training);
     model.to(device);
 

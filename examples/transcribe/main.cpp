@@ -2,13 +2,8 @@
 
 #include <c10/core/InferenceMode.h>
 #include <fmt/format.h>
-#include <fmt/ranges.h>
-
-#include <filesystem>
-#include <ranges>
 
 #include "common/decoding.h"
-#include "common/files.h"
 #include "common/program.h"
 #include "pretrained/rate.h"
 #include "transcribe/word_times.h"
@@ -26,38 +21,17 @@ struct Flags {
   DecodeFlags decoding{.beam_size = 4, .svg = {}};
 };
 
-/// A recording is never replaced, as it would be by `--times *.wav`.
-void check_outputs(const Flags& flags) {
-  for (const auto& [flag, path] :
-       {std::pair("--times", flags.times), {"--svg", flags.decoding.svg}}) {
-    check_output(flag, path);
-    if (is_sound_file(path)) {
-      throw std::invalid_argument(
-          fmt::format("{} must not replace a sound file, got {}", flag, path));
-    }
-  }
-  if (!flags.times.empty() && !flags.decoding.svg.empty() &&
-      std::filesystem::weakly_canonical(std::filesystem::absolute(flags.times)) ==
-          std::filesystem::weakly_canonical(std::filesystem::absolute(flags.decoding.svg))) {
-    throw std::invalid_argument("--times and --svg must differ, got " + flags.times + " as both");
-  }
-}
+constexpr std::string_view kTimesHeader = "file\tstart\tend\tword\n";
 
 class Transcriber {
  public:
   Transcriber(const Flags& flags, at::Device device)
       : flags_(flags),
-        model_(flags.model, device),
+        times_file_("--times", flags.times, {"a table of word times", kTimesHeader}),
+        svg_file_("--svg", flags.decoding.svg, kPicture),
+        model_(flags.model, flags.language, device),
         tokenizer_(flags.model + "/tokenizer.json", model_.network->options.target_vocab_size()),
         texts_(flags.files.size()) {
-    const auto& known = model_.language_tokens;
-    if (!flags.language.empty() &&
-        (known.empty() ? flags.language != "en" : !known.contains(flags.language))) {
-      throw std::invalid_argument(fmt::format(
-          "--language must be one of this model's ({}), got {}",
-          known.empty() ? "en" : fmt::to_string(fmt::join(std::views::keys(known), " ")),
-          flags.language));
-    }
     attnops::nn::pack_weights(*model_.network);
   }
 
@@ -81,7 +55,8 @@ class Transcriber {
         if (window.samples.empty()) {
           break;
         }
-        waiting_.emplace_back(file, std::move(window));
+        waiting_.push_back(std::move(window));
+        waiting_files_.push_back(file);
         if (waiting_.size() == flags_.batch_size) {
           hear_waiting();
           print_before(file);
@@ -92,35 +67,23 @@ class Transcriber {
     print_before(flags_.files.size());
     rate_.stop();
     rate_.report();
-    if (!flags_.times.empty()) {
-      write_atomically(flags_.times, times_);
-    }
-    if (!flags_.decoding.svg.empty()) {
-      write_atomically(flags_.decoding.svg, draw_as_svg(drawn_));
-    }
+    times_file_.write(times_);
+    svg_file_.write(draw_as_svg(drawn_));
     return status;
   }
 
  private:
   void hear_waiting() {
-    if (waiting_.empty()) {
-      return;
-    }
-    std::vector<at::Tensor> features;
-    features.reserve(waiting_.size());
-    for (const auto& [file, window] : waiting_) {
-      features.push_back(model_.features_of(window.samples));
-    }
-    const at::Tensor batch = at::stack(std::exchange(features, {}));
-    const std::vector<Heard> results =
-        hear(model_, batch, flags_.language, flags_.decoding.beam_size);
+    const auto results = hear(model_, std::exchange(waiting_, {}), flags_.decoding.beam_size);
     for (size_t n = 0; n < results.size(); ++n) {
-      record(waiting_[n].first, waiting_[n].second, results[n]);
+      for (const Heard& heard : results[n]) {
+        record(waiting_files_[n], heard);
+      }
     }
-    waiting_.clear();
+    waiting_files_.clear();
   }
 
-  void record(size_t file, const Window& window, const Heard& heard) {
+  void record(size_t file, const Heard& heard) {
     rate_.tokens += heard.steps;
     for (const int64_t token : heard.text) {
       texts_[file] += flags_.tokens ? fmt::format(" {}", token)
@@ -129,12 +92,12 @@ class Transcriber {
     if (heard.is_cut) {
       fmt::print(stderr,
                  "transcribe: {}: the text from {:.1f} s on is cut at the model's {} tokens\n",
-                 flags_.files[file], window.start_seconds, heard.steps);
+                 flags_.files[file], heard.window.start_seconds, heard.steps);
     }
     if (heard.text.empty() || (flags_.times.empty() && !flags_.decoding.draws())) {
       return;
     }
-    const auto [picture, spans] = time_words(model_, tokenizer_, window, heard);
+    const auto [picture, spans] = time_words(model_, tokenizer_, heard);
     for (size_t word = 0; word < spans.size(); ++word) {
       times_ += fmt::format("{}\t{:.2f}\t{:.2f}\t{}\n", file + 1, spans[word].first,
                             spans[word].second, picture.output[word]);
@@ -154,12 +117,14 @@ class Transcriber {
   }
 
   const Flags& flags_;
+  OutputFile times_file_, svg_file_;
   Whisper model_;
   BytePairs tokenizer_;
-  std::vector<std::pair<size_t, Window>> waiting_;  // each with its file
+  std::vector<Window> waiting_;
+  std::vector<size_t> waiting_files_;
   std::vector<std::string> texts_;
   size_t printed_ = 0;
-  std::string times_ = "file\tstart\tend\tword\n";
+  std::string times_{kTimesHeader};
   std::vector<Alignment> drawn_;
   Rate rate_;
 };
@@ -179,10 +144,11 @@ int main(int argc, char** argv) {
                  "safetensors weights")
       ->required()
       ->check(CLI::ExistingDirectory);
-  app.add_option("files", flags.files, "WAV, FLAC, Ogg, MP3 or whatever else libsndfile reads")
+  app.add_option("files", flags.files, "Sound or video, in any format that FFmpeg plays")
       ->required();
-  app.add_option("--language", flags.language,
-                 "Such as en. Default: the likeliest, for each window");
+  app.add_option(
+      "--language", flags.language,
+      "Such as en. Default: the checkpoint's own, or else the likeliest for each window");
   app.add_option("--batch-size", flags.batch_size, "Windows of 30 seconds at a time")
       ->check(CLI::Range(1, 256));
   app.add_option("--times", flags.times, "Write each word's start and end to this file");
@@ -190,8 +156,6 @@ int main(int argc, char** argv) {
                "Write the numbers of the tokens, not the text that they spell");
   flags.decoding.add_to(app);
 
-  return run_program(app, argc, argv, [&] {
-    transcribe::check_outputs(flags);
-    return transcribe::Transcriber(flags, common.start()).run();
-  });
+  return run_program(app, argc, argv,
+                     [&] { return transcribe::Transcriber(flags, common.start()).run(); });
 }

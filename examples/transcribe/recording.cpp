@@ -1,105 +1,156 @@
 #include "transcribe/recording.h"
 
+extern "C" {
+#include <libavcodec/avcodec.h>
+#include <libavformat/avformat.h>
+#include <libswresample/swresample.h>
+}
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <filesystem>
-#include <numeric>
-#include <regex>
 #include <stdexcept>
+#include <tuple>
 #include <utility>
 
 namespace examples::transcribe {
 
-bool is_sound_file(const std::string& path) {
-  SF_INFO info{};
-  return std::filesystem::is_regular_file(path) &&
-         std::unique_ptr<SNDFILE, int (*)(SNDFILE*)>(sf_open(path.c_str(), SFM_READ, &info),
-                                                     sf_close) != nullptr;
+struct Recording::Decoder {
+  explicit Decoder(std::string name) : path(std::move(name)) {}
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
+  ~Decoder() {
+    swr_free(&resampler);
+    av_frame_free(&frame);
+    av_packet_free(&packet);
+    avcodec_free_context(&codec);
+    avformat_close_input(&file);
+  }
+
+  int checked(int status) const {
+    if (status < 0) {
+      std::array<char, AV_ERROR_MAX_STRING_SIZE> cause{};
+      av_strerror(status, cause.data(), cause.size());
+      fail(status == AVERROR_STREAM_NOT_FOUND ? "it has no sound" : cause.data());
+    }
+    return status;
+  }
+
+  [[noreturn]] void fail(std::string_view cause) const {
+    throw std::runtime_error(fmt::format("cannot read {}: {}", path, cause));
+  }
+
+  void open() {
+    av_log_set_level(AV_LOG_QUIET);
+    // FFmpeg would take a name such as "http:a" for an address, and a playlist may hold some.
+    AVDictionary* options = nullptr;
+    av_dict_set(&options, "protocol_whitelist", "file", 0);
+    const int status = avformat_open_input(&file, ("file:" + path).c_str(), nullptr, &options);
+    av_dict_free(&options);
+    checked(status);
+    checked(avformat_find_stream_info(file, nullptr));
+    const AVCodec* kind = nullptr;
+    stream = checked(av_find_best_stream(file, AVMEDIA_TYPE_AUDIO, -1, -1, &kind, 0));
+    codec = avcodec_alloc_context3(kind);
+    checked(avcodec_parameters_to_context(codec, file->streams[stream]->codecpar));
+    codec->pkt_timebase = file->streams[stream]->time_base;
+    checked(avcodec_open2(codec, kind, nullptr));
+  }
+
+  /// False at the end. As a player does, it goes on after a damaged packet.
+  bool next_frame() {
+    while (true) {
+      const int status = avcodec_receive_frame(codec, frame);
+      if (status >= 0 || status == AVERROR_EOF) {
+        return status >= 0;
+      }
+      is_damaged |= status != AVERROR(EAGAIN);
+      av_packet_unref(packet);
+      if (const int read = av_read_frame(file, packet); read < 0) {
+        checked(file->pb != nullptr ? file->pb->error : 0);
+        is_damaged |= read != AVERROR_EOF;
+        if (avcodec_send_packet(codec, nullptr) == AVERROR_EOF) {
+          return false;
+        }
+      } else if (packet->stream_index == stream) {
+        is_damaged |= avcodec_send_packet(codec, packet) < 0;
+      }
+    }
+  }
+
+  /// For the frame's format, which may change within a file. It takes the mean of the channels.
+  void start_resampler() {
+    swr_free(&resampler);
+    AVChannelLayout mono{};
+    av_channel_layout_default(&mono, 1);
+    checked(swr_alloc_set_opts2(&resampler, &mono, AV_SAMPLE_FMT_FLT, kSampleRate,
+                                &frame->ch_layout, static_cast<AVSampleFormat>(frame->format),
+                                frame->sample_rate, 0, nullptr));
+    const int channels = frame->ch_layout.nb_channels;
+    checked(swr_set_matrix(resampler, std::vector(channels, 1.0 / channels).data(), channels));
+    checked(swr_init(resampler));
+  }
+
+  /// With no frame, it appends what the resampler still holds.
+  void resample(const AVFrame* given, std::vector<float>& samples) const {
+    if (resampler == nullptr) {
+      return;
+    }
+    const size_t start = samples.size();
+    const int count = given != nullptr ? given->nb_samples : 0;
+    const int room = checked(swr_get_out_samples(resampler, count));
+    samples.resize(start + room);
+    auto* target = reinterpret_cast<uint8_t*>(samples.data() + start);
+    const auto** source =
+        given != nullptr ? const_cast<const uint8_t**>(given->extended_data) : nullptr;
+    samples.resize(start + checked(swr_convert(resampler, &target, room, source, count)));
+    for (size_t index = start; index < samples.size(); ++index) {
+      if (!(std::abs(samples[index]) <= 1e6F)) {
+        fail(fmt::format("a sample must be finite and within a million times full scale, got {}",
+                         samples[index]));
+      }
+    }
+  }
+
+  std::string path;
+  AVFormatContext* file = nullptr;
+  int stream = 0;
+  AVCodecContext* codec = nullptr;
+  AVPacket* packet = av_packet_alloc();
+  AVFrame* frame = av_frame_alloc();
+  SwrContext* resampler = nullptr;
+  std::tuple<int, int, int> resampled_format;  // of samples, their rate and their channels
+  bool is_damaged = false;
+  bool has_ended = false;
+};
+
+Recording::Recording(const std::string& path) : decoder_(std::make_unique<Decoder>(path)) {
+  decoder_->open();
 }
 
-Recording::Recording(const std::string& path)
-    : path_(path), file_(sf_open(path.c_str(), SFM_READ, &info_), sf_close) {
-  require(file_ != nullptr, sf_strerror(nullptr));
-  // libsndfile reads as much as there is, and says so only in its log. It is no error, since a WAV
-  // that was written to a pipe has no true length either.
-  std::array<char, 4096> log{};
-  sf_command(file_.get(), SFC_GET_LOG_INFO, log.data(), log.size() - 1);
-  const std::regex shortfall(R"((data|SSND) : \d+ \(should be|truncated|end-of-stream)");
-  const bool lacks_its_end = (info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_OGG &&
-                             info_.seekable != 0 && info_.frames == SF_COUNT_MAX;
-  if (lacks_its_end || std::regex_search(log.data(), shortfall)) {
-    warn("it holds less than its header says, and may be cut short");
-  }
-  if (info_.samplerate != kSampleRate) {
-    soxr_error_t error = nullptr;
-    resampler_.reset(
-        soxr_create(info_.samplerate, kSampleRate, 1, &error, nullptr, nullptr, nullptr));
-    require(resampler_ != nullptr, soxr_strerror(error));
-  }
-}
+Recording::~Recording() = default;
 
 void Recording::fill(std::vector<float>& samples, size_t count) {
-  while (samples.size() < count && !has_ended_) {
-    const std::vector<float> block = read_block();
-    if (!resampler_) {
-      samples.insert(samples.end(), block.begin(), block.end());
-      has_ended_ = block.empty();
-      continue;
+  Decoder& decoder = *decoder_;
+  while (samples.size() < count && !decoder.has_ended) {
+    decoder.has_ended = !decoder.next_frame();
+    const AVFrame& frame = *decoder.frame;
+    const std::tuple format(frame.format, frame.sample_rate, frame.ch_layout.nb_channels);
+    if (decoder.has_ended || format != decoder.resampled_format) {
+      decoder.resample(nullptr, samples);
     }
-    // With no count of the input that it used, soxr takes all of it. No input drains it.
-    const size_t start = samples.size();
-    size_t made = 0;
-    samples.resize(start + 2 * kSampleRate);
-    const soxr_error_t error =
-        soxr_process(resampler_.get(), block.empty() ? nullptr : block.data(), block.size(),
-                     nullptr, &samples[start], samples.size() - start, &made);
-    require(error == nullptr, soxr_strerror(error));
-    samples.resize(start + made);
-    has_ended_ = block.empty() && made == 0;
-  }
-}
-
-/// At most a second, as the mean of the channels.
-std::vector<float> Recording::read_block() {
-  const int channels = info_.channels;
-  const int wanted = std::min(info_.samplerate, 4096);
-  std::vector<float> frames(static_cast<size_t>(wanted) * channels);
-  std::vector<float> block(sf_readf_float(file_.get(), frames.data(), wanted));
-  require(sf_error(file_.get()) == SF_ERR_NO_ERROR, sf_strerror(file_.get()));
-  for (size_t frame = 0; frame < block.size(); ++frame, ++frames_read_) {
-    const float* first = &frames[frame * channels];
-    block[frame] = std::accumulate(first, first + channels, 0.0F) / static_cast<float>(channels);
-    channel_energy_ += std::inner_product(first, first + channels, first, 0.0) / channels;
-    mean_energy_ += block[frame] * block[frame];
-    if (!(std::abs(block[frame]) <= 1e6F)) {
-      require(false, fmt::format("a sample must be finite and within a million times full scale, "
-                                 "got {} in frame {}",
-                                 block[frame], frames_read_));
+    if (!decoder.has_ended) {
+      if (std::exchange(decoder.resampled_format, format) != format) {
+        decoder.start_resampler();
+      }
+      decoder.resample(&frame, samples);
+    } else if (decoder.is_damaged && decoder.resampler == nullptr) {
+      decoder.fail("none of its sound could be decoded");
+    } else if (decoder.is_damaged) {
+      fmt::print(stderr, "transcribe: {}: a part of it is damaged, and was left out\n",
+                 decoder.path);
     }
-  }
-  if (block.empty() && mean_energy_ * 100 * channels < std::exchange(channel_energy_, 0)) {
-    warn("its channels cancel each other, so little is heard: keep one of them");
-  }
-  // A stream's length is unknown, and an MP3's is an estimate.
-  const bool knows_length = info_.seekable != 0 && info_.frames != SF_COUNT_MAX &&
-                            (info_.format & SF_FORMAT_TYPEMASK) != SF_FORMAT_MPEG;
-  if (block.empty() && knows_length && frames_read_ < info_.frames) {
-    require(false, fmt::format("it is cut short: it must have {} frames, got {}", info_.frames,
-                               frames_read_));
-  }
-  return block;
-}
-
-void Recording::warn(std::string_view doubt) const {
-  fmt::print(stderr, "transcribe: {}: {}\n", path_, doubt);
-}
-
-void Recording::require(bool condition, const std::string& fault) const {
-  if (!condition) {
-    throw std::runtime_error(fmt::format("cannot read {}: {}", path_, fault));
   }
 }
 

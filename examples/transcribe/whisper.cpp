@@ -15,7 +15,12 @@ nn::EncoderDecoderOptions whisper_options(const Settings& config) {
   if (config.text("model_type") != "whisper") {
     config.refuse("model_type", R"(be "whisper")");
   }
-  config.allow_only("quantization_config", {});
+  config.allow_only("is_encoder_decoder", {"true"});
+  config.allow_only("is_decoder", {"false"});
+  config.allow_only("median_filter_width", {"7"});
+  // For training, and for a classifier's head.
+  config.pass_over("apply_spec_augment mask_* classifier_proj_size use_weighted_layer_sum");
+  config.allow_only("num_hidden_layers", {fmt::to_string(config.size("encoder_layers"))});
   config.allow_only("scale_embedding", {"false"});
   const auto in_both_stacks = [&](const std::string& name) {
     const int64_t value = config.size("encoder_" + name);
@@ -56,10 +61,10 @@ void convert_stack(Checkpoint& file, const std::string& stack, int64_t layers,
       const std::string to = ours + our_name;
       const auto weight = [&](const char* part) { return file.take(from + part, {width, width}); };
       const auto bias = [&](const char* part) { return file.take(from + part, {width}); };
-      file.converted[to + ".in_proj_weight"] =
-          at::cat({weight(".q_proj.weight"), weight(".k_proj.weight"), weight(".v_proj.weight")});
-      file.converted[to + ".in_proj_bias"] =
-          at::cat({bias(".q_proj.bias"), at::zeros({width}), bias(".v_proj.bias")});
+      file.put(to + ".in_proj_weight", at::cat({weight(".q_proj.weight"), weight(".k_proj.weight"),
+                                                weight(".v_proj.weight")}));
+      file.put(to + ".in_proj_bias",
+               at::cat({bias(".q_proj.bias"), at::zeros({width}), bias(".v_proj.bias")}));
       file.rename(from + ".out_proj", to + ".out_proj", {width, width}, true);
       file.rename(from + "_layer_norm", ours + norm, {width}, true);
     };
@@ -86,83 +91,55 @@ void check_preprocessor(const Settings& audio, int64_t bins, int64_t samples) {
   require("padding_value", 0);
   require("dither", 0);
   require("padding_side", R"("right")");
-}
-
-void read_tokens(Whisper& model, const Settings& generation,
-                 const nn::EncoderDecoderOptions& options) {
-  const int64_t count = options.target_vocab_size();
-  refuse_logit_rules(generation);
-  model.start_token = generation.index("decoder_start_token_id", count);
-  const Tokens ends = generation.indices("eos_token_id", count);
-  if (ends.size() != 1) {
-    generation.refuse("eos_token_id", "be one token");
-  }
-  model.end_token = ends[0];
-  model.no_timestamps_token = generation.index("no_timestamps_token_id", count);
-  model.suppressed = generation.indices("suppress_tokens", count);
-  model.suppressed_at_first = generation.indices("begin_suppress_tokens", count);
-  if (generation.flag("is_multilingual", generation.has("lang_to_id"))) {
-    const Settings languages = generation.child("lang_to_id");
-    for (const std::string& name : languages.names()) {
-      if (name.size() <= 4) {
-        generation.refuse("lang_to_id", "have names such as <|en|>");
-      }
-      model.language_tokens[name.substr(2, name.size() - 4)] = languages.index(name, count);
-    }
-    model.transcribe_token = generation.child("task_to_id").index("transcribe", count);
-  }
-
-  const int64_t layers = options.num_decoder_layers();
-  const int64_t heads = options.layer().num_heads();
-  const Tokens listed = generation.indices("alignment_heads", INT32_MAX);
-  for (size_t n = 0; n + 1 < listed.size(); n += 2) {
-    // Distilled models keep their teacher's list.
-    if (listed[n] < layers && listed[n + 1] < heads) {
-      model.alignment_heads.emplace_back(listed[n], listed[n + 1]);
-    }
-  }
-  if (model.alignment_heads.empty()) {
-    for (int64_t n = layers / 2 * heads; n < layers * heads; ++n) {
-      model.alignment_heads.emplace_back(n / heads, n % heads);
-    }
-  }
+  require("do_normalize", false);
+  // transformers works these out again, or they only describe the file.
+  audio.pass_over(
+      "n_samples nb_max_frames mel_filters feature_extractor_type processor_class "
+      "return_attention_mask _* *_version");
+  audio.refuse_unread();
 }
 
 }  // namespace
 
-Whisper::Whisper(const std::string& folder, at::Device device) {
-  const Settings config(folder + "/config.json");
+Whisper::Whisper(const std::string& folder, const std::string& language, at::Device device) {
+  Checkpoint file(folder);
+  const Settings& config = file.config;
   nn::EncoderDecoderOptions options = whisper_options(config);
   const int64_t width = options.layer().embed_dim();
   const int64_t bins = config.size("num_mel_bins");
   const int64_t positions = config.size("max_source_positions");
-  check_preprocessor(Settings::if_present(folder + "/preprocessor_config.json"), bins,
-                     2 * kHop * positions);
+  // transformers 5 saves a processor's settings in one file, which comes first.
+  const Settings processor = Settings::if_present(folder + "/processor_config.json");
+  check_preprocessor(processor.has("feature_extractor")
+                         ? processor.child("feature_extractor")
+                         : Settings::if_present(folder + "/preprocessor_config.json"),
+                     bins, 2 * kHop * positions);
 
-  Checkpoint file(folder);
-  file.rename("model.encoder.conv1", "first", {width, bins, 3}, true);
-  file.rename("model.encoder.conv2", "second", {width, width, 3}, true);
-  for (const auto& [name, weight] : std::exchange(file.converted, {})) {
-    convolutions_[name] = weight.to(device, at::kFloat);
+  for (const auto& [name, inputs] :
+       {std::pair<std::string, int64_t>("conv1", bins), {"conv2", width}}) {
+    const std::string theirs = "model.encoder." + name;
+    convolutions_[name + ".weight"] =
+        file.take(theirs + ".weight", {width, inputs, 3}).to(device, at::kFloat);
+    convolutions_[name + ".bias"] = file.take(theirs + ".bias", {width}).to(device, at::kFloat);
   }
   file.rename("model.encoder.embed_positions", "source_positions", {positions, width}, false);
   file.rename("model.decoder.embed_positions", "target_positions", {options.max_length(), width},
               false);
-  file.rename("model.decoder.embed_tokens", "target_embedding",
-              {options.target_vocab_size(), width}, false);
+  const at::Tensor embeddings = file.rename("model.decoder.embed_tokens", "target_embedding",
+                                            {options.target_vocab_size(), width}, false);
   convert_stack(file, "encoder", options.num_encoder_layers(), options.layer());
   convert_stack(file, "decoder", options.num_decoder_layers(), options.layer());
   const at::Tensor output =
-      file.take_output("proj_out.weight", file.converted["target_embedding.weight"],
-                       config.flag("tie_word_embeddings", true));
+      file.take_output("proj_out.weight", embeddings, config.flag("tie_word_embeddings", true));
   if (output.defined()) {
-    file.converted["output.weight"] = output;
-    file.converted["output.bias"] = at::zeros({output.size(0)});
+    file.put("output.weight", output);
+    file.put("output.bias", at::zeros({output.size(0)}));
   }
-  file.finish();
-  read_tokens(*this, Settings(folder + "/generation_config.json"), options);
+  settings = read_whisper_settings(file, language, options);
+  const Checkpoint::Contents contents = file.finish(options.target_vocab_size());
+  search = contents.search;
   network = nn::EncoderDecoder(options.tie_output(!output.defined()));
-  nn::load_state_dict(*network, file.converted);
+  nn::load_state_dict(*network, contents.weights);
   network->eval();
   network->to(device);
 }
@@ -177,9 +154,9 @@ at::Tensor Whisper::features_of(const std::vector<float>& samples) const {
                                convolutions_.at(name + ".bias"), stride,
                                /*padding=*/at::IntArrayRef{1}));
   };
-  const at::Tensor& weight = convolutions_.at("first.weight");
+  const at::Tensor& weight = convolutions_.at("conv1.weight");
   const at::Tensor mel = log_mel_spectrogram(samples, weight.size(1), window_samples() / kHop);
-  return convolve(convolve(mel.to(weight.device()), "first", 1), "second", 2).t();
+  return convolve(convolve(mel.to(weight.device()), "conv1", 1), "conv2", 2).t();
 }
 
 }  // namespace examples::transcribe

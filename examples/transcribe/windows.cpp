@@ -46,6 +46,28 @@ size_t quietest_place(const std::vector<double>& powers) {
 
 }  // namespace
 
+Window Window::split_off(int64_t frames) {
+  const size_t count = std::min(frames * kFrame, samples.size());
+  Window rest{start_seconds + static_cast<double>(count) / kSampleRate,
+              {samples.data() + count, samples.data() + samples.size()},
+              {powers.begin() + std::min(frames, std::ssize(powers)), powers.end()}};
+  samples.resize(count);
+  powers.resize(powers.size() - rest.powers.size());
+  return rest;
+}
+
+bool has_sound_after(const Window& window, int64_t frame) {
+  constexpr int64_t kSlack = 25;
+  constexpr int64_t kShortestWord = 8;
+  if (frame + kSlack + kShortestWord > std::ssize(window.powers)) {
+    return false;
+  }
+  std::vector<double> later(window.powers.begin() + frame + kSlack, window.powers.end());
+  std::ranges::sort(later);
+  const double noise = later[later.size() / 10];
+  return later[later.size() - kShortestWord] > std::max(kSilence, 5 * noise);
+}
+
 std::pair<int64_t, int64_t> sounding_part(const Window& window, int64_t begin, int64_t end) {
   const std::vector<double>& powers = window.powers;
   const double quiet = std::ranges::max(powers) / 1000;
@@ -90,9 +112,11 @@ Window Windows::next() {
     const auto count = fits ? waiting_.size() : std::min(most_, quietest_place(powers) * kFrame);
     Window window{static_cast<double>(position_) / kSampleRate,
                   {waiting_.data(), waiting_.data() + count},
-                  {powers.data(), powers.data() + (count + kFrame - 1) / kFrame}};
+                  {powers.data(), powers.data() + (count + kFrame - 1) / kFrame},
+                  fits && !has_given_};
     drop(count);
     if (silent * kFrame < count) {
+      has_given_ = true;
       return window;
     }
   }

@@ -8,7 +8,15 @@ struct Window {
   double start_seconds = 0;
   std::vector<float> samples;
   std::vector<double> powers;  // of each frame of 20 ms
+  bool is_whole = false;       // recording, but for silence
+
+  /// Shortens it to that many frames, and gives the rest.
+  Window split_off(int64_t frames);
 };
+
+/// Whether a sound that could be speech comes after that frame: one that rises above the steady
+/// noise there. Whisper's times are rough, so the first half second does not count.
+bool has_sound_after(const Window& window, int64_t frame);
 
 /// Of those frames of 20 ms, the loudest run with no pause in it, or all if they are all quiet.
 std::pair<int64_t, int64_t> sounding_part(const Window& window, int64_t begin, int64_t end);
@@ -29,6 +37,7 @@ class Windows {
   size_t most_;
   std::vector<float> waiting_;
   int64_t position_ = 0;  // of waiting_'s first sample
+  bool has_given_ = false;
 };
 
 }  // namespace examples::transcribe

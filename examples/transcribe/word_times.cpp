@@ -6,6 +6,7 @@
 
 #include "attnops/nn/decoder_layer.h"
 #include "transcribe/spectrogram.h"
+#include "transcribe/word_starts.h"
 
 namespace examples::transcribe {
 namespace {
@@ -13,7 +14,8 @@ namespace {
 constexpr double kSecondsPerPosition = 2.0 * kHop / kSampleRate;
 
 /// (alignment heads, text + 1, positions): where each looked as it chose each token, and the end.
-at::Tensor alignment_weights(Whisper& model, const Window& window, const Heard& heard) {
+at::Tensor alignment_weights(Whisper& model, const Heard& heard) {
+  const Window& window = heard.window;
   attnops::nn::EncoderDecoder& network = model.network;
   const at::Tensor memory = network->encode(model.features_of(window.samples).unsqueeze(0));
   const at::Tensor tokens = at::cat({at::tensor(heard.prompt), at::tensor(heard.text)});
@@ -23,7 +25,7 @@ at::Tensor alignment_weights(Whisper& model, const Window& window, const Heard& 
   for (int64_t number = 0; number < network->options.num_decoder_layers(); ++number) {
     auto& layer = network->decoder->layers->at<attnops::nn::DecoderLayerImpl>(number);
     at::Tensor weights;
-    for (const auto& [its_layer, head] : model.alignment_heads) {
+    for (const auto& [its_layer, head] : model.settings.alignment_heads) {
       if (its_layer == number && !weights.defined()) {
         const at::Tensor normed = layer.norm1(x);
         const at::Tensor query =
@@ -83,12 +85,15 @@ std::vector<int64_t> first_positions(const at::Tensor& affinity) {
 }  // namespace
 
 std::string_view text_of(int64_t token, const Whisper& model, const BytePairs& tokenizer) {
-  return token < model.end_token ? std::string_view(tokenizer.bytes_of(token)) : "";
+  const WhisperSettings& settings = model.settings;
+  const bool is_marker = (token >= settings.end_token && token <= settings.no_timestamps_token) ||
+                         settings.is_timestamp(token);
+  return is_marker ? "" : std::string_view(tokenizer.bytes_of(token));
 }
 
-TimedWords time_words(Whisper& model, const BytePairs& tokenizer, const Window& window,
-                      const Heard& heard) {
-  const at::Tensor weights = alignment_weights(model, window, heard);
+TimedWords time_words(Whisper& model, const BytePairs& tokenizer, const Heard& heard) {
+  const Window& window = heard.window;
+  const at::Tensor weights = alignment_weights(model, heard);
   const std::vector<int64_t> firsts = first_positions(affinities(weights));
   const auto seconds_at = [&](int64_t position) {
     return window.start_seconds + kSecondsPerPosition * static_cast<double>(position);
@@ -101,18 +106,19 @@ TimedWords time_words(Whisper& model, const BytePairs& tokenizer, const Window& 
     result.picture.source.push_back(
         fmt::format("{:.1f}", seconds_at(column * kPositionsPerColumn)));
   }
-  const auto piece = [&](int64_t n) { return text_of(heard.text[n], model, tokenizer); };
-  // Chinese, Japanese and Thai have no spaces, so each of their tokens is timed alone.
-  const auto starts_word = [](std::string_view bytes) {
-    return bytes.starts_with(' ') || (bytes >= "\xE3" && bytes < "\xEA") ||
-           (bytes >= "\xE0\xB8" && bytes < "\xE0\xBA");
-  };
-  for (int64_t first = 0, end = 0; first < std::ssize(heard.text); first = end) {
-    std::string bytes(piece(end++));
-    while (end < std::ssize(heard.text) && !starts_word(piece(end))) {
-      bytes += piece(end++);
+  std::string text;
+  std::vector<size_t> starts;  // of each token in the text, and the end
+  for (const int64_t token : heard.text) {
+    starts.push_back(text.size());
+    text += text_of(token, model, tokenizer);
+  }
+  starts.push_back(text.size());
+  for (int64_t first = 0, end = 1; first < std::ssize(heard.text); first = end++) {
+    while (end < std::ssize(heard.text) &&
+           !starts_word(std::string_view(text).substr(starts[end]))) {
+      ++end;
     }
-    const std::string word = as_one_line(std::move(bytes));
+    const std::string word = as_one_line(text.substr(starts[first], starts[end] - starts[first]));
     if (!word.empty()) {
       const at::Tensor sums = columns.slice(0, first, end).sum(0);
       const at::Tensor shades = sums / sums.max().clamp_min(1e-20);

@@ -3,7 +3,6 @@
 #include "common/heat_map.h"
 #include "pretrained/byte_pairs.h"
 #include "transcribe/hearing.h"
-#include "transcribe/windows.h"
 
 namespace examples::transcribe {
 
@@ -18,7 +17,6 @@ struct TimedWords {
 };
 
 /// Runs the decoder over the text once more, and follows its cross-attention through the window.
-TimedWords time_words(Whisper& model, const BytePairs& tokenizer, const Window& window,
-                      const Heard& heard);
+TimedWords time_words(Whisper& model, const BytePairs& tokenizer, const Heard& heard);
 
 }  // namespace examples::transcribe

@@ -40,9 +40,7 @@ class Translator {
     if (split_words(line).empty()) {
       return {};
     }
-    Words pieces = tokenizer_.split(flags_.prefix + std::string(line));
-    pieces.push_back(tokenizer_.piece_of(model_.end_token));
-    return pieces;
+    return tokenizer_.split(flags_.prefix + std::string(line));
   }
 
   std::vector<Alignment> translate(const std::vector<Words>& sources) {
@@ -80,25 +78,25 @@ class Translator {
       tokens.push_back(tokenizer_.encode(results[index].source));
     }
     const Padded source = pad(tokens, device_);
-    const attnops::nn::Generated best = model_.network->generate(
-        source.tokens,
-        attnops::nn::SearchOptions(model_.start_token, model_.end_token, flags_.max_length)
-            .beam_size(flags_.decoding.beam_size)
-            .length_penalty(1.0)
-            .with_alignment(flags_.decoding.draws()),
-        attnops::nn::SequenceMasks().source_lengths(source.lengths));
+    const attnops::nn::Hypotheses best = attnops::nn::search(
+        *model_.network->searchable(source.tokens,
+                                    attnops::nn::SequenceMasks().source_lengths(source.lengths)),
+        source.tokens.new_full({std::ssize(batch), 1}, model_.start_token),
+        model_.search.options(flags_.max_length, flags_.decoding.beam_size)
+            .with_alignment(flags_.decoding.draws()));
+    TORCH_CHECK(best.lengths.all().item<bool>(), "the rules in ", flags_.model,
+                "'s generation settings must leave a token to choose, got none");
 
-    if (best.scores.isnan().any().item<bool>()) {
-      throw std::runtime_error(flags_.model + "/model.safetensors gives logits that are NaN");
-    }
     for (size_t row = 0; row < batch.size(); ++row) {
       Alignment& result = results[batch[row]];
-      const auto length = best.lengths[row].item<int64_t>();
-      for (const int64_t token : to_tokens(best.tokens[row].slice(0, 0, length))) {
+      const Tokens output =
+          to_tokens(best.tokens[row][0].slice(0, 0, best.lengths[row].item<int64_t>()));
+      for (const int64_t token : output) {
         result.output.push_back(tokenizer_.piece_of(token));
       }
-      rate.tokens += length;
-      copy_weights(best, row, result);
+      result.is_cut = model_.search.is_cut(output, flags_.max_length);
+      rate.tokens += std::ssize(output);
+      copy_weights(flags_.decoding.draws() ? best.alignment.squeeze(1) : at::Tensor(), row, result);
     }
   }
 
@@ -129,12 +127,14 @@ int main(int argc, char** argv) {
   flags.decoding.add_to(app);
 
   return run_program(app, argc, argv, [&] {
+    const OutputFile svg("--svg", flags.decoding.svg, kPicture);
     translate::Translator translator(flags, common.start());
     const int status = decode_lines(
-        "translate", flags.decoding,
+        "translate", flags.decoding, svg,
         {.split = [&](std::string_view line) { return translator.split(line); },
          .decode = [&](const std::vector<Words>& sources) { return translator.translate(sources); },
-         .join = [&](const Words& pieces) { return translator.join(pieces); }});
+         .join = [&](const Words& pieces) { return translator.join(pieces); },
+         .limit = fmt::format("--max-length, {} tokens", flags.max_length)});
     translator.rate.report();
     return status;
   });

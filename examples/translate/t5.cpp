@@ -16,7 +16,9 @@ nn::EncoderDecoderOptions options_of(const Settings& config) {
   if (config.text("model_type") != "t5") {
     config.refuse("model_type", R"(be "t5")");
   }
-  config.allow_only("quantization_config", {});
+  config.allow_only("is_encoder_decoder", {"true"});
+  config.allow_only("is_decoder", {"false"});
+  config.pass_over("n_positions");
   config.allow_only("feed_forward_proj", {R"("relu")", R"("gelu")", R"("gated-gelu")",
                                           R"("gated-silu")", R"("gated-relu")"});
   const std::string kind = config.text("feed_forward_proj", "relu");
@@ -59,7 +61,7 @@ void convert_stack(Checkpoint& file, const std::string& stack, int64_t layers,
                 {sizes.positions().num_buckets(), sizes.num_heads()});
   for (int64_t layer = 0; layer < layers; ++layer) {
     const auto set = [&](const std::string& name, const at::Tensor& value) {
-      file.converted[fmt::format("{}.layers.{}.{}", stack, layer, name)] = value;
+      file.put(fmt::format("{}.layers.{}.{}", stack, layer, name), value);
     };
     // T5 numbers a layer's blocks: self-attention, any cross-attention, then feed-forward.
     const auto get = [&](int block, const std::string& name, at::IntArrayRef shape) {
@@ -89,31 +91,31 @@ void convert_stack(Checkpoint& file, const std::string& stack, int64_t layers,
       set(fmt::format("norm{}.weight", block + 1), get(block, "layer_norm", {width}));
     }
   }
-  TORCH_CHECK(!file.has(fmt::format("{}.block.{}.layer.0.layer_norm.weight", stack, layers)),
-              file.path, ": by config.json, the ", stack, " must have ", layers,
-              " layers, got more");
 }
 
 }  // namespace
 
 T5 load_t5(const std::string& folder) {
-  const Settings config(folder + "/config.json");
-  nn::EncoderDecoderOptions options = options_of(config);
+  Checkpoint file(folder);
+  nn::EncoderDecoderOptions options = options_of(file.config);
   const int64_t count = options.target_vocab_size();
   const int64_t width = options.layer().embed_dim();
-  Checkpoint file(folder);
   const at::Tensor table = file.take("shared.weight", {count, width});
-  file.converted["target_embedding.weight"] = table;
+  file.put("target_embedding.weight", table);
+  file.take_copy("encoder.embed_tokens.weight", table);
+  file.take_copy("decoder.embed_tokens.weight", table);
+  file.pass_over("decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight");
   convert_stack(file, "encoder", options.num_encoder_layers(), options.layer());
   convert_stack(file, "decoder", options.num_decoder_layers(), options.layer());
   const at::Tensor output = file.take_output("lm_head.weight", table, options.tie_output());
   if (output.defined()) {
-    file.converted["output.weight"] =
-        options.scale_tied_logits() ? output.to(at::kFloat) / std::sqrt(width) : output;
+    file.put("output.weight",
+             options.scale_tied_logits() ? output.to(at::kFloat) / std::sqrt(width) : output);
   }
-  T5 model{nn::EncoderDecoder(options.tie_output(!output.defined())),
-           config.index("decoder_start_token_id", count), config.index("eos_token_id", count)};
-  nn::load_state_dict(*model.network, file.converted);
+  const int64_t start_token = file.generation.index("decoder_start_token_id", count);
+  const auto [weights, search] = file.finish(count);
+  T5 model{nn::EncoderDecoder(options.tie_output(!output.defined())), start_token, search};
+  nn::load_state_dict(*model.network, weights);
   model.network->eval();
   return model;
 }

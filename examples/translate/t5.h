@@ -4,13 +4,14 @@
 #include <string>
 
 #include "attnops/nn/encoder_decoder.h"
+#include "pretrained/generation_settings.h"
 
 namespace examples::translate {
 
 struct T5 {
   attnops::nn::EncoderDecoder network;
   int64_t start_token;
-  int64_t end_token;
+  GenerationSettings search;
 };
 
 /// From the config.json and safetensors weights of a Hugging Face folder, in float32 and eval mode.

@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
+#include <charconv>
 #include <filesystem>
 #include <stdexcept>
+
+#include "pretrained/settings.h"
 
 namespace examples::translate {
 namespace {
@@ -52,34 +54,63 @@ Tokenizer::Tokenizer(const std::string& folder, int64_t vocab_size) {
   const int pieces = processor_.GetPieceSize();
   require(pieces <= vocab_size,
           fmt::format("it must have at most the model's {} tokens, got {}", vocab_size, pieces));
-  for (int number = kSentinels - 1; pieces + kSentinels <= vocab_size && number >= 0; --number) {
-    sentinels_.push_back(fmt::format("<extra_id_{}>", number));
+  for (const char* piece : {"</s>", "<pad>", "<unk>"}) {
+    added_.add(piece, {processor_.PieceToId(piece)});
+  }
+  for (int number = 0; pieces + kSentinels <= vocab_size && number < kSentinels; ++number) {
+    add(fmt::format("<extra_id_{}>", number), pieces + kSentinels - 1 - number);
+  }
+  read_added_tokens(folder, vocab_size);
+}
+
+void Tokenizer::add(const std::string& piece, int64_t token) {
+  added_.add(piece, {token});
+  added_pieces_[token] = piece;
+}
+
+/// Each release of transformers has written them to some of these three files.
+void Tokenizer::read_added_tokens(const std::string& folder, int64_t vocab_size) {
+  const Settings oldest = Settings::if_present(folder + "/added_tokens.json");
+  for (const std::string& piece : oldest.names()) {
+    add(piece, oldest.index(piece, vocab_size));
+  }
+  // SentencePiece drops the spaces beside a token, whether or not that strips them.
+  const auto add_entry = [&](const Settings& entry, int64_t token) {
+    if (!added_.find(entry.text("content"))) {
+      entry.allow_only("single_word", {"false"});
+    }
+    add(entry.text("content"), token);
+  };
+  const Settings by_token =
+      Settings::if_present(folder + "/tokenizer_config.json").child("added_tokens_decoder");
+  for (const std::string& name : by_token.names()) {
+    int64_t token = -1;
+    std::from_chars(name.data(), name.data() + name.size(), token);
+    if (token < 0 || token >= vocab_size) {
+      by_token.refuse(name, fmt::format("be named by a token from 0 to {}", vocab_size - 1));
+    }
+    add_entry(by_token.child(name), token);
+  }
+  for (const Settings& entry :
+       Settings::if_present(folder + "/tokenizer.json").children("added_tokens")) {
+    add_entry(entry, entry.index("id", vocab_size));
   }
 }
 
 Words Tokenizer::split(const std::string& text) const {
   Words pieces;
-  size_t start = 0;
-  const auto add_text_before = [&](size_t end) {
-    const Words more = processor_.EncodeAsPieces(text.substr(start, end - start));
-    pieces.insert(pieces.end(), more.begin(), more.end());
-  };
-  for (size_t at = 0; (at = text.find('<', at)) != std::string::npos; ++at) {
-    constexpr size_t kLongestMarker = std::string_view("<extra_id_99>").size();
-    std::string marker = text.substr(at, kLongestMarker);
-    marker.resize(marker.find('>') + 1);
-    if (marker == "</s>" || marker == "<pad>" || marker == "<unk>" ||
-        std::ranges::count(sentinels_, marker) > 0) {
-      add_text_before(at);
-      pieces.push_back(marker);
-      start = at + marker.size();
-    }
-  }
-  add_text_before(text.size());
+  added_.split(
+      text, [](const AddedTokens::Token&) { return true; },
+      [&](std::string_view plain) {
+        const Words more = processor_.EncodeAsPieces(std::string(plain));
+        pieces.insert(pieces.end(), more.begin(), more.end());
+      },
+      [&](std::string_view piece, int64_t) { pieces.emplace_back(piece); });
   if (pieces.size() > kMaxTokens) {
     throw std::invalid_argument(
         fmt::format("a line must have at most {} tokens, got {}", kMaxTokens, pieces.size()));
   }
+  pieces.emplace_back("</s>");
   return pieces;
 }
 
@@ -90,20 +121,17 @@ std::string Tokenizer::join(const Words& pieces) const {
 Tokens Tokenizer::encode(const Words& pieces) const {
   Tokens tokens;
   for (const std::string& piece : pieces) {
-    const auto sentinel = std::ranges::find(sentinels_, piece);
-    tokens.push_back(sentinel == sentinels_.end()
-                         ? processor_.PieceToId(piece)
-                         : processor_.GetPieceSize() + (sentinel - sentinels_.begin()));
+    tokens.push_back(added_.find(piece).value_or(processor_.PieceToId(piece)));
   }
   return tokens;
 }
 
 std::string Tokenizer::piece_of(int64_t token) const {
-  const int64_t past = token - processor_.GetPieceSize();
-  if (past >= 0 && past < std::ssize(sentinels_)) {
-    return sentinels_[past];
+  if (const auto found = added_pieces_.find(token); found != added_pieces_.end()) {
+    return found->second;
   }
-  return processor_.IdToPiece(past < 0 ? static_cast<int>(token) : processor_.unk_id());
+  return processor_.IdToPiece(token < processor_.GetPieceSize() ? static_cast<int>(token)
+                                                                : processor_.unk_id());
 }
 
 }  // namespace examples::translate

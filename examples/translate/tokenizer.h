@@ -3,21 +3,23 @@
 #include <sentencepiece_processor.h>
 
 #include <cstdint>
+#include <map>
 #include <string>
 
 #include "common/text.h"
 #include "common/vocabulary.h"
+#include "pretrained/added_tokens.h"
 
 namespace examples::translate {
 
 /// Between text, SentencePiece's pieces, and their tokens. As in transformers, "</s>", "<pad>",
-/// "<unk>" and the sentinels "<extra_id_0>" to "<extra_id_99>" are one piece each.
+/// "<unk>", the sentinels "<extra_id_0>" to "<extra_id_99>" and any added token are one piece each.
 class Tokenizer {
  public:
-  /// Reads the folder's spiece.model, for a model with that many tokens.
+  /// Reads the folder's spiece.model and its added tokens, for a model with that many tokens.
   Tokenizer(const std::string& folder, int64_t vocab_size);
 
-  /// More than kMaxTokens pieces throws std::invalid_argument.
+  /// The last piece is "</s>". More than kMaxTokens pieces throws std::invalid_argument.
   Words split(const std::string& text) const;
   std::string join(const Words& pieces) const;
   Tokens encode(const Words& pieces) const;
@@ -25,8 +27,12 @@ class Tokenizer {
   std::string piece_of(int64_t token) const;
 
  private:
+  void read_added_tokens(const std::string& folder, int64_t vocab_size);
+  void add(const std::string& piece, int64_t token);
+
   sentencepiece::SentencePieceProcessor processor_;
-  Words sentinels_;  // in the order of their tokens, which follow SentencePiece's
+  AddedTokens added_;
+  std::map<int64_t, std::string> added_pieces_;
 };
 
 }  // namespace examples::translate

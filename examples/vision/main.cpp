@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <stdexcept>
 
-#include "common/files.h"
 #include "common/program.h"
+#include "io/output_file.h"
 #include "vision/gaze.h"
 #include "vision/idx.h"
 #include "vision/model.h"
@@ -83,7 +83,7 @@ int main(int argc, char** argv) {
                       "the default one",
                       folder));
     }
-    check_output("--svg", picture);
+    const OutputFile svg("--svg", picture, kPicture);
     ImageSets sets = read_folder(folder);
     pixel = pixel.empty() ? std::vector{sets.test.rows / 2, sets.test.columns / 2} : pixel;
     check_index("--image", image, sets.test.count);
@@ -109,10 +109,12 @@ int main(int argc, char** argv) {
     }
     fmt::print("\nOn {} test images: accuracy {:.2f}%\n", sets.test.count,
                100 * right / static_cast<double>(sets.test.count));
-    const at::Tensor chosen = test.take({static_cast<size_t>(image)}).first;
-    write_atomically(picture, draw_pixel(model, chosen, pixel[0], pixel[1]));
-    fmt::print("{} shows where pixel ({}, {}) of test image {} looked\n", picture, pixel[0],
-               pixel[1], image);
+    if (svg) {
+      const at::Tensor chosen = test.take({static_cast<size_t>(image)}).first;
+      svg.write(draw_pixel(model, chosen, pixel[0], pixel[1]));
+      fmt::print("{} shows where pixel ({}, {}) of test image {} looked\n", picture, pixel[0],
+                 pixel[1], image);
+    }
     return 0;
   });
 }

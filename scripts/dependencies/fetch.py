@@ -18,46 +18,48 @@ PINNED_PACKAGES = {
         "libprotobuf ==3.21.12",
         "libabseil ==20220623.0",
     ],
-    "PCRE2": ["pcre2 ==10.42"],
-    "SndFile": [
-        "libsndfile ==1.2.0",
-        "lame ==3.100",
-        "libflac ==1.4.3",
-        "libogg ==1.3.5",
-        "libopus ==1.6.1",
-        "libvorbis ==1.3.7",
-        "mpg123 ==1.31.3",
-    ],
-    "Soxr": ["soxr ==0.1.3"],
+    "Oniguruma": ["oniguruma ==6.9.10"],
 }
+# Libraries that need many others. Those come too.
+PINNED_WITH_DEPENDENCIES = {"FFmpeg": ["ffmpeg ==5.1.2 lgpl_hd27bd3a_6"]}
+# What the machine, LibTorch or another package provides.
+RUNTIMES = ("libgcc", "libstdcxx", "libgomp", "_openmp_mutex", "llvm-openmp", "libzlib")
 # Programs, which run with their own dependencies.
 PINNED_TOOLS = {
     "clang-tools": ["clang-tools ==22.1.0", "clang-22 ==22.1.0", "llvm-openmp ==22.1.0"],
 }
+PINNED = PINNED_PACKAGES | PINNED_WITH_DEPENDENCIES | PINNED_TOOLS
 
 
 async def fetch(package: str, prefix: Path) -> None:
-    """Installs a tool with its dependencies, or a library alone.
+    """Only a tool gets conda's own libstdc++ and OpenMP runtime.
 
-    A library's dependencies are conda's own libstdc++ and OpenMP runtime, which must not displace
-    the compiler's and LibTorch's.
+    Beside a library, they would displace the compiler's and LibTorch's.
     """
-    specs = [rattler.MatchSpec(spec) for spec in (PINNED_PACKAGES | PINNED_TOOLS)[package]]
+    specs = [rattler.MatchSpec(spec) for spec in PINNED[package]]
     solution = await rattler.solve(
-        ["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect()
+        ["conda-forge"],
+        specs,
+        virtual_packages=rattler.VirtualPackage.detect(),
+        # So that no dependency needs a newer libstdc++ than GCC 12's.
+        constraints=[rattler.MatchSpec("libstdcxx-ng <13"), rattler.MatchSpec("libstdcxx <13")]
+        if package in PINNED_WITH_DEPENDENCIES
+        else None,
     )
-    records = [
-        record
-        for record in solution
-        if package in PINNED_TOOLS or any(spec.matches(record) for spec in specs)
-    ]
+
+    def is_wanted(record: rattler.RepoDataRecord) -> bool:
+        if package in PINNED_WITH_DEPENDENCIES:
+            return not record.name.normalized.startswith(RUNTIMES)
+        return package in PINNED_TOOLS or any(spec.matches(record) for spec in specs)
+
+    records = [record for record in solution if is_wanted(record)]
     await rattler.install(records, target_prefix=prefix, show_progress=False)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="gets one sub-folder for each package")
-    parser.add_argument("packages", nargs="+", choices=PINNED_PACKAGES | PINNED_TOOLS)
+    parser.add_argument("packages", nargs="+", choices=PINNED)
     arguments = parser.parse_args()
     for package in arguments.packages:
         asyncio.run(fetch(package, arguments.folder / package))

@@ -1,4 +1,4 @@
-set(topics absent_values activation architectures convert docs functions geometric graph import
+set(topics absent_values activation architectures convert cuda_choice docs functions geometric graph import
   install integrations jagged multihead_attention neighborhood onnx_suite opinfo_suite packed_batches transformers)
 if(ATTNOPS_BUILD_EXAMPLES)
   list(APPEND topics deployment)
@@ -11,7 +11,9 @@ foreach(program generate transcribe translate)
   endif()
 endforeach()
 if(TARGET transcribe AND TARGET translate)
-  list(APPEND topics pretrained)
+  list(APPEND topics pretrained program_io)
+  find_program(ATTNOPS_FFMPEG ffmpeg HINTS ${FFmpeg_INCLUDE_DIR}/../bin)
+  list(APPEND package_environment ATTNOPS_FFMPEG=${ATTNOPS_FFMPEG})
 endif()
 foreach(topic IN LISTS topics)
   add_pytest(package ${topic} "${package_environment}")

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import safetensors.torch
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
@@ -29,6 +30,12 @@ def randomised(model):
         is_gain = parameter.dim() == 1 and name.endswith("weight")
         torch.nn.init.normal_(parameter, mean=float(is_gain), std=0.3)
     return model.eval()
+
+
+def edit_weights(folder, **changes):
+    file = folder / "model.safetensors"
+    weights = safetensors.torch.load(file.read_bytes()) | changes
+    safetensors.torch.save_file(weights, file, metadata={"format": "pt"})
 
 
 def edit_json(path, **changes):

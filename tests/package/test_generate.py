@@ -3,13 +3,14 @@
 import json
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
-from checkpoints import SENTENCES, edit_json, randomised, train_tokenizer
-from programs import fail, run, succeed
+from checkpoints import SENTENCES, edit_json, edit_weights, randomised, train_tokenizer
+from programs import command, fail, run, succeed
 from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers, processors
 
 ROOT = Path(__file__).parents[2]
@@ -61,6 +62,17 @@ def tokens_of(folder, lines, *flags):
     ]
 
 
+def assert_continues_as_transformers(folder):
+    """Gives the outputs."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    found = tokens_of(folder, PROMPTS, "--max-tokens", 12)
+    for prompt, output in found:
+        assert (
+            model.generate(torch.tensor([prompt]), max_new_tokens=12)[0].tolist() == prompt + output
+        )
+    return [output for _, output in found]
+
+
 @pytest.mark.parametrize(
     ("kind", "dtype", "shard"),
     [
@@ -73,14 +85,44 @@ def tokens_of(folder, lines, *flags):
 def test_greedy_tokens_are_those_of_transformers(tmp_path, kind, dtype, shard):
     save(tmp_path, kind, dtype, max_shard_size=shard)
     assert (tmp_path / "model.safetensors.index.json").exists() == (shard != "1GB")
-    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
-    found = tokens_of(tmp_path, PROMPTS, "--max-tokens", 12)
-    for prompt, output in found:
-        assert (
-            model.generate(torch.tensor([prompt]), max_new_tokens=12)[0].tolist() == prompt + output
-        )
-    assert len({tuple(output) for _, output in found}) > 8
-    assert tokens_of(tmp_path, PROMPTS, "--max-tokens", 12, "--batch-size", 1) == found
+    outputs = assert_continues_as_transformers(tmp_path)
+    assert len(set(map(tuple, outputs))) > 8
+    alone = tokens_of(tmp_path, PROMPTS, "--max-tokens", 12, "--batch-size", 1)
+    assert [output for _, output in alone] == outputs
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"repetition_penalty": 3.0},
+        {"no_repeat_ngram_size": 1},
+        {"min_new_tokens": 9, "eos_token_id": list(range(200))},
+        {"min_length": 20, "eos_token_id": list(range(200))},
+        {"forced_bos_token_id": 5},
+        {"forced_eos_token_id": 7},
+    ],
+    ids=lambda rule: next(iter(rule)),
+)
+def test_the_checkpoint_s_rules_are_applied(folder, rule):
+    file = folder / "generation_config.json"
+    edit_json(file, **dict(list(rule.items())[1:]))
+    without = assert_continues_as_transformers(folder)
+    edit_json(file, **rule)
+    assert assert_continues_as_transformers(folder) != without
+
+
+def test_rules_come_from_config_json_only_if_there_is_no_other_file(folder):
+    without = assert_continues_as_transformers(folder)
+    edit_json(folder / "config.json", repetition_penalty=3.0)
+    assert assert_continues_as_transformers(folder) == without
+    (folder / "generation_config.json").unlink()
+    assert assert_continues_as_transformers(folder) != without
+
+
+def test_only_the_layers_that_are_said_to_slide_do(tmp_path):
+    all_slide = assert_continues_as_transformers(save(tmp_path, "mistral"))
+    edit_json(tmp_path / "config.json", layer_types=["full_attention", "sliding_attention"])
+    assert assert_continues_as_transformers(tmp_path) != all_slide
 
 
 def test_text_is_whole_characters_in_the_order_of_the_lines(folder):
@@ -108,6 +150,19 @@ def test_samples_follow_the_seed(folder):
     assert draw("--top-k", 1) == tokens_of(folder, ["The"], "--max-tokens", 9)
 
 
+def test_samples_do_not_depend_on_how_the_lines_arrive(folder):
+    flags = "--max-tokens", 9, "--temperature", 2, "--seed", 5
+    lines = ["The", "A house", "The", "a"]
+    at_once = tokens_of(folder, lines, *flags)
+    assert at_once[0] != at_once[2]
+    assert tokens_of(folder, lines, *flags, "--batch-size", 3) == at_once
+    words = command("generate", "--model", folder, "--tokens", *flags)
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as talk:
+        for line, (_, output) in zip(lines, at_once, strict=True):
+            print(line, file=talk.stdin, flush=True)
+            assert talk.stdout.readline().partition("|")[2].split() == list(map(str, output))
+
+
 BYTES = pre_tokenizers.ByteLevel
 LLAMA3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -122,6 +177,11 @@ LLAMA3_WORDS = (
         [pre_tokenizers.Digits(individual_digits=True), BYTES(add_prefix_space=False)],
         [
             pre_tokenizers.Split(Regex(LLAMA3_WORDS), "isolated"),
+            BYTES(add_prefix_space=False, use_regex=False),
+        ],
+        # To Oniguruma, {1,3}+ repeats a repetition. To PCRE, it is possessive.
+        [
+            pre_tokenizers.Split(Regex(r"\p{N}{1,3}+|\p{L}+|."), "isolated"),
             BYTES(add_prefix_space=False, use_regex=False),
         ],
     ],
@@ -151,7 +211,17 @@ def test_prompts_are_split_as_the_tokenizers_package_does(folder, steps):
         "!?",
         "\xa0",
     ]
-    parts += ["\u180e", "\u2028", "\u3000", "<|im_end|>", "<|im", "the", " end", "house"]
+    parts += [
+        "\u180e",
+        "\u2028",
+        "\u3000",
+        "<|im_end|>",
+        "<|im",
+        "\U00031350",
+        "the",
+        " end",
+        "house",
+    ]
     lines = ["x" + "".join(parts[n] for n in row) for row in torch.randint(len(parts), (150, 9))]
     found = tokens_of(folder, lines, "--max-tokens", 1, "--batch-size", 256)
     assert [prompt for prompt, _ in found] == [tokenizer.encode(line).ids for line in lines]
@@ -180,6 +250,23 @@ def test_chat_follows_the_template_and_refuses_another(folder):
     assert "chat_template must be plain ChatML" in fail("generate", "--model", folder, "--chat")
 
 
+def test_in_a_chat_an_added_token_that_is_not_special_is_one_token(folder):
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
+    tokenizer.chat_template = CHATML
+    tokenizer.add_tokens(["<think>", "brief"])
+    tokenizer.save_pretrained(folder)
+    ((prompt, _),) = tokens_of(folder, ["a<think> b"], "--chat", "--max-tokens", 1)
+    message = {"role": "user", "content": "a<think> b"}
+    assert prompt == tokenizer.apply_chat_template([message], add_generation_prompt=True).input_ids
+    assert {403, 404} <= set(prompt)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_a_weight_that_is_left_over_is_named(tmp_path, kind):
+    edit_weights(save(tmp_path, kind), **{"adapter.weight": torch.ones(2)})
+    assert "has no place for adapter.weight" in fail("generate", "--model", tmp_path)
+
+
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [
@@ -187,7 +274,9 @@ def test_chat_follows_the_template_and_refuses_another(folder):
         ("config", {"rope_parameters": {"rope_type": "yarn"}}, "rope_parameters.rope_type must be"),
         ("config", {"hidden_size": "24"}, "hidden_size must be a whole number"),
         ("config", {"num_hidden_layers": 1}, "has no place for model.layers.1"),
-        ("generation_config", {"repetition_penalty": 1.1}, "repetition_penalty must be 1, got 1.1"),
+        ("config", {"logit_softcap": 30}, "logit_softcap must be absent"),
+        ("generation_config", {"bad_words_ids": [[5]]}, "bad_words_ids must be absent"),
+        ("generation_config", {"next_year_s_rule": 1}, "next_year_s_rule must be absent"),
         ("tokenizer", {"normalizer": json.loads(normalizers.NFC().__getstate__())}, "NFC"),
         ("tokenizer", {"pre_tokenizer": {"type": "Metaspace"}}, "pre_tokenizer.type must be"),
     ],

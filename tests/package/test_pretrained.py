@@ -97,6 +97,19 @@ def test_a_long_recording_loses_no_words_at_its_cuts(clips, tmp_path):
     assert len(actual) == pytest.approx(len(expected), rel=0.05)
 
 
+@pytest.mark.parametrize("beam", [1, 4])
+def test_softer_sentences_after_a_loud_one_are_heard(clips, tmp_path, beam):
+    chosen, pause = clips[:3], np.zeros(16000)
+    loud, *soft = (soundfile.read(clip)[0] for clip in chosen)
+    parts = [loud, pause, 0.1 * soft[0], pause, 0.1 * soft[1]]
+    soundfile.write(tmp_path / "fading.wav", np.concatenate(parts), 16000)
+    heard, *sentences = (
+        set(re.findall(r"\w+", line.lower()))
+        for line in transcribe("--beam", beam, tmp_path / "fading.wav", *chosen)
+    )
+    assert min(len(words & heard) / len(words) for words in sentences) > 0.6
+
+
 def test_whisper_hears_no_words_in_silence_or_noise(tmp_path):
     noise = np.random.default_rng(0).normal(size=10 * 16000)
     hum = np.sin(np.arange(len(noise)) * 2 * np.pi * 50 / 16000)

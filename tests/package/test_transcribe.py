@@ -1,7 +1,8 @@
 """The transcribe example, on a tiny Whisper with random weights and windows of 2 seconds."""
 
-import re
+import os
 import shutil
+import subprocess
 from xml.etree import ElementTree
 
 import numpy as np
@@ -9,17 +10,16 @@ import pytest
 import soundfile
 import torch
 import transformers
-from checkpoints import edit_json, randomised, train_tokenizer
-from programs import fail, run, succeed
+from checkpoints import edit_json, edit_weights, randomised, train_tokenizer
+from programs import command, fail, run, succeed
 
-SPECIAL = ["endoftext", "startoftranscript", "en", "de", "transcribe", "nospeech", "notimestamps"]
-END, START, ENGLISH, GERMAN, TRANSCRIBE, NO_SPEECH, NO_TIMES = range(400, 407)
+SPECIAL = ["endoftext", "startoftranscript", "en", "de", "translate", "transcribe"]
+SPECIAL += ["nospeech", "notimestamps"]
+END, START, ENGLISH, GERMAN, TRANSLATE, TRANSCRIBE, NO_SPEECH, NO_TIMES = range(400, 408)
 RATE = 16000
 
 
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("whisper")
+def save(folder):
     train_tokenizer(folder, [f"<|{name}|>" for name in SPECIAL])
     torch.manual_seed(0)
     sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 40}
@@ -53,7 +53,7 @@ def original(tmp_path_factory):
         max_length=20,
         is_multilingual=True,
         lang_to_id={"<|en|>": ENGLISH, "<|de|>": GERMAN},
-        task_to_id={"transcribe": TRANSCRIBE},
+        task_to_id={"transcribe": TRANSCRIBE, "translate": TRANSLATE},
         no_timestamps_token_id=NO_TIMES,
         suppress_tokens=[*range(0, 400, 3), *range(START, NO_TIMES + 1)],
         begin_suppress_tokens=[*range(1, 400, 3), END],
@@ -61,6 +61,11 @@ def original(tmp_path_factory):
     model.save_pretrained(folder)
     transformers.WhisperFeatureExtractor(feature_size=20, chunk_length=2).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return save(tmp_path_factory.mktemp("whisper"))
 
 
 @pytest.fixture
@@ -83,24 +88,52 @@ def tokens_of(folder, *arguments):
     return [list(map(int, line.split())) for line in output.splitlines()]
 
 
-@pytest.mark.parametrize("language", ["de", None])
-def test_greedy_tokens_are_those_of_transformers(folder, tmp_path, language):
-    """So the audio is padded, and not its spectrogram, and both lists of tokens are suppressed."""
+CLIPS = [chirp(0.3, 300), chirp(1.1, 900), chirp(2, 150), chirp(0.7, 2500)]
+
+
+def tokens_of_transformers(folder, **options):
     model = transformers.WhisperForConditionalGeneration.from_pretrained(folder)
     extractor = transformers.WhisperFeatureExtractor.from_pretrained(folder)
-    clips = [chirp(0.3, 300), chirp(1.1, 900), chirp(2, 150), chirp(0.7, 2500)]
-    expected = []
-    for clip in clips:
-        features = extractor(clip, sampling_rate=RATE, return_tensors="pt")
-        expected.append(
-            model.generate(**features, language=language, task="transcribe")[0].tolist()
-        )
+    features = [extractor(clip, sampling_rate=RATE, return_tensors="pt") for clip in CLIPS]
+    return [model.generate(**each, **options)[0].tolist() for each in features]
+
+
+@pytest.fixture
+def files(tmp_path):
+    return [write(tmp_path / f"{n}.wav", clip) for n, clip in enumerate(CLIPS)]
+
+
+@pytest.mark.parametrize("language", ["de", None])
+def test_greedy_tokens_are_those_of_transformers(folder, files, language):
+    """So the audio is padded, and not its spectrogram, and both lists of tokens are suppressed."""
+    expected = tokens_of_transformers(folder, language=language, task="transcribe")
     assert len(set(map(tuple, expected))) > 2
-    files = [write(tmp_path / f"{n}.wav", clip) for n, clip in enumerate(clips)]
     flags = ["--language", language] if language else []
     assert tokens_of(folder, *flags, "--batch-size", 3, *files) == expected
     edit_json(folder / "generation_config.json", suppress_tokens=None, begin_suppress_tokens=[])
     assert tokens_of(folder, *flags, *files) != expected
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        [{"language": "en"}, {"language": "<|de|>"}, {"language": "german", "task": "translate"}],
+        [
+            {"forced_decoder_ids": [[1, ENGLISH], [2, TRANSCRIBE], [3, NO_TIMES]]},
+            {"forced_decoder_ids": [[1, GERMAN], [2, TRANSCRIBE]]},
+            {"forced_decoder_ids": [[1, None], [2, TRANSLATE]]},
+        ],
+        [{"language": "en"}, {"repetition_penalty": 3.0}],
+    ],
+    ids=["names", "forced tokens", "rules"],
+)
+def test_the_checkpoint_s_settings_are_applied(folder, files, settings):
+    results = []
+    for each in settings:
+        edit_json(folder / "generation_config.json", **each)
+        results.append(tokens_of(folder, *files))
+        assert results[-1] == tokens_of_transformers(folder)
+    assert len(set(map(str, results))) == len(settings)
 
 
 def test_any_rate_and_channel_count(folder, tmp_path):
@@ -112,6 +145,54 @@ def test_any_rate_and_channel_count(folder, tmp_path):
     ]
     plain, stereo, narrow = tokens_of(folder, *files)
     assert plain == stereo == narrow
+
+
+def last_moment(folder, file):
+    """The end of the last window that has a word."""
+    times = file.with_suffix(".tsv")
+    succeed("transcribe", "--model", folder, "--beam", 1, "--times", times, file)
+    return float(times.read_text().splitlines()[-1].split("\t")[2])
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("headless.mp3", "-q:a 2 -write_xing 0"),
+        ("sound.m4a", ""),
+        ("video.mp4", "-f lavfi -i color=size=16x16:duration=17 -c:v mpeg4"),
+        ("sound.opus", ""),
+    ],
+)
+def test_all_of_a_recording_is_heard(folder, tmp_path, name, options):
+    """Its loud start takes more bits than the rest, so a length guessed from it is too short."""
+    if not os.path.exists(os.environ.get("ATTNOPS_FFMPEG", "")):
+        pytest.skip("needs the ffmpeg program, to make the file")
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, 2 * RATE)
+    sound = write(tmp_path / "sound.wav", np.concatenate([noise, *[chirp(1.5, 300)] * 10]))
+    ffmpeg = os.environ["ATTNOPS_FFMPEG"]
+    subprocess.run(
+        [ffmpeg, "-v", "error", "-i", sound, *options.split(), tmp_path / name], check=True
+    )
+    assert 15.5 < last_moment(folder, tmp_path / name) < 17.2
+
+
+def test_a_wav_whose_size_was_never_filled_in(folder, tmp_path):
+    whole = write(tmp_path / "whole.wav", chirp(1, 400))
+    before, tag, after = whole.read_bytes().partition(b"data")
+    (tmp_path / "open.wav").write_bytes(before + tag + bytes(4) + after[4:])
+    expected, actual = tokens_of(folder, whole, tmp_path / "open.wav")
+    assert actual == expected != []
+
+
+def test_a_name_is_a_local_file_s(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = ["a.wav", "concat:a.wav|a.wav", "pipe:0.wav", "file:a.wav", "12:30 %03d.wav"]
+    write(tmp_path / names[0], chirp(1, 400))
+    for name in names[1:]:
+        write(tmp_path / name, chirp(0.7, 2500))
+    first, *others = tokens_of(folder, *names)
+    assert others == [others[0]] * 4
+    assert first != others[0]
 
 
 def test_silence_has_no_words(folder, tmp_path):
@@ -160,32 +241,31 @@ def test_a_bad_file_is_named_and_the_others_keep_their_places(folder, tmp_path):
     assert [f"cannot read {file}" in result.stderr for file in bad] == [True] * 4
 
 
-def test_a_file_that_is_heard_only_in_part_gets_a_warning(folder, tmp_path):
-    sound = chirp(9, 100)
-    whole = [write(tmp_path / f"whole.{kind}", sound) for kind in ("wav", "aiff", "ogg")]
-    cut = [file.with_stem("cut") for file in whole]
-    for file, part in zip(whole, cut, strict=True):
-        part.write_bytes(file.read_bytes()[:-500])
-    opposed = write(tmp_path / "opposed.wav", np.stack([sound, -sound], 1))
-    warnings = run("transcribe", "--model", folder, "--beam", 1, *whole, *cut, opposed).stderr
-    assert re.findall(r": (\S+): it holds less", warnings) == list(map(str, cut))
-    assert re.findall(r": (\S+): its channels cancel", warnings) == [str(opposed)]
-
-
 def test_outputs_are_checked_first(folder, tmp_path):
-    first, second = (write(tmp_path / f"{n}.wav", chirp(1, 400)) for n in range(2))
-    command = "transcribe", "--model", folder, second, "--times"
-    assert "--times must not replace a sound file" in fail(*command, first)
-    assert "must differ" in fail(*command, tmp_path / "out", "--svg", tmp_path / "./out")
-    assert "in a folder that exists" in fail(*command, tmp_path / "absent/out")
+    words = "transcribe", "--model", folder, write(tmp_path / "a.wav", chirp(1, 400)), "--times"
+    assert "must differ" in fail(*words, tmp_path / "out", "--svg", tmp_path / "./out")
+    with (tmp_path / "out.txt").open("w") as output:
+        result = subprocess.run(
+            command(*words, "/dev/stdout"), stdout=output, stderr=subprocess.PIPE, check=False
+        )
+    assert result.returncode == 1
+    assert b"--times must not be the file of standard output" in result.stderr
+
+
+def test_a_weight_that_is_left_over_is_named(folder):
+    edit_weights(folder, **{"model.adapter.weight": torch.ones(2)})
+    assert "no place for model.adapter.weight" in fail("transcribe", "--model", folder, "a.wav")
 
 
 def test_what_cannot_be_honoured_is_named(folder):
-    command = "transcribe", "--model", folder, "a.wav"
+    words = "transcribe", "--model", folder, "a.wav"
     assert "--language must be one of this model's (de en), got fr" in fail(
-        *command, "--language", "fr"
+        *words, "--language", "fr"
     )
+    edit_json(folder / "generation_config.json", forced_decoder_ids=[[1, GERMAN], [2, 17]])
+    assert "forced_decoder_ids must hold only a language" in fail(*words)
+    edit_json(folder / "generation_config.json", forced_decoder_ids=None)
     edit_json(folder / "preprocessor_config.json", hop_length=128)
-    assert "hop_length must be 160, got 128" in fail(*command)
+    assert "hop_length must be 160, got 128" in fail(*words)
     edit_json(folder / "config.json", decoder_ffn_dim=41)
-    assert "decoder_ffn_dim must be 40, got 41" in fail(*command)
+    assert "decoder_ffn_dim must be 40, got 41" in fail(*words)

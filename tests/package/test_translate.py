@@ -10,15 +10,14 @@ import safetensors.torch
 import sentencepiece
 import torch
 import transformers
+from checkpoints import edit_json, edit_weights
 from programs import fail, run, succeed
 
 SENTENCES = (Path(__file__).parents[2] / "examples/translate/sentences.txt").read_text("utf-8")
 PIECES, END = 120, 1
 
 
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("t5")
+def save(folder):
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(SENTENCES.splitlines()),
         model_prefix=str(folder / "spiece"),
@@ -46,6 +45,11 @@ def original(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return save(tmp_path_factory.mktemp("t5"))
+
+
 @pytest.fixture
 def folder(original, tmp_path):
     return shutil.copytree(original, tmp_path / "t5")
@@ -66,24 +70,68 @@ def make_gated(folder):
     safetensors.torch.save_file(weights, folder / "model.safetensors")
 
 
-@pytest.mark.parametrize("is_gated", [False, True])
-def test_greedy_tokens_are_those_of_transformers(folder, is_gated):
-    if is_gated:
-        make_gated(folder)
+def assert_translates_as_transformers(folder, lines):
+    """Gives the outputs."""
     model = transformers.T5ForConditionalGeneration.from_pretrained(folder)
     tokenizer = transformers.T5Tokenizer.from_pretrained(folder)
-    lines = SENTENCES.splitlines()[:12]
-    lines += ["The <extra_id_0> walks in<extra_id_99>park </s> <pad>", "a <extra_id_1><extra_id_2>"]
     expected = []
     for line in lines:
         source = tokenizer("say: " + line, return_tensors="pt").input_ids
         tokens = model.generate(source, max_new_tokens=10)[0, 1:].tolist()
         expected.append(" ".join(x or "<unk>" for x in tokenizer.convert_ids_to_tokens(tokens)))
-    assert "<extra_id_" in "".join(expected)
-    assert len(set(expected)) > 6
     flags = "--prefix", "say: ", "--beam", 1, "--max-length", 10, "--pieces"
     output = succeed("translate", "--model", folder, *flags, stdin="\n".join(lines))
     assert output.splitlines() == expected
+    return expected
+
+
+@pytest.mark.parametrize("is_gated", [False, True])
+def test_greedy_tokens_are_those_of_transformers(folder, is_gated):
+    if is_gated:
+        make_gated(folder)
+    lines = SENTENCES.splitlines()[:12]
+    lines += ["The <extra_id_0> walks in<extra_id_99>park </s> <pad>", "a <extra_id_1><extra_id_2>"]
+    outputs = assert_translates_as_transformers(folder, lines)
+    assert "<extra_id_" in "".join(outputs)
+    assert len(set(outputs)) > 6
+
+
+@pytest.mark.parametrize(
+    "rule", [{"repetition_penalty": 2.5}, {"no_repeat_ngram_size": 2}, {"forced_bos_token_id": 9}]
+)
+def test_the_checkpoint_s_rules_are_applied(folder, rule):
+    lines = SENTENCES.splitlines()[:12]
+    without = assert_translates_as_transformers(folder, lines)
+    edit_json(folder / "generation_config.json", **rule)
+    assert assert_translates_as_transformers(folder, lines) != without
+
+
+def test_an_added_token_is_one_token(folder, tmp_path):
+    tokenizer = transformers.T5Tokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(["<de>", "house"])
+    tokenizer.save_pretrained(folder)
+    assert_translates_as_transformers(folder, ["<de> The house is red.", "a<de>b houses"])
+    succeed("translate", "--model", folder, "--svg", tmp_path / "a.svg", stdin="a <de>")
+    assert "<de>" in ElementTree.parse(tmp_path / "a.svg").getroot().itertext()
+
+
+def test_only_the_weights_that_t5_is_known_not_to_use_may_be_left_over(folder):
+    unused = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
+    edit_weights(folder, **{unused: torch.ones(32, 2)})
+    succeed("translate", "--model", folder)
+    edit_weights(folder, **{"encoder.adapter.weight": torch.ones(2)})
+    assert "has no place for encoder.adapter.weight" in fail("translate", "--model", folder)
+
+
+def test_an_output_that_is_cut_gets_a_warning(folder):
+    result = run("translate", "--model", folder, "--max-length", 3, stdin="\nHello.")
+    assert result.returncode == 0
+    assert "line 2: the output is cut at --max-length, 3 tokens" in result.stderr
+
+
+def test_an_endless_word_is_refused(folder):
+    message = fail("translate", "--model", folder, stdin="\n" + "{" * 10**6)
+    assert "line 2: a word may have at most 32768 bytes, got 1000000" in message
 
 
 def test_each_line_keeps_its_place(folder, tmp_path):
@@ -115,7 +163,8 @@ def test_a_missing_or_cut_file_is_named(folder, name, kept):
         ({"feed_forward_proj": "gated-mish"}, "feed_forward_proj must be"),
         ({"tie_word_embeddings": False}, "has no lm_head.weight"),
         ({"num_layers": 4}, "has no encoder.block.3"),
-        ({"num_layers": 2}, "the encoder must have 2 layers, got more"),
+        ({"num_layers": 2}, "has no place for encoder.block.2"),
+        ({"use_adapters": True}, "use_adapters must be absent"),
         ({"d_ff": 41}, "DenseReluDense.wi.weight must have shape [41, 24], got [40, 24]"),
         # A model of this width could not be allocated.
         ({"d_model": 2**40}, "shared.weight must have shape [224, 1099511627776]"),
@@ -142,7 +191,8 @@ def test_a_folder_as_transformers_saves_it_is_told_what_to_copy(folder):
 
 
 @pytest.mark.parametrize(
-    ("value", "message"), [(torch.nan, "shared.weight must be finite"), (1e38, "are NaN")]
+    ("value", "message"),
+    [(torch.nan, "shared.weight must be finite"), (1e38, "logits must be finite")],
 )
 def test_weights_that_give_nan_are_named(folder, value, message):
     file = folder / "model.safetensors"
@@ -152,5 +202,4 @@ def test_weights_that_give_nan_are_named(folder, value, message):
     safetensors.torch.save_file(weights, file)
     result = run("translate", "--model", folder, stdin="Hello.")
     assert (result.returncode, result.stdout) == (1, "")
-    assert str(file) in result.stderr
     assert message in result.stderr

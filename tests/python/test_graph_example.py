@@ -62,6 +62,11 @@ def test_files_as_people_save_them(tmp_path):
     both_ways = EDGES + [line[::-1] for line in EDGES]
     assert succeed("graph", *node_flags(tmp_path, NODES, both_ways, as_a_spreadsheet)) == clean
 
+    def as_floats(lines):
+        return re.sub(r"\d+", r"\g<0>.0", "\n".join(lines))
+
+    assert succeed("graph", *node_flags(tmp_path, NODES, EDGES, as_floats)) == clean
+
 
 def test_a_graph_with_no_word_and_no_edge(tmp_path):
     nodes = ["train\t0", "valid\t0", "test\t0"]
@@ -77,7 +82,9 @@ def test_a_graph_with_no_word_and_no_edge(tmp_path):
             'nodes:9: the split must be train, valid, test or none, got "dev"',
         ),
         ([*NODES, "test\t\t2 3"], EDGES, "nodes:9: a class must follow the split, got none"),
-        ([*NODES, "test\t1\t2.5"], EDGES, 'nodes:9: a word must be a whole number, got "2.5"'),
+        ([*NODES, "test\t1\t2.5"], EDGES, "nodes:9: a word must be a whole number"),
+        ([*NODES, "test\t1\t1,744"], EDGES, 'nodes:9: "1,744" could be one number or several'),
+        ([*NODES, "test\t1\t1.000"], EDGES, 'no mark for thousands, got "1.000"'),
         (NODES[:2], EDGES, "nodes must have a node of the split valid, got none"),
         (NODES, ["", "1\t8"], "edges:2: a node must be from 0 to 7, got 8"),
         (NODES, ["1\t2\t3"], "edges:1: an edge must have 2 nodes, got 3"),

@@ -148,12 +148,14 @@ def test_no_file_is_replaced_by_accident(pairs, tmp_path):
     before = out.read_bytes(), other.read_bytes()
     assert "holds another model" in fail(*training(pairs, out, 1, "--score", "cosine"))
     assert "was trained on other data" in fail(*training(other, out, 1))
-    assert "is not a model" in fail(*training(pairs, other, 1))
-    assert "must not replace an input" in fail(*training(other, other, 1, "--overwrite"))
-    assert "must not replace an input" in fail("seq2seq", "export", "--model", out, "--out", out)
+    assert "--out must not replace" in fail(*training(pairs, other, 1))
+    assert "--out must not replace" in fail(*training(other, other, 1, "--overwrite"))
+    assert "--out must not replace" in fail("seq2seq", "export", "--model", out, "--out", out)
     assert (out.read_bytes(), other.read_bytes()) == before
+    out.chmod(0o600)
     succeed(*training(other, out, 0.01, "--overwrite"))
     assert out.read_bytes() != before[0]
+    assert out.stat().st_mode & 0o777 == 0o600
 
 
 def test_a_damaged_model_is_named(pairs, tmp_path):
@@ -184,10 +186,12 @@ def test_bad_data_and_flags_are_named(pairs, tmp_path):
     data = tmp_path / "bad.tsv"
     data.write_text("a\tb\nno tab\n")
     assert f"{data}:2: expected a source, a tab and a target" in fail(*training(data, out, 1))
+    data.write_text("a\tb\n" + "x" * 70_000 + "\tb\n")
+    assert f"{data}:2: a word may have at most" in fail(*training(data, out, 1, "--subwords", 50))
     assert "--seconds: must be from" in fail(*training(pairs, out, "nan"))
     assert "--score none needs --arch gru" in fail(*training(pairs, out, 1, "--score", "none"))
     assert "cannot use --device tpu" in fail(*training(pairs, out, 1, "--device", "tpu"))
-    assert "cannot write" in fail(*training(pairs, tmp_path / "absent" / "model.pt", 100))
+    assert "folder that exists" in fail(*training(pairs, tmp_path / "absent" / "model.pt", 100))
     assert not out.exists()
 
 
@@ -197,9 +201,8 @@ def test_a_dictionary_model_reads_words_as_letters(tmp_path):
     out = tmp_path / "model.pt"
     flags = ["--dictionary", dictionary, "--test", dictionary, "--out", out, "--seconds", 0.1]
     assert "On 2 held-out words" in succeed("seq2seq", "train", *flags)
-    assert run("seq2seq", "decode", "--model", out, "--heat-map", stdin="TAt\n").stderr.startswith(
-        "t a t \n"
-    )
+    drawn = run("seq2seq", "decode", "--model", out, "--heat-map", stdin="TAt\n").stderr
+    assert "t a t " in drawn.splitlines()
 
 
 RAW = ["un, deux!", "deux, un.", "un deux un", "Deux? Un!"]

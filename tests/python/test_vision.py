@@ -21,13 +21,17 @@ def bars(count):
     return (torch.where(labels.view(-1, 1, 1) == 0, rows, columns) == places) * 255, labels
 
 
-@pytest.fixture
-def folder(tmp_path):
+def save(folder):
     for name, count in [("train", 64), ("t10k", 20)]:
         images, labels = bars(count)
-        (tmp_path / f"{name}-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx(images)))
-        (tmp_path / f"{name}-labels.idx1-ubyte").write_bytes(idx(labels))
-    return tmp_path
+        (folder / f"{name}-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx(images)))
+        (folder / f"{name}-labels.idx1-ubyte").write_bytes(idx(labels))
+    return folder
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return save(tmp_path)
 
 
 def test_it_learns_and_draws_each_block_s_window(folder):

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import torch
 from gpu_cases import Case, all_cases, ways_of
-from outputs import output_holding
 from interleaving import interleaved_medians
+from outputs import output_holding
 
 SKIPPED = 77
 

@@ -2,14 +2,13 @@
 
 import argparse
 import json
-from pathlib import Path
 
 import baseline
 import torch
 from interleaving import interleaved_medians
+from outputs import output_holding
 from peer_cases import SHAPES, make_case
 from peer_ways import ways_of
-from outputs import output_holding
 from verdict import against_target
 
 TARGET = 1  # against the fastest of the others

@@ -159,7 +159,7 @@ class _Trial:
         tokens = torch.arange(15, device=model.device).view(3, 5) * 37 + 5
         self.first, self.second, self.third = tokens % self.config.vocab_size
         self.rounding = max(1e-4, 4 * torch.finfo(model.dtype).eps)
-        # A sequence that stays in its place keeps its bits, unless experts batch it with the others.
+        # A sequence that stays in place keeps its bits, unless experts batch it with the others.
         has_experts = any("expert" in name for name, _ in model.named_parameters())
         self.leak = self.rounding if has_experts else 1e-5
 

@@ -158,7 +158,7 @@ def test_lengths_that_end_early_are_an_error_when_compiled_too(backend):
 
     assert_close(split_at(run, 0, 5, 12), split_at(ours, 0, 5, 12), **CLOSE)
     for starts in [(0, 5, 10), (0, 13, 12), (0, 5, 14)]:
-        with pytest.raises(RuntimeError, match="cu_seq_lens_. must rise to the tokens"):
+        with pytest.raises(RuntimeError, match=r"cu_seq_lens_. must rise to the tokens"):
             split_at(run, *starts)
 
 

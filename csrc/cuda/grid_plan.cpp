@@ -51,8 +51,8 @@ Arguments in_tiles(const Arguments& arguments, const TiledKernel& kernel) {
   problem.keys = problem.queries;
   // These are contiguous, so a pixel's number is its row.
   for (core::View* view : {&tiled.results.out, &tiled.results.lse, &tiled.results.softmax,
-                           &tiled.terms, &tiled.gradients.lse, &tiled.gradients.query,
-                           &tiled.gradients.key, &tiled.gradients.value}) {
+                           &tiled.terms, &tiled.doubts, &tiled.gradients.lse,
+                           &tiled.gradients.query, &tiled.gradients.key, &tiled.gradients.value}) {
     view->first.row_stride = view->batch_strides[1 + last_long_axis];
   }
   return tiled;

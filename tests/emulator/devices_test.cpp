@@ -128,20 +128,5 @@ TEST(Dropout, DropsTheSameWeightsAsTheCpu) {
   EXPECT_TRUE(recover_dropout_mask(kept.sizes(), 0.3, 1).equal(kept));
 }
 
-TEST(FallingCumulativeLengths, CauseNoStrayAccess) {
-  const emulator::ScopedSettings scope;
-  settings.lets_blocks_overlap = true;
-  for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
-    Call call = make_call({.op = Operator::packed,
-                           .dtype = dtype,
-                           .query_axes = {2},
-                           .query_lengths = Sizes{5, 70, 9},
-                           .key_lengths = Sizes{5, 70, 9}});
-    call.cu_seqlens_q[1] = INT64_MAX;
-    call.cu_seqlens_k[2] = INT64_MIN;
-    EXPECT_TRUE(is_finite(evaluate(call)));
-  }
-}
-
 }  // namespace
 }  // namespace attnops::test

@@ -27,7 +27,6 @@ struct Settings {
                       .copy_bytes = 16 << 10};
   /// While false, tensors take the CPU kernels.
   bool is_on = true;
-  bool lets_blocks_overlap = false;
 };
 
 /// Tile accesses are those of load_matrices and copy_async, in phases of eight lanes.

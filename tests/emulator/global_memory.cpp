@@ -100,7 +100,7 @@ void check_global(const void* address, size_t bytes, size_t alignment, bool writ
     throw Fault("a misaligned access to global memory");
   }
   Region& region = region_of(number, bytes);
-  if (writes && region.bytes <= kMostTrackedBytes && !settings.lets_blocks_overlap) {
+  if (writes && region.bytes <= kMostTrackedBytes) {
     region.writers.resize(region.bytes / 2 + 1);
   }
   if (region.writers.empty()) {

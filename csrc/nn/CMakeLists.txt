@@ -31,7 +31,7 @@ add_library(attnops_nn OBJECT
   settings.cpp
   state_dict.cpp
   storable.cpp
-  token_rules.cpp
+  token_rules.cpp write_watch.cpp
   tokens.cpp)
 find_package(nlohmann_json 3.10 CONFIG QUIET)
 if(nlohmann_json_FOUND)

@@ -54,6 +54,8 @@ int64_t pack_weights(torch::nn::Module& module) {
   detail::Assembly::check_tree(module);
   kPackChecks.require(!module.is_training(),
                       "the module must be in eval mode, got training mode: call eval() first");
+  // First all, since ending one watch would move memory that a new one shares.
+  detail::drop_packed_weights(module);
   for_each_packable(module, [](const torch::nn::Module& owner, auto& packed) {
     packed = std::make_shared<detail::PackedWeights>();
     pack_own(owner, *packed);
@@ -80,13 +82,13 @@ void PackedWeights::add(const at::Tensor& weight, int64_t parts) {
       weight.numel() == 0) {
     return;
   }
-  const std::optional<WriteWatch> watch = WriteWatch::of(weight);
+  const auto watch = WriteWatch::of(weight);
   const cpu::Kernels* kernels = cpu::current_path().kernels;
   const int64_t rows = weight.size(0) / parts;
   for (int64_t part = 0; watch && part < parts; ++part) {
     const int64_t start = part * rows * weight.size(1);
     copies_.push_back(std::make_shared<PackedRows>(PackedRows{
-        *watch, weight.storage_offset() + start, kernels,
+        watch, weight.storage_offset() + start, kernels,
         kernels->pack_matrix(weight.const_data_ptr<float>() + start, rows, weight.size(1))}));
   }
 }
@@ -94,11 +96,12 @@ void PackedWeights::add(const at::Tensor& weight, int64_t parts) {
 std::pair<std::shared_ptr<const PackedRows>, core::Range> PackedWeights::find(
     const at::Tensor& weight, core::Range rows) {
   const std::scoped_lock lock(mutex_);
-  copies_.remove_if([](const auto& copy) { return copy->weight.saw_a_write(); });
+  copies_.remove_if([](const auto& copy) { return copy->weight->saw_a_write(); });
   const int64_t inputs = weight.size(1);
   for (const auto& copy : copies_) {
     const int64_t offset = weight.storage_offset() - copy->storage_offset;
-    if (copy->weight.is_watching(weight) && inputs == copy->matrix.inputs && offset % inputs == 0) {
+    if (copy->weight->is_watching(weight) && inputs == copy->matrix.inputs &&
+        offset % inputs == 0) {
       const core::Range place{offset / inputs + rows.begin, offset / inputs + rows.end};
       if (place.begin >= 0 && place.end <= copy->matrix.outputs) {
         return {copy, place};
@@ -112,7 +115,7 @@ int64_t PackedWeights::bytes() {
   const std::scoped_lock lock(mutex_);
   int64_t total = 0;
   for (const auto& copy : copies_) {
-    total += copy->weight.saw_a_write() ? 0 : copy->matrix.bytes;
+    total += copy->weight->saw_a_write() ? 0 : copy->matrix.bytes;
   }
   return total;
 }

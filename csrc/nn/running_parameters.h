@@ -15,4 +15,7 @@ torch::OrderedDict<std::string, at::Tensor> running_parameters(std::string_view 
 /// Loading sets registered parameters, so it would not reach a member that is none of them.
 void check_loadable(std::string_view action, const torch::nn::Module& module);
 
+/// Where a member of `module`'s tree is one of its parameters, makes that so in its clone too.
+void tie_members_alike(const torch::nn::Module& module, torch::nn::Module& copy);
+
 }  // namespace attnops::nn::detail

@@ -17,6 +17,24 @@ bool is_from_torch(const torch::nn::Module& part) {
          typeid(part) == typeid(torch::nn::GRUCellImpl);
 }
 
+void copy_assigned_values(const torch::nn::Module& module, torch::nn::Module& copy) {
+  Assembly::check_any(module);
+  const auto registered = module.named_parameters(/*recurse=*/false);
+  const auto targets = copy.named_parameters(/*recurse=*/false);
+  for (const auto& parameter : running_parameters("clone", module)) {
+    if (!parameter->is_same(registered[parameter.key()])) {
+      const at::Tensor& target = targets[parameter.key()];
+      target.set_data(parameter->detach().to(target.options(), false, /*copy=*/true));
+    }
+  }
+  const auto copied_parts = copy.named_children();
+  for (const auto& child : module.named_children()) {
+    if (is_from_torch(*child.value())) {
+      copy_assigned_values(*child.value(), *copied_parts[child.key()]);
+    }
+  }
+}
+
 }  // namespace
 
 // The archive is that of Module::save.
@@ -51,21 +69,8 @@ void load_module(torch::nn::Module& module, torch::serialize::InputArchive& arch
 }
 
 void copy_assigned_members(const torch::nn::Module& module, torch::nn::Module& copy) {
-  Assembly::check_any(module);
-  const auto registered = module.named_parameters(/*recurse=*/false);
-  const auto targets = copy.named_parameters(/*recurse=*/false);
-  for (const auto& parameter : running_parameters("clone", module)) {
-    if (!parameter->is_same(registered[parameter.key()])) {
-      const at::Tensor& target = targets[parameter.key()];
-      target.set_data(parameter->detach().to(target.options(), false, /*copy=*/true));
-    }
-  }
-  const auto copied_parts = copy.named_children();
-  for (const auto& child : module.named_children()) {
-    if (is_from_torch(*child.value())) {
-      copy_assigned_members(*child.value(), *copied_parts[child.key()]);
-    }
-  }
+  copy_assigned_values(module, copy);
+  tie_members_alike(module, copy);
 }
 
 }  // namespace attnops::nn::detail

@@ -79,7 +79,7 @@ TEST_F(AssignedMembersTest, LoadingRefusesOneThatItWouldNotReach) {
                "load_state_dict" + fault);
 }
 
-TEST_F(AssignedMembersTest, WeightsTiedAcrossLayersLoad) {
+TEST_F(AssignedMembersTest, WeightsTiedAcrossLayersLoadAndStayTiedInAClone) {
   const auto tied = [] {
     Encoder stack = randomised(Encoder(StackOptions(small_layer(), 2)));
     stack->layers->at<EncoderLayerImpl>(1).linear1->weight =
@@ -93,6 +93,39 @@ TEST_F(AssignedMembersTest, WeightsTiedAcrossLayersLoad) {
   torch::load(loaded, bytes);
   const at::Tensor x = random_features(4);
   EXPECT_TRUE(close(loaded(x), saved(x)));
+
+  const auto copy = std::dynamic_pointer_cast<EncoderImpl>(saved->clone());
+  const at::Tensor first = copy->named_parameters()["layers.0.linear1.weight"];
+  EXPECT_TRUE(copy->layers->at<EncoderLayerImpl>(1).linear1->weight.is_same(first));
+  EXPECT_TRUE(close(copy->forward(x), saved(x)));
+}
+
+TEST_F(AssignedMembersTest, WeightsTiedWithinAModuleOfTheUsersLoad) {
+  struct Pair : torch::nn::Module {
+    Pair() { second->linear1->weight = first->linear1->weight; }
+    EncoderLayer first = register_module("first", randomised(EncoderLayer(small_layer())));
+    EncoderLayer second = register_module("second", randomised(EncoderLayer(small_layer())));
+  };
+  const auto saved = std::make_shared<Pair>();
+  auto loaded = std::make_shared<Pair>();
+  std::stringstream bytes;
+  torch::save(saved, bytes);
+  torch::load(loaded, bytes);
+  const at::Tensor x = random_features(4);
+  EXPECT_TRUE(close(loaded->second(x), saved->second(x)));
+}
+
+TEST_F(AssignedMembersTest, OneComputedUnderInferenceModeIsSaved) {
+  EncoderLayer saved = randomised(EncoderLayer(small_layer()));
+  {
+    const c10::InferenceMode inference;
+    saved->linear1->weight = saved->linear1->weight * 2;
+  }
+  std::stringstream bytes;
+  torch::save(saved, bytes);
+  EncoderLayer loaded = randomised(EncoderLayer(small_layer()));
+  torch::load(loaded, bytes);
+  EXPECT_TRUE(loaded->linear1->weight.equal(saved->linear1->weight));
 }
 
 TEST_F(AssignedMembersTest, APartThatIsNotRegisteredIsNotStored) {

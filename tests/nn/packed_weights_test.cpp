@@ -1,4 +1,5 @@
 #include <ATen/ops/_fused_adamw.h>
+#include <c10/core/impl/COW.h>
 #include <torch/optim/adamw.h>
 #include <torch/optim/sgd.h>
 #include <torch/serialize.h>
@@ -190,6 +191,36 @@ TEST_F(PackedWeightsTest, TrainingLeavesTheWeightsWhereTheyAre) {
   model->train();
   EXPECT_EQ(packed_bytes(*model), 0);
   EXPECT_EQ(model->output->weight.data_ptr(), address);
+}
+
+// Threads that ask a copy-on-write tensor for a pointer at once race within LibTorch.
+TEST_F(PackedWeightsTest, DroppingTheCopyLeavesOrdinaryTensors) {
+  EncoderLayer layer = rounded(EncoderLayer(small_layer().gated(true)));
+  pack_weights(*layer);
+  layer->train();
+  for (const at::Tensor& parameter : layer->parameters()) {
+    EXPECT_FALSE(c10::impl::cow::is_cow_data_ptr(parameter.storage().data_ptr()));
+  }
+}
+
+TEST_F(PackedWeightsTest, ViewsOfOneBufferAreSavedOnce) {
+  EncoderLayer layer = rounded(EncoderLayer(small_layer()));
+  const at::Tensor buffer = at::randn({100'000});
+  int64_t start = 0;
+  for (const at::Tensor& parameter : layer->parameters()) {
+    parameter.set_data(buffer.narrow(0, start, parameter.numel()).view(parameter.sizes()));
+    start += parameter.numel();
+  }
+  pack_weights(*layer);
+  const int64_t packed = pack_weights(*layer);
+  std::stringstream bytes;
+  torch::save(layer, bytes);
+  EXPECT_LT(bytes.str().size(), 2 * buffer.nbytes());
+  EXPECT_GT(packed, 0);
+  EXPECT_EQ(packed_bytes(*layer), packed);
+  EncoderLayer loaded(small_layer());
+  torch::load(loaded, bytes);
+  EXPECT_TRUE(loaded->linear2->weight.equal(layer->linear2->weight));
 }
 
 TEST_F(PackedWeightsTest, AModuleMadeUnderInferenceModeIsPackedAndFollowsWrites) {

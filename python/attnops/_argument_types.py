@@ -54,6 +54,8 @@ def _fits(value: object, hint: object) -> bool:
         return any(_fits(value, each) for each in get_args(hint))
     if get_origin(hint) is list:
         return isinstance(value, list | tuple) and all(_fits(x, *get_args(hint)) for x in value)
+    if type(value).__module__ == "numpy" and getattr(value, "ndim", None) == 0:
+        value = value.item()  # type: ignore[attr-defined]
     return hint not in _KINDS or isinstance(value, _KINDS[hint][1])
 
 

@@ -18,7 +18,17 @@ from attnops._transformers_packing import require
 _PREPARE = "_preprocess_mask_arguments"
 _SEQUENCE_NUMBERS = 2  # their place among its results
 _IS_SPLIT = "_attnops_is_split"
-_latest = threading.local()
+
+
+class _Latest:
+    """Holds a cache from the preparing of a mask to its making."""
+
+    cache: object = None
+
+
+_of_this_thread = threading.local()
+# A compiler sets and clears it within one graph, so no thread ever finds a cache there.
+_of_this_graph = _Latest()
 
 
 def split_rows_beside_empty_caches() -> None:
@@ -41,8 +51,7 @@ def split_rows_beside_empty_caches() -> None:
         has_own_mask = results[0]
         if has_own_mask or given["config"]._attn_implementation != "attnops":
             return results
-        if not torch.compiler.is_compiling():
-            _latest.cache = cache
+        _latest().cache = cache
         if cache is None or not hasattr(cache, "get_seq_length"):
             return results
         is_empty = _is_empty(cache.get_seq_length())
@@ -71,7 +80,15 @@ def split_rows_beside_empty_caches() -> None:
 
 def take_latest_cache() -> object:
     """That of the mask which this thread is making."""
-    return None if torch.compiler.is_compiling() else vars(_latest).pop("cache", None)
+    latest = _latest()
+    cache, latest.cache = getattr(latest, "cache", None), None
+    return cache
+
+
+def _latest() -> Any:  # noqa: ANN401
+    if torch.compiler.is_exporting():
+        return _Latest()  # An exported program changes no Python object.
+    return _of_this_graph if torch.compiler.is_dynamo_compiling() else _of_this_thread
 
 
 def mark_as_split(cache: object, starts: Tensor, length: int) -> None:

@@ -19,6 +19,7 @@ from attnops._transformers_packing import is_compiling_for_cpu, starts_of
 
 _NEEDED = {"batch_size", "q_length", "kv_length", "mask_function", "dtype", "device"}
 _MEANING = "attnops_meaning"
+_VERSION = "attnops_version"
 _COMPILER_READS_CLOSURES = torch.__version__ >= "2.14"
 
 
@@ -36,7 +37,27 @@ class Meaning:
 
 def meaning_of(mask: Tensor) -> Meaning:
     meaning: Meaning | None = getattr(mask, _MEANING, None)
-    return Meaning() if meaning is None else meaning
+    if meaning is None:
+        return Meaning()
+    if meaning.options is None or isinstance(mask, LazyMask) or not _writes(mask).size(0):
+        return meaning
+    return Meaning(is_padded=meaning.is_padded, cache=meaning.cache)
+
+
+# A compiler cannot branch on a tensor's version. It runs these two on its stand-in for the mask,
+# and can branch on a result's size.
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator, unused-ignore]
+def _note_version(mask: Tensor) -> Tensor:
+    if not mask.is_inference():
+        setattr(mask, _VERSION, mask._version)
+    return mask.new_empty(0)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator, unused-ignore]
+def _writes(mask: Tensor) -> Tensor:
+    """Empty only if the mask is known to be as it was made."""
+    is_unwritten = hasattr(mask, _VERSION) and getattr(mask, _VERSION) == mask._version
+    return mask.new_empty(0 if is_unwritten else 1)
 
 
 class LazyMask(Tensor):
@@ -108,6 +129,7 @@ def make_mask(**request: Any) -> Tensor | None:  # noqa: ANN401
             and is_whole
         ):
             meaning.options, meaning.starts = _pattern(request)
+            _note_version(mask)
     if mask is not None:
         setattr(mask, _MEANING, meaning)
     return mask

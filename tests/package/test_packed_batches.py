@@ -106,18 +106,42 @@ def assert_only_packed(graphs):
     assert calls == {"attnops.attention_packed"}
 
 
+@pytest.mark.parametrize("breaks_the_graph", [False, True])
+def test_a_compiled_model_may_write_to_its_mask(breaks_the_graph):
+    def show_the_prefix(layer, args, kwargs):
+        kwargs["attention_mask"][..., :4, :4] = True
+
+    ours, tokens = both("llama")[0], torch.randint(3, 50, (1, 9))
+    unedited = ours(tokens)[0]
+    hook = torch.compiler.disable(show_the_prefix) if breaks_the_graph else show_the_prefix
+    ours.layers[0].register_forward_pre_hook(hook, with_kwargs=True)
+    expected = ours(tokens)[0]
+    assert not torch.allclose(expected, unedited, atol=0.01)
+    torch.compiler.reset()
+    assert_close(torch.compile(ours, backend="eager")(tokens)[0], expected, **CLOSE)
+
+
+@torch.inference_mode()
+def test_a_compiled_model_is_packed_under_inference_mode_too():
+    (ours, _), (_, batch), graphs = both("llama"), collated(), []
+    assert_close(compiled(ours, graphs)(**batch)[0], ours(**batch)[0], **CLOSE)
+    assert_only_packed(graphs)
+
+
 def cache_of(model):
     cache = DynamicCache(config=model.config)
     name = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
     return cache, name
 
 
-@pytest.mark.parametrize("split_by", ["positions", "lengths", "compiled positions"])
+@pytest.mark.parametrize(
+    "split_by", ["positions", "lengths", "compiled positions", "compiled lengths"]
+)
 @torch.no_grad()
 def test_a_cache_that_a_split_row_filled_cannot_go_on(split_by):
     (ours, eager), (_, batch) = both("llama"), collated(return_flash_attn_kwargs=True)
     run = compiled(ours) if "compiled" in split_by else ours
-    names = ["cu_seq_lens_q", "cu_seq_lens_k"] if split_by == "lengths" else ["position_ids"]
+    names = ["cu_seq_lens_q", "cu_seq_lens_k"] if "lengths" in split_by else ["position_ids"]
     tokens, (cache, argument) = batch["input_ids"], cache_of(ours)
     run(tokens, **{name: batch[name] for name in names}, **{argument: cache})
     for go_on in (ours, run):

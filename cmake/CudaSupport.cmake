@@ -1,5 +1,5 @@
 # Finds out whether this machine can build CUDA kernels that will run, before CMake's own checks,
-# which stop at the first thing that is wrong.
+# which stop at the first thing that is wrong. The helpers of attnops_check_cuda run its `nvcc`.
 
 set(attnops_oldest_cuda 12.0)
 set(attnops_oldest_architecture 75)
@@ -29,7 +29,7 @@ endfunction()
 # Sets RESULT to the wanted architectures that can be built, and FAULT to why the others cannot.
 function(attnops_sort_architectures nvcc_version result fault)
   attnops_wanted_architectures(wanted)
-  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-arch OUTPUT_VARIABLE known ERROR_QUIET)
+  execute_process(COMMAND ${nvcc} --list-gpu-arch OUTPUT_VARIABLE known ERROR_QUIET)
   string(REGEX MATCHALL "[0-9]+" known "${known}")
   set(kept "")
   set(reasons "")
@@ -50,7 +50,7 @@ function(attnops_sort_architectures nvcc_version result fault)
 endfunction()
 
 # Sets RESULT to what nvcc says against the smallest of our kernels, such as that the host's compiler
-# is too new for it. Empty if it compiles.
+# is too new for it. Empty if it compiles and links.
 function(attnops_try_a_kernel architecture result)
   string(REGEX MATCH "^[0-9]+" number ${architecture})
   separate_arguments(flags UNIX_COMMAND "$ENV{CUDAFLAGS} ${CMAKE_CUDA_FLAGS}")
@@ -59,19 +59,18 @@ function(attnops_try_a_kernel architecture result)
   elseif(DEFINED ENV{CUDAHOSTCXX})
     list(APPEND flags -ccbin $ENV{CUDAHOSTCXX})
   endif()
-  set(command ${CMAKE_CUDA_COMPILER} ${flags} -std=c++20 -arch=sm_${number}
-    -I${PROJECT_SOURCE_DIR}/csrc -c ${PROJECT_SOURCE_DIR}/csrc/cuda/kernels/merge.cu
-    -o ${PROJECT_BINARY_DIR}/trial_kernel.o)
+  set(command ${nvcc} ${flags} -std=c++20 -arch=sm_${number} -shared -Xcompiler=-fPIC -cudart=shared
+    -I${PROJECT_SOURCE_DIR}/csrc ${PROJECT_SOURCE_DIR}/csrc/cuda/kernels/merge.cu
+    -o ${PROJECT_BINARY_DIR}/trial_kernel.so)
   set(${result} "" PARENT_SCOPE)
-  if(command STREQUAL ATTNOPS_CUDA_COMMAND_THAT_WORKED)
+  # An earlier run has accepted the compiler.
+  if(EXISTS ${CMAKE_BINARY_DIR}/CMakeFiles/${CMAKE_VERSION}/CMakeCUDACompiler.cmake)
     return()
   endif()
   execute_process(COMMAND ${command} RESULT_VARIABLE failed OUTPUT_VARIABLE said ERROR_VARIABLE said)
   if(failed)
-    string(REGEX MATCH "[^\n]*(error|fatal)[^\n]*" first_error "${said}")
-    set(${result} "nvcc cannot compile here: ${first_error}" PARENT_SCOPE)
-  else()
-    set(ATTNOPS_CUDA_COMMAND_THAT_WORKED "${command}" CACHE INTERNAL "")
+    string(REGEX MATCH "[^\n]*(error|fatal|cannot find)[^\n]*" first_error "${said}")
+    set(${result} "nvcc cannot build here: ${first_error}" PARENT_SCOPE)
   endif()
 endfunction()
 
@@ -83,11 +82,14 @@ function(attnops_check_cuda c10_cuda architectures fault)
     set(${fault} "this LibTorch was built without CUDA" PARENT_SCOPE)
     return()
   endif()
+  # The command may hold flags. CMake reads that variable itself.
   if(NOT CMAKE_CUDA_COMPILER AND DEFINED ENV{CUDACXX})
-    set(CMAKE_CUDA_COMPILER $ENV{CUDACXX} CACHE FILEPATH "The CUDA compiler")
+    separate_arguments(nvcc UNIX_COMMAND "$ENV{CUDACXX}")
+  else()
+    find_program(CMAKE_CUDA_COMPILER nvcc HINTS ${CUDAToolkit_ROOT} PATHS ENV CUDA_PATH PATH_SUFFIXES bin)
+    set(nvcc ${CMAKE_CUDA_COMPILER})
   endif()
-  find_program(CMAKE_CUDA_COMPILER nvcc HINTS ${CUDAToolkit_ROOT} PATHS ENV CUDA_PATH PATH_SUFFIXES bin)
-  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE banner ERROR_QUIET)
+  execute_process(COMMAND ${nvcc} --version OUTPUT_VARIABLE banner ERROR_QUIET)
   if(NOT banner MATCHES "release (([0-9]+)\\.[0-9]+)")
     set(${fault} "nvcc was not found" PARENT_SCOPE)
     return()

@@ -1,6 +1,7 @@
 """Saves a small model that calls attnops, for `run_torchscript` or `run_aoti` to load."""
 
 import argparse
+import tempfile
 import warnings
 import zipfile
 from pathlib import Path
@@ -57,9 +58,15 @@ def main() -> None:
         parser.exit(1, f"file must be new, empty or a model that this saved, got {path}\n")
     torch.manual_seed(0)
     save = save_aoti if path.suffix == ".pt2" else save_torchscript
-    save(CausalSelfAttention(width=64, num_heads=4).eval(), path)
-    with zipfile.ZipFile(path, "a") as archive:
-        archive.comment = MARK
+    target = path.resolve()
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        whole = Path(folder, path.name)
+        save(CausalSelfAttention(width=64, num_heads=4).eval(), whole)
+        with zipfile.ZipFile(whole, "a") as archive:
+            archive.comment = MARK
+        if target.exists():
+            whole.chmod(target.stat().st_mode)
+        whole.replace(target)
     print(f"saved {path}", flush=True)
 
 

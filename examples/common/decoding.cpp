@@ -21,7 +21,7 @@ void DecodeFlags::add_to(CLI::App& app) {
 }
 
 void report_line(std::string_view program, size_t number, std::string_view message) {
-  fmt::print(stderr, "{}: standard input, line {}: {}\n", program, number, message);
+  write_message(fmt::format("{}: standard input, line {}: {}\n", program, number, message));
 }
 
 int read_lines(std::string_view program, size_t batch_size,
@@ -58,7 +58,7 @@ int decode_lines(std::string_view program, const DecodeFlags& flags, const Outpu
         report_line(program, number, "the output is cut at " + decoder.limit);
       }
       if (flags.heat_map && !result.source.empty()) {
-        fmt::print(stderr, "{}\n", draw_as_text(result));
+        write_message(fmt::format("{}\n", draw_as_text(result)));
       }
       if (svg && drawn.size() < kMapsInSvg && !result.source.empty()) {
         drawn.push_back(result);
@@ -69,7 +69,9 @@ int decode_lines(std::string_view program, const DecodeFlags& flags, const Outpu
   const int status = read_lines(
       program, kLinesPerBatch,
       [&](std::string_view line) { waiting.push_back(decoder.split(line)); }, decode_waiting);
-  svg.write(draw_as_svg(drawn));
+  if (status == 0 || !drawn.empty()) {
+    svg.write(draw_as_svg(drawn));
+  }
   return status;
 }
 

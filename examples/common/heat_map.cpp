@@ -99,7 +99,7 @@ std::string draw_as_svg(const std::vector<Alignment>& alignments) {
     height = std::max(height, top + alignment.output.size() * kCell + kMargin);
   }
   return fmt::format(
-      "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{}\" height=\"{}\" "
+      "<svg class=\"attnops\" xmlns=\"http://www.w3.org/2000/svg\" width=\"{}\" height=\"{}\" "
       "font-family=\"monospace\" font-size=\"14\">\n"
       "<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n{}</svg>\n",
       width, height, maps);

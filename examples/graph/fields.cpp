@@ -37,7 +37,7 @@ Words split_fields(std::string_view line) {
   const size_t first = spaced.find_first_not_of(' ');
   if (first != spaced.npos && spaced.find(' ', first) < spaced.find_last_not_of(' ')) {
     for (const std::string_view part : split_at(spaced, ' ')) {
-      if (may_be_one_number(std::string(part), ',')) {
+      if (may_be_one_number(std::string(part.substr(0, part.find('.'))), ',')) {
         throw std::invalid_argument(fmt::format(
             "\"{}\" could be one number or several: leave out its comma, or write a space", part));
       }

@@ -24,7 +24,7 @@ int exit_status_of(std::string_view program, const std::function<int()>& body) t
   // LibTorch's errors go on with a stack trace.
   const std::string_view text = error.what();
   const std::string_view message = text.substr(0, text.find("\nException raised from "));
-  std::fputs(fmt::format("{}: {}\n", program, message).c_str(), stderr);
+  write_message(fmt::format("{}: {}\n", program, message));
   return EXIT_FAILURE;
 }
 
@@ -35,6 +35,10 @@ void write_output(std::string_view text) {
   if (std::ferror(stdout) != 0) {
     throw std::runtime_error("cannot write to standard output: an earlier write has failed");
   }
+}
+
+void write_message(std::string_view text) {
+  std::fwrite(text.data(), 1, text.size(), stderr);
 }
 
 }  // namespace examples

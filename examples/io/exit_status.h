@@ -12,4 +12,7 @@ int exit_status_of(std::string_view program, const std::function<int()>& body);
 /// Writes to standard output at once, or throws.
 void write_output(std::string_view text);
 
+/// Writes to standard error. If that fails, the work still goes on.
+void write_message(std::string_view text);
+
 }  // namespace examples

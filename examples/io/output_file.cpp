@@ -23,6 +23,11 @@ using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
 constexpr std::string_view kPartial = ".partial";
 
+/// What the names of its partial files start with. It leaves room for the rest of them.
+std::string stem_of(const std::filesystem::path& target) {
+  return target.filename().string().substr(0, 200);
+}
+
 /// Whether `name` is TARGET.PID.partial.
 bool is_partial_of(std::string_view name, const std::string& target) {
   if (name.size() <= target.size() + 1 + kPartial.size() || !name.starts_with(target + ".") ||
@@ -38,7 +43,7 @@ bool is_partial_of(std::string_view name, const std::string& target) {
 void remove_abandoned_partials(const std::filesystem::path& target) {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(target.parent_path(), ignored)) {
-    if (is_partial_of(entry.path().filename().string(), target.filename().string()) &&
+    if (is_partial_of(entry.path().filename().string(), stem_of(target)) &&
         entry.is_regular_file(ignored)) {
       const File file(std::fopen(entry.path().c_str(), "r+b"), std::fclose);
       if (file && flock(fileno(file.get()), LOCK_EX | LOCK_NB) == 0) {
@@ -71,7 +76,8 @@ bool is_of_kind(const std::filesystem::path& path, const FileKind& kind) {
   for (bool is_first = true; file; is_first = false) {
     file.read(block.data(), std::ssize(block));
     const std::string_view bytes(block.data(), file.gcount());
-    if (is_first && !bytes.starts_with(kind.start)) {
+    if (is_first &&
+        !bytes.substr(std::min(kind.start_offset, bytes.size())).starts_with(kind.start)) {
       return false;
     }
     std::erase_if(missing, [&](std::string_view mark) { return bytes.find(mark) != bytes.npos; });
@@ -139,7 +145,8 @@ void OutputFile::write(std::string_view bytes) const {
   remove_abandoned_partials(target_);
   struct stat old{};
   const bool replaces = stat(target_.c_str(), &old) == 0;
-  const std::string partial = fmt::format("{}.{}{}", target_.string(), getpid(), kPartial);
+  const std::string partial =
+      target_.parent_path() / fmt::format("{}.{}{}", stem_of(target_), getpid(), kPartial);
   const int number = open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW,
                           replaces ? 0600 : 0666);
   const File file(number < 0 ? nullptr : fdopen(number, "wb"), std::fclose);

@@ -13,10 +13,10 @@ struct FileKind {
   std::string_view start;
   /// Each of these is somewhere in the file too.
   std::vector<std::string_view> marks{};
+  size_t start_offset = 0;
 };
 
-inline const FileKind kPicture{"a picture that these programs drew",
-                               R"(<svg xmlns="http://www.w3.org/2000/svg" width=)"};
+inline const FileKind kPicture{"a picture that these programs drew", R"(<svg class="attnops" )"};
 
 /// A file that a flag names. Make it before any work: it throws unless the path can be written, and
 /// is new, empty or an earlier output of its kind. An empty path is no file.

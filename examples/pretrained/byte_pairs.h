@@ -40,7 +40,6 @@ class BytePairs {
   };
 
   void read_model(const Settings& model);
-  void read_added_tokens(const Settings& file);
   /// Returns whether the steps end by turning text into bytes.
   bool read_splitters(const Settings& step);
   void read_surroundings(const Settings& step);

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "pretrained/byte_pairs.h"
@@ -43,7 +44,8 @@ std::string bytes_spelled_by(const std::string& text) {
 
 }  // namespace
 
-BytePairs::BytePairs(const std::string& path, int64_t vocab_size) : bytes_(vocab_size) {
+BytePairs::BytePairs(const std::string& path, int64_t vocab_size)
+    : bytes_(vocab_size), added_(vocab_size) {
   const Settings file(path);
   if (const Settings normalizer = file.child("normalizer");
       file.has("normalizer") &&
@@ -58,7 +60,20 @@ BytePairs::BytePairs(const std::string& path, int64_t vocab_size) : bytes_(vocab
     read_surroundings(file.child("post_processor"));
   }
   file.child("decoder").allow_only("type", {R"("ByteLevel")"});
-  read_added_tokens(file);
+
+  const std::string folder = std::filesystem::absolute(path).parent_path();
+  added_.read(file, folder, /*ignores_spaces=*/false);
+  for (const auto& [text, token] : added_.by_text()) {
+    if (token.id < vocab_size) {
+      bytes_[token.id] = token.is_special ? "" : text;
+    }
+  }
+  // Which of the two files wins depends on the class that transformers picks.
+  const Settings config = Settings::if_present(folder + "/tokenizer_config.json");
+  if (const bool adds = splitters_.back().adds_space;
+      config.flag("add_prefix_space", adds) != adds) {
+    config.refuse("add_prefix_space", fmt::format("be {}, as in {}", adds, path));
+  }
 }
 
 void BytePairs::read_model(const Settings& model) {
@@ -100,19 +115,6 @@ void BytePairs::read_model(const Settings& model) {
       return found->second;
     };
     merges_[pair_of(token_of(left), token_of(right))] = {rank++, token_of(left + right)};
-  }
-}
-
-void BytePairs::read_added_tokens(const Settings& file) {
-  for (const Settings& added : file.children("added_tokens")) {
-    for (const char* name : {"single_word", "lstrip", "rstrip"}) {
-      added.allow_only(name, {"false"});
-    }
-    const int64_t token = added.index("id", std::ssize(bytes_));
-    const std::string text = added.text("content");
-    const bool is_special = added.flag("special", false);
-    bytes_[token] = is_special ? "" : text;
-    added_.add(text, {token, is_special, added.flag("normalized", !is_special)});
   }
 }
 

@@ -17,7 +17,8 @@ constexpr std::string_view kDescriptive =
     "_* *_version *_token_id architectures auto_map dtype torch_dtype torchscript use_bfloat16 "
     "id2label label2id num_labels problem_type finetuning_task task_specific_params prefix "
     "tokenizer_class processor_class name_or_path model_name pretrained* unsloth* *.js_config "
-    "tf_legacy_loss use_cache output_* return_dict attn_implementation chunk_size_feed_forward "
+    "tf_legacy_loss use_scan use_cache output_* return_dict attn_implementation "
+    "chunk_size_feed_forward "
     "gradient_checkpointing initializer_* init_std *dropout* *_pdrop *_layerdrop";
 
 std::string generation_file(const std::string& folder) {

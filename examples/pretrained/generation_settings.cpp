@@ -28,19 +28,21 @@ bool GenerationSettings::is_cut(const Tokens& output, int64_t max_tokens) const 
 GenerationSettings read_generation_settings(const Settings& generation, int64_t vocab_size) {
   // The programs' flags and their defaults decide the kind of search, and its length.
   generation.pass_over(
-      "max_length max_new_tokens num_beams early_stopping do_sample temperature top_k top_p");
+      "max_length max_new_tokens num_beams early_stopping do_sample temperature top_k top_p "
+      "min_p typical_p epsilon_cutoff eta_cutoff");
   // These decide only how fast transformers is, or what it returns beside the tokens.
   generation.pass_over(
-      "bos_token_id pad_token_id use_cache max_cache_len compile_config disable_compile "
+      "bos_token_id pad_token_id decoder_start_token_id use_scan use_cache max_cache_len "
+      "compile_config disable_compile "
       "prefill_chunk_size low_memory output_* return_dict_in_generate *assistant* "
       "target_lookbehind prompt_lookup_num_tokens max_matching_ngram_size");
-  generation.allow_only("cache_implementation", {R"("dynamic")", R"("static")", R"("hybrid")"});
-  for (const char* name : {"encoder_repetition_penalty", "guidance_scale", "typical_p",
-                           "num_beam_groups", "num_return_sequences"}) {
+  generation.allow_only("cache_implementation",
+                        {R"("dynamic")", R"("static")", R"("hybrid")", R"("sliding_window")"});
+  for (const char* name : {"encoder_repetition_penalty", "guidance_scale", "num_beam_groups",
+                           "num_return_sequences"}) {
     generation.allow_only(name, {"1"});
   }
-  for (const char* name : {"encoder_no_repeat_ngram_size", "diversity_penalty", "min_p",
-                           "epsilon_cutoff", "eta_cutoff", "penalty_alpha"}) {
+  for (const char* name : {"encoder_no_repeat_ngram_size", "diversity_penalty", "penalty_alpha"}) {
     generation.allow_only(name, {"0"});
   }
   for (const char* name : {"remove_invalid_values", "renormalize_logits", "token_healing"}) {

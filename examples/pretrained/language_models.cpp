@@ -26,16 +26,19 @@ double rotary_base_in(const Settings& config) {
   for (const Settings& rope : {config.child("rope_scaling"), config.child("rope_parameters")}) {
     rope.allow_only("rope_type", {R"("default")"});
     rope.allow_only("type", {R"("default")"});
+    rope.allow_only("factor", {"1"});
     read(rope);
     rope.refuse_unread();
   }
   return base;
 }
 
-/// The keys that a query sees before its own, in each layer of a Mistral.
+/// The keys that a query sees before its own, in each layer.
 std::vector<std::optional<int64_t>> windows_in(const Settings& config, int64_t layers) {
   std::optional<int64_t> window;
-  if (config.has("sliding_window") || !config.mentions("sliding_window")) {
+  if (config.text("model_type") == "llama") {
+    config.allow_only("use_sliding_window", {"false"});
+  } else if (config.has("sliding_window") || !config.mentions("sliding_window")) {
     window = config.size("sliding_window", 4096) - 1;
   }
   std::vector windows(layers, window);
@@ -54,7 +57,8 @@ std::vector<std::optional<int64_t>> windows_in(const Settings& config, int64_t l
 }
 
 nn::LanguageModelOptions llama_options(const Settings& config) {
-  config.pass_over("is_llama_config pretraining_tp");
+  config.pass_over("is_llama_config pretraining_tp max_sequence_length");
+  config.allow_only("bias", {"false"});
   const int64_t width = config.size("hidden_size");
   const int64_t heads = config.size("num_attention_heads");
   const auto layer =
@@ -190,8 +194,8 @@ PretrainedLanguageModel load_language_model(const std::string& folder) {
       file.put("output.bias", at::zeros({options.vocab_size()}));
     }
   }
-  const auto windows = is_gpt2 || family == "llama" ? std::vector<std::optional<int64_t>>()
-                                                    : windows_in(config, options.num_layers());
+  const auto windows =
+      is_gpt2 ? std::vector<std::optional<int64_t>>() : windows_in(config, options.num_layers());
   const auto [weights, search] = file.finish(options.vocab_size());
   nn::LanguageModel network(options.tie_output(!output.defined()).scale_embeddings(false));
   for (size_t layer = 0; layer < windows.size(); ++layer) {

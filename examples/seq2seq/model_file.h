@@ -12,12 +12,14 @@
 
 namespace examples::seq2seq {
 
-// Both are zip files, in which the names of the fields can be read.
+// Both are LibTorch's zip files, whose first entry has its name at byte 30, and in which the names
+// of the fields can be read.
 inline const FileKind kModelFile{
-    "a model that `seq2seq train` saved", "PK", {"max_output_length", "data_checksum"}};
+    "a model that `seq2seq train` saved", "archive/", {"max_output_length", "data_checksum"}, 30};
 inline const FileKind kExportedModel{"an archive that `seq2seq export` wrote",
-                                     "PK",
-                                     {"max_output_length", "unknown_token", "__torch__/attnops"}};
+                                     "archive/",
+                                     {"max_output_length", "unknown_token", "__torch__/attnops"},
+                                     30};
 
 /// Saves the model, and all that training needs to go on. `data_checksum` identifies the data.
 void save_model(const OutputFile& out, const Model& model, const Trainer& trainer,

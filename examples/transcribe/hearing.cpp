@@ -60,7 +60,7 @@ class Hearing {
     Choice is_plain(batch_.size());
     for (size_t n = 0; n < batch_.size(); ++n) {
       is_plain[n] = settings_.timestamps == 0 ||
-                    (batch_[n].window.is_whole && !settings_.always_has_timestamps);
+                    (is_one_utterance(batch_[n].window) && !settings_.always_has_timestamps);
     }
     decode(is_plain, /*with_times=*/false);
     Choice needs_times = stops_early(is_plain);

@@ -49,7 +49,7 @@ class Transcriber {
               (windows ? *windows : windows.emplace(flags_.files[file], model_.window_samples()))
                   .next();
         } catch (const std::runtime_error& error) {
-          fmt::print(stderr, "transcribe: {}\n", error.what());
+          write_message(fmt::format("transcribe: {}\n", error.what()));
           status = 1;
         }
         if (window.samples.empty()) {
@@ -67,8 +67,11 @@ class Transcriber {
     print_before(flags_.files.size());
     rate_.stop();
     rate_.report();
-    times_file_.write(times_);
-    svg_file_.write(draw_as_svg(drawn_));
+    // A mistyped name must not cost the earlier outputs.
+    if (status == 0 || !drawn_.empty()) {
+      times_file_.write(times_);
+      svg_file_.write(draw_as_svg(drawn_));
+    }
     return status;
   }
 
@@ -90,9 +93,9 @@ class Transcriber {
                                     : std::string(text_of(token, model_, tokenizer_));
     }
     if (heard.is_cut) {
-      fmt::print(stderr,
-                 "transcribe: {}: the text from {:.1f} s on is cut at the model's {} tokens\n",
-                 flags_.files[file], heard.window.start_seconds, heard.steps);
+      write_message(
+          fmt::format("transcribe: {}: the text from {:.1f} s on is cut at the model's {} tokens\n",
+                      flags_.files[file], heard.window.start_seconds, heard.steps));
     }
     if (heard.text.empty() || (flags_.times.empty() && !flags_.decoding.draws())) {
       return;
@@ -103,7 +106,7 @@ class Transcriber {
                             spans[word].second, picture.output[word]);
     }
     if (flags_.decoding.heat_map) {
-      fmt::print(stderr, "{}\n", draw_as_text(picture));
+      write_message(fmt::format("{}\n", draw_as_text(picture)));
     }
     if (drawn_.size() < kMapsInSvg) {
       drawn_.push_back(picture);

@@ -145,12 +145,13 @@ void Recording::fill(std::vector<float>& samples, size_t count) {
         decoder.start_resampler();
       }
       decoder.resample(&frame, samples);
-    } else if (decoder.is_damaged && decoder.resampler == nullptr) {
-      decoder.fail("none of its sound could be decoded");
-    } else if (decoder.is_damaged) {
-      fmt::print(stderr, "transcribe: {}: a part of it is damaged, and was left out\n",
-                 decoder.path);
     }
+  }
+}
+
+void Recording::require_whole() const {
+  if (decoder_->is_damaged) {
+    decoder_->fail("some or all of it is damaged, and was left out");
   }
 }
 

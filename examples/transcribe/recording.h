@@ -21,6 +21,8 @@ class Recording {
 
   /// Appends samples until there are at least `count`, or the file has no more.
   void fill(std::vector<float>& samples, size_t count);
+  /// Throws if a damaged part has been left out.
+  void require_whole() const;
 
  private:
   struct Decoder;

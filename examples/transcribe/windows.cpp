@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -44,6 +45,12 @@ size_t quietest_place(const std::vector<double>& powers) {
   return best;
 }
 
+/// The power above which a frame may hold speech: well over the steady noise of these frames.
+double least_speech_in(std::vector<double> powers) {
+  std::ranges::sort(powers);
+  return std::max(kSilence, 5 * powers[powers.size() / 10]);
+}
+
 }  // namespace
 
 Window Window::split_off(int64_t frames) {
@@ -62,10 +69,28 @@ bool has_sound_after(const Window& window, int64_t frame) {
   if (frame + kSlack + kShortestWord > std::ssize(window.powers)) {
     return false;
   }
-  std::vector<double> later(window.powers.begin() + frame + kSlack, window.powers.end());
-  std::ranges::sort(later);
-  const double noise = later[later.size() / 10];
-  return later[later.size() - kShortestWord] > std::max(kSilence, 5 * noise);
+  const std::vector<double> later(window.powers.begin() + frame + kSlack, window.powers.end());
+  const double least = least_speech_in(later);
+  return std::ranges::count_if(later, [&](double power) { return power > least; }) >= kShortestWord;
+}
+
+bool is_one_utterance(const Window& window) {
+  constexpr size_t kMostFrames = 500;
+  constexpr size_t kLongPause = 35;
+  if (!window.is_whole || window.powers.size() > kMostFrames) {
+    return false;
+  }
+  const double least = least_speech_in(window.powers);
+  std::optional<size_t> latest;
+  for (size_t frame = 0; frame < window.powers.size(); ++frame) {
+    if (window.powers[frame] > least) {
+      if (latest && frame - *latest > kLongPause) {
+        return false;
+      }
+      latest = frame;
+    }
+  }
+  return true;
 }
 
 std::pair<int64_t, int64_t> sounding_part(const Window& window, int64_t begin, int64_t end) {
@@ -103,6 +128,7 @@ Window Windows::next() {
         std::ranges::find_if(powers, [](double power) { return power > kSilence; }) -
         powers.begin();
     if (fits && silent == powers.size()) {
+      recording_.require_whole();
       return {};
     }
     if (!fits && silent > kPause) {

@@ -18,6 +18,10 @@ struct Window {
 /// noise there. Whisper's times are rough, so the first half second does not count.
 bool has_sound_after(const Window& window, int64_t frame);
 
+/// Whether it is a short recording with no long pause. In any other, Whisper may pass over a whole
+/// sentence unless it is made to give times.
+bool is_one_utterance(const Window& window);
+
 /// Of those frames of 20 ms, the loudest run with no pause in it, or all if they are all quiet.
 std::pair<int64_t, int64_t> sounding_part(const Window& window, int64_t begin, int64_t end);
 
@@ -27,7 +31,8 @@ class Windows {
  public:
   Windows(const std::string& path, size_t most_samples) : recording_(path), most_(most_samples) {}
 
-  /// The next that is not silent. It has no samples once the recording has ended.
+  /// The next that is not silent. It has no samples once the recording has ended. If a part was
+  /// left out as damaged, it then throws instead.
   Window next();
 
  private:

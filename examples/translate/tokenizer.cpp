@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
 #include <filesystem>
 #include <stdexcept>
 
@@ -10,8 +9,6 @@
 
 namespace examples::translate {
 namespace {
-
-constexpr int kSentinels = 100;
 
 /// A model is a run of fields, each a tag, a size in base 128 and that many bytes. SentencePiece
 /// accepts one that is cut between two of them. The normalizer's comes after the pieces.
@@ -36,7 +33,7 @@ bool has_normalizer(std::string_view model) {
 
 }  // namespace
 
-Tokenizer::Tokenizer(const std::string& folder, int64_t vocab_size) {
+Tokenizer::Tokenizer(const std::string& folder, int64_t vocab_size) : added_(vocab_size) {
   const std::string path = folder + "/spiece.model";
   const auto require = [&](bool condition, const std::string& fault) {
     if (!condition) {
@@ -57,43 +54,14 @@ Tokenizer::Tokenizer(const std::string& folder, int64_t vocab_size) {
   for (const char* piece : {"</s>", "<pad>", "<unk>"}) {
     added_.add(piece, {processor_.PieceToId(piece)});
   }
-  for (int number = 0; pieces + kSentinels <= vocab_size && number < kSentinels; ++number) {
-    add(fmt::format("<extra_id_{}>", number), pieces + kSentinels - 1 - number);
+  const Settings config = Settings::if_present(folder + "/tokenizer_config.json");
+  const int64_t sentinels = config.has("extra_ids") ? config.count("extra_ids") : 100;
+  for (int64_t number = 0; number < sentinels; ++number) {
+    added_.add(fmt::format("<extra_id_{}>", number), {pieces + sentinels - 1 - number});
   }
-  read_added_tokens(folder, vocab_size);
-}
-
-void Tokenizer::add(const std::string& piece, int64_t token) {
-  added_.add(piece, {token});
-  added_pieces_[token] = piece;
-}
-
-/// Each release of transformers has written them to some of these three files.
-void Tokenizer::read_added_tokens(const std::string& folder, int64_t vocab_size) {
-  const Settings oldest = Settings::if_present(folder + "/added_tokens.json");
-  for (const std::string& piece : oldest.names()) {
-    add(piece, oldest.index(piece, vocab_size));
-  }
-  // SentencePiece drops the spaces beside a token, whether or not that strips them.
-  const auto add_entry = [&](const Settings& entry, int64_t token) {
-    if (!added_.find(entry.text("content"))) {
-      entry.allow_only("single_word", {"false"});
-    }
-    add(entry.text("content"), token);
-  };
-  const Settings by_token =
-      Settings::if_present(folder + "/tokenizer_config.json").child("added_tokens_decoder");
-  for (const std::string& name : by_token.names()) {
-    int64_t token = -1;
-    std::from_chars(name.data(), name.data() + name.size(), token);
-    if (token < 0 || token >= vocab_size) {
-      by_token.refuse(name, fmt::format("be named by a token from 0 to {}", vocab_size - 1));
-    }
-    add_entry(by_token.child(name), token);
-  }
-  for (const Settings& entry :
-       Settings::if_present(folder + "/tokenizer.json").children("added_tokens")) {
-    add_entry(entry, entry.index("id", vocab_size));
+  added_.read(Settings::if_present(folder + "/tokenizer.json"), folder, /*ignores_spaces=*/true);
+  for (const auto& [piece, token] : added_.by_text()) {
+    added_pieces_[token.id] = piece;
   }
 }
 

@@ -27,9 +27,6 @@ class Tokenizer {
   std::string piece_of(int64_t token) const;
 
  private:
-  void read_added_tokens(const std::string& folder, int64_t vocab_size);
-  void add(const std::string& piece, int64_t token);
-
   sentencepiece::SentencePieceProcessor processor_;
   AddedTokens added_;
   std::map<int64_t, std::string> added_pieces_;

@@ -31,7 +31,7 @@ std::string draw_gazes(const Plane& image, int64_t row, int64_t column,
   constexpr int64_t kCaption = 22;
   const int64_t width = kGap + std::ssize(gazes) * (kPanelSize + kGap);
   std::string svg = fmt::format(
-      R"(<svg xmlns="http://www.w3.org/2000/svg" width="{0}" height="{1}" font-family="sans-serif" )"
+      R"(<svg class="attnops" xmlns="http://www.w3.org/2000/svg" width="{0}" height="{1}" font-family="sans-serif" )"
       R"(font-size="13"><rect width="{0}" height="{1}" fill="white"/><defs><g id="image">)",
       width, kCaption + kPanelSize + kGap);
   add_squares(svg, image, 1, "black", 0.6F);

@@ -58,7 +58,7 @@ def commands_of(folder):
         ("12.4", 12, "12.0", "nvcc 12.4 cannot compile for sm_120"),
         ("11.8", 11, "8.0", "nvcc is 11.8, and the kernels need 12.0 or later"),
         ("12.8", 13, "8.0", "nvcc is 12.8, and this LibTorch needs an nvcc of CUDA 13"),
-        ("12.4", 12, "8.0", "nvcc cannot compile here: error: unsupported GNU version"),
+        ("12.4", 12, "8.0", "nvcc cannot build here: error: unsupported GNU version"),
         ("12.4", None, "8.0", "this LibTorch was built without CUDA"),
     ],
 )
@@ -97,3 +97,8 @@ def test_the_gpus_that_can_be_served_are(tmp_path):
     commands = commands_of(tmp_path)
     assert "compute_86" in commands
     assert "compute_70" not in commands
+
+    no_toolkit = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"
+    status, said = configure(tmp_path, "AUTO", "8.6", torch.utils.cmake_prefix_path, no_toolkit)
+    assert status == 0, said
+    assert "left out, because the CUDA Toolkit's libcudart.so" in said

@@ -261,6 +261,40 @@ def test_in_a_chat_an_added_token_that_is_not_special_is_one_token(folder):
     assert {403, 404} <= set(prompt)
 
 
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("added_tokens", {"<tool>": 403, "<far>": 410}),
+        (
+            "tokenizer_config",
+            {"added_tokens_decoder": {"403": {"content": "<tool>"}, "410": {"content": "<far>"}}},
+        ),
+    ],
+)
+def test_added_tokens_come_from_the_other_files_too(folder, file, content):
+    (folder / f"{file}.json").write_text(json.dumps(content))
+    assert tokens_of(folder, ["<tool>"], "--max-tokens", 1)[0][0] == [403]
+    message = fail("generate", "--model", folder, stdin="<far>")
+    assert "line 1: <far> must be among the model's 410 tokens" in message
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"add_prefix_space": True}, {"split_special_tokens": True}, {"extra_special_tokens": ["<a>"]}],
+)
+def test_a_tokenizer_s_setting_that_is_not_applied_is_named(folder, setting):
+    (folder / "tokenizer_config.json").write_text(json.dumps(setting))
+    assert f"{next(iter(setting))} must" in fail("generate", "--model", folder)
+
+
+def test_settings_that_change_nothing_are_passed_over(folder):
+    before = tokens_of(folder, ["The"], "--max-tokens", 5)
+    harmless = {"max_sequence_length": 9, "layer_types": ["full_attention"] * 2, "bias": False}
+    edit_json(folder / "config.json", use_sliding_window=False, **harmless)
+    edit_json(folder / "generation_config.json", min_p=0.05, decoder_start_token_id=1)
+    assert tokens_of(folder, ["The"], "--max-tokens", 5) == before
+
+
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
 def test_a_weight_that_is_left_over_is_named(tmp_path, kind):
     edit_weights(save(tmp_path, kind), **{"adapter.weight": torch.ones(2)})

@@ -98,10 +98,12 @@ def test_a_long_recording_loses_no_words_at_its_cuts(clips, tmp_path):
 
 
 @pytest.mark.parametrize("beam", [1, 4])
-def test_softer_sentences_after_a_loud_one_are_heard(clips, tmp_path, beam):
-    chosen, pause = clips[:3], np.zeros(16000)
-    loud, *soft = (soundfile.read(clip)[0] for clip in chosen)
-    parts = [loud, pause, 0.1 * soft[0], pause, 0.1 * soft[1]]
+@pytest.mark.parametrize(
+    "gains", [{0: 1, 1: 0.1, 2: 0.1}, {0: 1, 2: 0.1, 3: 0.1, 4: 1}, {1: 0.05, 0: 1, 4: 1}], ids=str
+)
+def test_softer_sentences_beside_a_loud_one_are_heard(clips, tmp_path, beam, gains):
+    chosen = [clips[number] for number in gains]
+    parts = [np.pad(gain * soundfile.read(clips[n])[0], (0, 16000)) for n, gain in gains.items()]
     soundfile.write(tmp_path / "fading.wav", np.concatenate(parts), 16000)
     heard, *sentences = (
         set(re.findall(r"\w+", line.lower()))

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -58,11 +59,14 @@ def inputs(tmp_path_factory):
         "digits.csv": "".join("1," * 64 + f"{n % 2}\n" for n in range(20)),
         "nodes.tsv": "train\t0\t1\nvalid\t1\t2\ntest\t0\t1\n",
         "edges.tsv": "0\t1\n",
+        "logo.svg": '<svg xmlns="http://www.w3.org/2000/svg" width="24" height="24"></svg>',
     }
     for name, text in texts.items():
         (folder / name).write_text(text)
     shutil.copy(ROOT / "tests/releases/0.1.0/stored/layer.script.pt", folder / "layer.pt")
     succeed(*words_of("seq2seq train", folder, folder / "model.pt"))
+    with zipfile.ZipFile(folder / "backup.zip", "w") as backup:
+        backup.write(folder / "model.pt", "model.pt")
     return folder
 
 
@@ -89,7 +93,7 @@ def assert_refused(result, message):
 
 def test_no_program_is_forgotten():
     built = {path.name for path in Path(os.environ["ATTNOPS_PROGRAMS"]).iterdir()}
-    examples = {name for name in built if not name.startswith("attnops_")}
+    examples = {name for name in built - {"plain_libtorch"} if not name.startswith("attnops_")}
     assert examples == {name.split()[0] for name in RUNS}
 
 
@@ -109,7 +113,7 @@ def test_a_full_disk_keeps_the_earlier_output(inputs, tmp_path, name):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))
 
-    output = tmp_path / "out"
+    output = tmp_path / ("o" * 255)
     words = words_of(name, inputs, output)
     assert run(words).returncode == 0
     output.chmod(0o600)
@@ -125,7 +129,7 @@ def test_a_full_disk_keeps_the_earlier_output(inputs, tmp_path, name):
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_an_output_that_names_another_file(inputs, tmp_path, name):
-    for other in ("sound.wav", "t5/model.safetensors", "layer.pt"):
+    for other in ("sound.wav", "t5/model.safetensors", "layer.pt", "logo.svg", "backup.zip"):
         output = Path(shutil.copy(inputs / other, tmp_path))
         result = run(words_of(name, inputs, output))
         assert_refused(result, "must not replace a file unless it is empty or")
@@ -150,6 +154,13 @@ def test_standard_input_is_a_folder(inputs, tmp_path, name):
     os.close(folder)
     assert result.returncode == 1
     assert "cannot read standard input" in result.stderr
+
+
+def test_a_warning_that_cannot_be_written_stops_nothing(inputs):
+    words = command(*words_of("generate", inputs, None), "--batch-size", 1, "--tokens")
+    with open("/dev/full", "w") as full:
+        output = subprocess.check_output(words, input="a\nb\nc\n", stderr=full, text=True)
+    assert len(output.splitlines()) == 3
 
 
 @pytest.mark.parametrize("name", READERS_OF_LINES)

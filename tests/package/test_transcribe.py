@@ -19,7 +19,7 @@ END, START, ENGLISH, GERMAN, TRANSLATE, TRANSCRIBE, NO_SPEECH, NO_TIMES = range(
 RATE = 16000
 
 
-def save(folder):
+def save(folder, timestamps=0):
     train_tokenizer(folder, [f"<|{name}|>" for name in SPECIAL])
     torch.manual_seed(0)
     sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 40}
@@ -36,7 +36,7 @@ def save(folder):
             for name, size in sizes.items()
         },
         **tokens,
-        vocab_size=NO_TIMES + 1,
+        vocab_size=NO_TIMES + 1 + timestamps,
         d_model=24,
         num_mel_bins=20,
         max_source_positions=100,
@@ -134,6 +134,35 @@ def test_the_checkpoint_s_settings_are_applied(folder, files, settings):
         results.append(tokens_of(folder, *files))
         assert results[-1] == tokens_of_transformers(folder)
     assert len(set(map(str, results))) == len(settings)
+
+
+def test_with_timestamps_it_goes_on_from_where_the_text_ended(tmp_path):
+    """Up to there, the text is that of one pass of transformers."""
+    folder = save(tmp_path, timestamps=101)
+    # No segment can end after the first second, though the sound goes on.
+    suppressed = [*range(END, NO_TIMES + 1), *range(NO_TIMES + 51, NO_TIMES + 102)]
+    edit_json(
+        folder / "generation_config.json",
+        max_initial_timestamp_index=10,
+        suppress_tokens=suppressed,
+    )
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(folder)
+    extractor = transformers.WhisperFeatureExtractor.from_pretrained(folder)
+    for pitch in (200, 600, 1000):
+        sound = np.concatenate([chirp(0.5, pitch), np.zeros(RATE), chirp(0.5, 300)])
+        tokens = model.generate(
+            **extractor(sound, sampling_rate=RATE, return_tensors="pt"),
+            language="en",
+            return_timestamps=True,
+            force_unique_generate_call=True,
+        )[0].tolist()
+        closings = [n for n in range(1, len(tokens)) if tokens[n - 1] < END < NO_TIMES < tokens[n]]
+        closed = [token for token in tokens[: closings[-1]] if token < END]
+        first_pass = [token for token in tokens if token < END]
+        (heard,) = tokens_of(folder, "--language", "en", write(tmp_path / "a.wav", sound))
+        assert heard[: len(closed)] == closed
+        assert len(heard) > len(closed)
+        assert heard != first_pass
 
 
 def test_any_rate_and_channel_count(folder, tmp_path):
@@ -239,6 +268,23 @@ def test_a_bad_file_is_named_and_the_others_keep_their_places(folder, tmp_path):
     assert result.returncode == 1
     assert [bool(line) for line in result.stdout.splitlines()] == [False] * 4 + [True]
     assert [f"cannot read {file}" in result.stderr for file in bad] == [True] * 4
+
+
+def test_a_recording_that_is_heard_in_part_is_named(folder, tmp_path):
+    write(tmp_path / "a.wav", chirp(1, 400))
+    (tmp_path / "list.ffconcat").write_text("ffconcat version 1.0\nfile a.wav\nfile absent.wav\n")
+    result = run("transcribe", "--model", folder, "--tokens", tmp_path / "list.ffconcat")
+    assert result.returncode == 1
+    assert result.stdout.strip()
+    assert "list.ffconcat: some or all of it is damaged" in result.stderr
+
+
+def test_a_mistyped_name_keeps_the_earlier_output(folder, tmp_path):
+    words = "transcribe", "--model", folder, "--times", tmp_path / "times.tsv"
+    succeed(*words, write(tmp_path / "a.wav", chirp(1, 400)))
+    earlier = (tmp_path / "times.tsv").read_text()
+    fail(*words, tmp_path / "b.wav")
+    assert (tmp_path / "times.tsv").read_text() == earlier
 
 
 def test_outputs_are_checked_first(folder, tmp_path):

@@ -115,6 +115,11 @@ def test_an_added_token_is_one_token(folder, tmp_path):
     assert "<de>" in ElementTree.parse(tmp_path / "a.svg").getroot().itertext()
 
 
+def test_the_sentinels_are_as_many_as_the_tokenizer_says(folder):
+    (folder / "tokenizer_config.json").write_text('{"extra_ids": 50}')
+    assert_translates_as_transformers(folder, ["The <extra_id_0> walks", "<extra_id_49>"])
+
+
 def test_only_the_weights_that_t5_is_known_not_to_use_may_be_left_over(folder):
     unused = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
     edit_weights(folder, **{unused: torch.ones(32, 2)})

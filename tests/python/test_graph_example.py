@@ -84,6 +84,7 @@ def test_a_graph_with_no_word_and_no_edge(tmp_path):
         ([*NODES, "test\t\t2 3"], EDGES, "nodes:9: a class must follow the split, got none"),
         ([*NODES, "test\t1\t2.5"], EDGES, "nodes:9: a word must be a whole number"),
         ([*NODES, "test\t1\t1,744"], EDGES, 'nodes:9: "1,744" could be one number or several'),
+        ([*NODES, "test\t1\t1,000.0"], EDGES, '"1,000.0" could be one number or several'),
         ([*NODES, "test\t1\t1.000"], EDGES, 'no mark for thousands, got "1.000"'),
         (NODES[:2], EDGES, "nodes must have a node of the split valid, got none"),
         (NODES, ["", "1\t8"], "edges:2: a node must be from 0 to 7, got 8"),

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstdlib>
+#include <memory>
+#include <new>
 #include <vector>
 
 #include "cpu/execute.h"
@@ -19,8 +22,15 @@ class LaneSums {
     if (lane == 0 || elements_ == 0) {
       return total_;
     }
-    copies_[lane].resize(elements_);
-    return copies_[lane].data();
+    Copy& copy = copies_[lane];
+    if (!copy) {
+      // A lane often adds to one head's part alone, and calloc leaves the other pages untouched.
+      copy.reset(static_cast<T*>(std::calloc(elements_, sizeof(T))));
+    }
+    if (!copy) {
+      throw std::bad_alloc();
+    }
+    return copy.get();
   }
 
   void join() {
@@ -29,8 +39,8 @@ class LaneSums {
     }
     const int64_t threads = threads_for(4.0 * static_cast<double>(elements_ * std::ssize(copies_)));
     share_out(elements_, threads, [&](core::Range share) {
-      for (const std::vector<T>& copy : copies_) {
-        const int64_t end = std::min<int64_t>(share.end, std::ssize(copy));
+      for (const Copy& copy : copies_) {
+        const int64_t end = copy ? share.end : 0;
         for (int64_t index = share.begin; index < end; ++index) {
           total_[index] += copy[index];
         }
@@ -39,9 +49,14 @@ class LaneSums {
   }
 
  private:
+  struct Free {
+    void operator()(T* memory) const { std::free(memory); }
+  };
+  using Copy = std::unique_ptr<T[], Free>;
+
   T* total_;
   int64_t elements_;
-  std::vector<std::vector<T>> copies_;
+  std::vector<Copy> copies_;
 };
 
 /// The gradients that are not a block's own.

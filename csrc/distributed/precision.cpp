@@ -66,7 +66,7 @@ void widen_for_parameters(ops::Call& call) {
 }
 
 ops::InputGradients accurate_ring_backward(const Ring& ring, const ops::BackwardCall& whole) {
-  const ops::InputGradients gradients = ring_backward(ring, whole);
+  ops::InputGradients gradients = ring_backward(ring, whole);
   // The ranks have agreed on all of this.
   const at::Tensor& query = whole.call.query;
   if (!at::isReducedFloatingType(query.scalar_type()) || !query.requires_grad() ||

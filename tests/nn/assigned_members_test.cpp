@@ -37,7 +37,7 @@ void expect_stored_as_it_runs(Holder module, const Inputs& inputs) {
 }
 
 TEST_F(AssignedMembersTest, WhatRunsIsWhatIsSavedAndCloned) {
-  for_each_module([](auto module, const auto& make_inputs) {
+  for_each_module([](const auto& module, const auto& make_inputs) {
     expect_stored_as_it_runs(module, make_inputs(kBatch, 6));
   });
   const at::Tensor x = random_features(4);

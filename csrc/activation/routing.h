@@ -7,7 +7,7 @@
 // What the kernels that stand in for PyTorch's have in common.
 namespace attnops::activation {
 
-/// Where a call goes: to attnops, or on to PyTorch for a reason that docs/switch.md explains.
+/// Where a call goes: to attnops, or on to PyTorch for a reason in docs/reference/switch.md.
 enum class Route : uint8_t { Taken, Pinned, Cuda, Traced, Checkpointed, Unsupported };
 
 void count(Route route);

@@ -5,7 +5,7 @@
 
 // Every argument of the attention operators, declared once. The fields of Call, the ends of the
 // schemas, boxing, dtype checks, autocast, saving for the backward pass and the ranks' comparison
-// all follow from these rows. docs/architecture.md lists the steps that add an option.
+// all follow from these rows. docs/internals/architecture.md lists the steps that add an option.
 namespace attnops::ops {
 
 enum class Role : uint8_t {

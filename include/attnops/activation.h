@@ -7,7 +7,7 @@
 #include "attnops/export.h"
 
 // The switch that sends PyTorch's own attention through attnops, in every thread of the process.
-// docs/switch.md says which calls it takes. Any thread may call these at any time.
+// docs/reference/switch.md says which calls it takes. Any thread may call these at any time.
 namespace attnops {
 
 /// Whose calls the switch takes.

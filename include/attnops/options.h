@@ -10,7 +10,7 @@
 namespace attnops {
 
 /// The optional arguments of the attention operators, under the names that their schemas use.
-/// An undefined tensor stands for None. docs/operators.md gives the full rules.
+/// An undefined tensor stands for None. docs/reference/operators.md gives the full rules.
 ///
 ///     attnops::attention(q, k, v, attnops::AttentionOptions().is_causal(true).window_left(128));
 struct AttentionOptions {

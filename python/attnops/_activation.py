@@ -1,4 +1,4 @@
-"""The switch that sends PyTorch's own attention through attnops. docs/switch.md describes it."""
+"""The switch that sends PyTorch's own attention through attnops. See docs/reference/switch.md."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The operators as typed functions. docs/operators.md describes every argument.
+"""The operators as typed functions. docs/reference/operators.md describes every argument.
 
 TorchScript cannot compile keyword-only arguments, so none is marked as such.
 """

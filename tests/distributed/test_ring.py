@@ -50,7 +50,7 @@ output.sum().backward()
 
 
 def test_the_manual_s_example_runs(tmp_path):
-    page = (ROOT / "docs/distributed.md").read_text()
+    page = (ROOT / "docs/guide/distributed.md").read_text()
     (example,) = re.findall(r"^```python\n(.*?)^```", page, flags=re.MULTILINE | re.DOTALL)
     (tmp_path / "ring.py").write_text(example + "print('shape', tuple(q.grad.shape))")
     assert torchrun(2, tmp_path / "ring.py").count("(1, 8, 2048, 64)") == 2

@@ -13,7 +13,8 @@ ROOT = Path(__file__).parents[2]
     "page",
     [
         "README.md",
-        *(f"docs/{name}.md" for name in ("graphs", "images", "operators", "python", "switch")),
+        *(f"docs/guide/{name}.md" for name in ("graphs", "images", "python-models")),
+        *(f"docs/reference/{name}.md" for name in ("operators", "switch")),
     ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):

@@ -322,7 +322,7 @@ def test_what_cannot_be_honoured_is_named(folder, file, change, message):
 
 def test_the_manual_s_program_fine_tunes(folder):
     source = (ROOT / "examples/fine_tune.cpp").read_text()
-    page = (ROOT / "docs/pretrained.md").read_text()
+    page = (ROOT / "docs/guide/pretrained.md").read_text()
     (shown,) = re.findall(r"^```cpp\n(.*?)^```", page, flags=re.MULTILINE | re.DOTALL)
     assert " ".join(shown.split()) in " ".join(source.split())
     assert succeed("fine_tune", folder, "The", "house is red.") == "The house is red.\n"

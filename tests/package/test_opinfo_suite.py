@@ -39,7 +39,7 @@ def largest(x):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_samples_meet_the_accuracy_rule(dtype):
-    """Dropout is off, since our masks are not PyTorch's. The rule is in docs/operators.md."""
+    """Dropout is off, since our masks are not PyTorch's. See docs/reference/operators.md."""
     samples = list(OPINFO.sample_inputs("cpu", dtype, requires_grad=True))
     assert len(samples) >= 15
     floor = torch.finfo(dtype).eps * (4 if dtype.itemsize == 2 else 64)

@@ -9,7 +9,7 @@
 
 namespace attnops::test {
 
-/// The formula of docs/operators.md in plain ATen operators, in the dtype of the call's query.
+/// The formula of docs/reference/operators.md in plain ATen operators, in the query's dtype.
 /// All that it takes from the library is the dropout mask.
 Outputs run_reference(const Call& call);
 

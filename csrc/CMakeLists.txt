@@ -55,7 +55,7 @@ target_link_options(attnops INTERFACE LINKER:--no-as-needed)
 target_link_options(attnops PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(attnops PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
-add_subdirectory(activation)
+add_subdirectory(switch)
 add_subdirectory(nn)
 if(attnops_has_distributed)
   add_subdirectory(distributed)

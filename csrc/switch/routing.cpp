@@ -1,4 +1,4 @@
-#include "activation/routing.h"
+#include "switch/routing.h"
 
 #include <ATen/Context.h>
 
@@ -29,7 +29,7 @@ ActivationCounts activation_counts(bool reset) {
   ActivationCounts counts;
   for (size_t route = 0; route < route_counts.size(); ++route) {
     const int64_t calls = reset ? route_counts[route].exchange(0) : route_counts[route].load();
-    if (static_cast<activation::Route>(route) == activation::Route::Taken) {
+    if (static_cast<switching::Route>(route) == switching::Route::Taken) {
       counts.taken = calls;
     } else if (calls > 0) {
       counts.passed[kRouteNames[route]] = calls;
@@ -38,7 +38,7 @@ ActivationCounts activation_counts(bool reset) {
   return counts;
 }
 
-namespace activation {
+namespace switching {
 
 void count(Route route) {
   route_counts.at(static_cast<size_t>(route)).fetch_add(1, std::memory_order_relaxed);
@@ -66,5 +66,5 @@ bool is_covered(const ops::Call& call) {
          (!call.attn_mask.defined() || mask_fits_query(call.attn_mask, call.query));
 }
 
-}  // namespace activation
+}  // namespace switching
 }  // namespace attnops

@@ -5,7 +5,7 @@
 #include "ops/call.h"
 
 // What the kernels that stand in for PyTorch's have in common.
-namespace attnops::activation {
+namespace attnops::switching {
 
 /// Where a call goes: to attnops, or on to PyTorch for a reason in docs/reference/switch.md.
 enum class Route : uint8_t { Taken, Pinned, Cuda, Traced, Checkpointed, Unsupported };
@@ -37,4 +37,4 @@ void register_sdpa(torch::Library& library);
 void register_fused_cpu(torch::Library& library);
 void register_multihead(torch::Library& library);
 
-}  // namespace attnops::activation
+}  // namespace attnops::switching

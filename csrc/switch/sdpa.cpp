@@ -7,11 +7,11 @@
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/csrc/autograd/graph_task.h>
 
-#include "activation/routing.h"
 #include "attnops/attention.h"
 #include "cuda/device.h"
+#include "switch/routing.h"
 
-namespace attnops::activation {
+namespace attnops::switching {
 namespace {
 
 /// The kernel that this replaces serves every device and layout.
@@ -129,4 +129,4 @@ void register_sdpa(torch::Library& library) {
                torch::dispatch(c10::DispatchKey::CompositeImplicitAutograd, TORCH_FN(sdpa)));
 }
 
-}  // namespace attnops::activation
+}  // namespace attnops::switching

@@ -4,10 +4,10 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/linear.h>
 
-#include "activation/routing.h"
 #include "attnops/attention.h"
+#include "switch/routing.h"
 
-namespace attnops::activation {
+namespace attnops::switching {
 namespace {
 
 using at::Tensor;
@@ -137,4 +137,4 @@ void register_multihead(torch::Library& library) {
   }
 }
 
-}  // namespace attnops::activation
+}  // namespace attnops::switching

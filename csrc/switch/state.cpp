@@ -9,9 +9,9 @@
 #include <mutex>
 #include <vector>
 
-#include "activation/routing.h"
 #include "ops/check.h"
 #include "ops/cuda_call.h"
+#include "switch/routing.h"
 
 namespace attnops {
 namespace {
@@ -24,9 +24,9 @@ class Overrides {
       void process(const c10::Warning&) override {}
     } silence;
     const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
-    activation::register_sdpa(library_);
-    activation::register_fused_cpu(library_);
-    activation::register_multihead(library_);
+    switching::register_sdpa(library_);
+    switching::register_fused_cpu(library_);
+    switching::register_multihead(library_);
   }
 
  private:
@@ -126,7 +126,7 @@ void follow_environment() {
 
 }  // namespace
 
-bool activation::takes_cuda() {
+bool switching::takes_cuda() {
   return Switch::get().takes_cuda();
 }
 

@@ -9,11 +9,11 @@
 #include <ATen/ops/stack.h>
 #include <torch/csrc/autograd/function.h>
 
-#include "activation/routing.h"
 #include "attnops/attention.h"
 #include "ops/private_ops.h"
+#include "switch/routing.h"
 
-namespace attnops::activation {
+namespace attnops::switching {
 namespace {
 
 using at::Tensor;
@@ -113,4 +113,4 @@ void register_fused_cpu(torch::Library& library) {
                torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(fused_backward)));
 }
 
-}  // namespace attnops::activation
+}  // namespace attnops::switching

@@ -1,7 +1,0 @@
-add_library(attnops_activation OBJECT activation.cpp fused_cpu.cpp multihead.cpp routing.cpp sdpa.cpp)
-set_target_properties(attnops_activation PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_include_directories(attnops_activation PRIVATE
-  ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/csrc)
-target_link_libraries(attnops_activation PRIVATE attnops::libtorch attnops::fmt attnops_warnings)
-
-target_sources(attnops PRIVATE $<TARGET_OBJECTS:attnops_activation>)

@@ -97,8 +97,8 @@ stage_runtime() {
   local status=0
   # pytest explains failures at its end, so a hang in NCCL must not share a run with the others.
   for chosen in 'not nccl' nccl; do
-    "$python" -m pytest -v -rsf --tb=short -p no:cacheprovider -k "$chosen" \
-      "$root/tests/python/test_cuda.py" || status=1
+    PYTHONPATH=$root/tests/support/python${PYTHONPATH:+:$PYTHONPATH} "$python" -m pytest -v -rsf \
+      --tb=short -k "$chosen" "$root/tests/runtime/test_cuda.py" || status=1
   done
   ((status == 0))
   [[ $rehearses == OFF ]] || exit $skipped

@@ -65,23 +65,38 @@ set(python_environment
   ${attnops_test_environment}
   ATTNOPS_LIBRARY=$<TARGET_FILE:attnops>
   ATTNOPS_PROGRAMS=$<TARGET_FILE_DIR:attnops_train_saved_model>
+  ATTNOPS_BUILD_DIR=${PROJECT_BINARY_DIR}
   ATTNOPS_FULL_TESTS=$<BOOL:${ATTNOPS_FULL_TESTS}>
   ATTNOPS_TORCHSCRIPT=$<BOOL:${ATTNOPS_TORCHSCRIPT}>
   TORCHINDUCTOR_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/inductor
+  PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/support/python:${PROJECT_SOURCE_DIR}/benchmarks/python
   PYTHONPYCACHEPREFIX=${CMAKE_CURRENT_BINARY_DIR}/pycache)
-set(package_environment ${python_environment}
-  PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/python:${CMAKE_CURRENT_SOURCE_DIR}/package:${PROJECT_SOURCE_DIR}/benchmarks/python
-  ATTNOPS_BUILD_DIR=${PROJECT_BINARY_DIR})
 
-# Runs test_TOPIC.py of the calling folder.
-function(add_pytest label topic environment)
-  add_test(NAME ${label}.${topic}
-    COMMAND ${Python_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider
-            ${CMAKE_CURRENT_SOURCE_DIR}/test_${topic}.py)
-  set_tests_properties(${label}.${topic} PROPERTIES
-    LABELS ${label}
-    SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped(, [0-9]+ warnings?)? in"
-    ENVIRONMENT "${environment}")
+option(ATTNOPS_PACKAGE_TESTS "Test the Python package, which scripts/test.sh installs" OFF)
+if(NOT Python_EXECUTABLE)
+  message(STATUS "Python tests are off: pass -DPython_EXECUTABLE=<a Python with torch and pytest>")
+endif()
+
+# add_python_tests(SUBJECT [TOPIC...] [WITH_PACKAGE TOPIC...])
+# The test SUBJECT.TOPIC runs test_TOPIC.py of the calling folder. Those after WITH_PACKAGE need the
+# Python package or the rest of requirements-dev.txt. The others need only PyTorch and pytest.
+function(add_python_tests subject)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" WITH_PACKAGE)
+  if(NOT Python_EXECUTABLE)
+    return()
+  endif()
+  set(topics ${arg_UNPARSED_ARGUMENTS})
+  if(ATTNOPS_PACKAGE_TESTS)
+    list(APPEND topics ${arg_WITH_PACKAGE})
+  endif()
+  foreach(topic IN LISTS topics)
+    add_test(NAME ${subject}.${topic}
+      COMMAND ${Python_EXECUTABLE} -m pytest -q -rs ${CMAKE_CURRENT_SOURCE_DIR}/test_${topic}.py)
+    set_tests_properties(${subject}.${topic} PROPERTIES
+      LABELS ${subject}
+      SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped(, [0-9]+ warnings?)? in"
+      ENVIRONMENT "${python_environment}")
+  endforeach()
 endfunction()
 
 add_subdirectory(core)
@@ -109,20 +124,20 @@ if(ATTNOPS_FULL_TESTS AND ATTNOPS_ARM_COMPILER AND ATTNOPS_ARM_EMULATOR AND ATTN
 else()
   add_skipped_test(arm "needs --full, and the packages g++-aarch64-linux-gnu, qemu-user and googletest")
 endif()
-add_subdirectory(host)
-if(Python_EXECUTABLE)
-  add_subdirectory(python)
-else()
-  message(STATUS "Python tests are off: pass -DPython_EXECUTABLE=<a Python with torch and pytest>")
-endif()
-option(ATTNOPS_PACKAGE_TESTS "Test the Python package, which scripts/test.sh installs" OFF)
-if(ATTNOPS_PACKAGE_TESTS)
-  add_subdirectory(package)
-  add_subdirectory(distributed)
-  add_subdirectory(releases)
-endif()
-
+add_subdirectory(runtime)
+add_subdirectory(pytorch)
+add_subdirectory(conformance)
+add_subdirectory(switch)
 add_subdirectory(nn)
+add_subdirectory(deployment)
+add_subdirectory(hugging_face)
+add_subdirectory(integrations)
+add_subdirectory(install)
 if(ATTNOPS_BUILD_EXAMPLES)
   add_subdirectory(examples)
+endif()
+if(ATTNOPS_PACKAGE_TESTS)
+  add_subdirectory(distributed)
+  add_subdirectory(manual)
+  add_subdirectory(releases)
 endif()

@@ -9,6 +9,4 @@ add_executable(attnops_ring_from_cpp ring_from_cpp.cpp)
 target_link_libraries(attnops_ring_from_cpp PRIVATE examples_distributed)
 attnops_compile_as_client(attnops_ring_from_cpp)
 
-foreach(topic data_parallel dtensor ring)
-  add_pytest(distributed ${topic} "${package_environment}")
-endforeach()
+add_python_tests(distributed WITH_PACKAGE data_parallel dtensor ring)

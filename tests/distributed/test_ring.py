@@ -18,7 +18,7 @@ ROOT = HERE.parents[1]
 
 @pytest.mark.parametrize("ranks", [in_full(1), in_full(2), 3])
 def test_on_each_rank(ranks):
-    pytest_flags = "-q", "-x", "--tb=short", "-p", "no:cacheprovider"
+    pytest_flags = "-q", "-x", "--tb=short"
     report = torchrun(ranks, "-m", "--", "pytest", *pytest_flags, HERE / "on_each_rank.py")
     assert len(re.findall(r"\d+ passed", report)) == ranks
 

@@ -1,4 +1,5 @@
-# tests/python runs the programs themselves.
+# The examples' parts in C++, and the programs themselves from Python.
+
 find_package(ZLIB REQUIRED)
 add_executable(attnops_example_tests
   corpus_test.cpp
@@ -14,4 +15,22 @@ if(TARGET generate)
   target_sources(attnops_example_tests PRIVATE word_starts_test.cpp)
   target_link_libraries(attnops_example_tests PRIVATE pretrained_text)
 endif()
-add_test(NAME example_text COMMAND attnops_example_tests)
+add_test(NAME examples.parts COMMAND attnops_example_tests)
+set_tests_properties(examples.parts PROPERTIES LABELS examples)
+
+add_python_tests(examples graph seq2seq tagger_and_classifier vision)
+
+if(TARGET transcribe)
+  find_program(ATTNOPS_FFMPEG ffmpeg HINTS ${FFmpeg_INCLUDE_DIR}/../bin)
+  list(APPEND python_environment ATTNOPS_FFMPEG=${ATTNOPS_FFMPEG})
+endif()
+foreach(program generate transcribe translate)
+  if(TARGET ${program})
+    add_python_tests(examples WITH_PACKAGE ${program})
+  else()
+    add_skipped_test(examples.${program} "needs the ${program} example")
+  endif()
+endforeach()
+if(TARGET transcribe AND TARGET translate)
+  add_python_tests(examples WITH_PACKAGE pretrained program_io)
+endif()

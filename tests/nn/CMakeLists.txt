@@ -33,3 +33,7 @@ endforeach()
 add_test(NAME gpu.modules COMMAND attnops_nn_tests --gtest_filter=Cuda/*)
 set_tests_properties(modules gpu.modules PROPERTIES ENVIRONMENT "${attnops_test_environment}")
 set_tests_properties(gpu.modules PROPERTIES LABELS gpu SKIP_REGULAR_EXPRESSION "there is no GPU")
+
+# test_weights.py saves the files that this is run on.
+attnops_add_client(attnops_run_python_weights run_python_weights.cpp)
+add_python_tests(modules safetensors weights WITH_PACKAGE graph_attention multihead_attention)

@@ -73,3 +73,5 @@ if(TARGET attnops_cpu_avx512)
     sample_test(sanitized.amx 5 0)
   endif()
 endif()
+
+add_python_tests(operators schemas WITH_PACKAGE functions neighborhood)

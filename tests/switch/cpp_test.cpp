@@ -1,4 +1,4 @@
-// The switch from C++. tests/package/test_activation.py has what it takes and passes on.
+// The switch from C++. test_python.py has what it takes and passes on.
 #include "attnops/activation.h"
 
 #include <ATen/Context.h>

@@ -1,4 +1,4 @@
-"""read_state_dict on damaged safetensors checkpoints. The package tests read sound ones."""
+"""read_state_dict on damaged safetensors checkpoints. The examples' tests read sound ones."""
 
 import json
 

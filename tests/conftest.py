@@ -1,4 +1,8 @@
-"""Loads the library that ATTNOPS_LIBRARY names, as a user of the bare operators would."""
+"""Every Python test runs on the library that ATTNOPS_LIBRARY names.
+
+A later `import attnops` keeps that library. A test that does not import the package therefore
+runs where none is installed, as in scripts/gpu-check.sh.
+"""
 
 import os
 

@@ -1,4 +1,4 @@
-"""The GraphAttention module in each of PyTorch's forms. test_geometric.py checks its results."""
+"""The GraphAttention module in each of PyTorch's forms. tests/integrations checks its results."""
 
 import pickle
 from inspect import signature

@@ -1,5 +1,5 @@
 // Loads weights that Python saved into our modules, and writes the output and every gradient.
-// tests/python/test_weights.py builds the matching Python modules, and compares.
+// test_weights.py builds the matching Python modules, and compares.
 #include <torch/serialize.h>
 
 #include <fstream>

@@ -36,8 +36,8 @@ bool onednn_allows_amx() {
   return at::native::cpublas::could_pack(at::kBFloat16);
 }
 
-void multiply_with_onednn(const CellProduct& product) {
-  // B's stride counts cells for oneDNN too.
+void multiply_with_onednn(const PairProduct& product) {
+  // B's stride counts pairs for oneDNN too.
   at::native::cpublas::brgemm(product.rows, product.columns, 2 * product.depth,
                               2 * product.a_stride, product.b_stride, product.c_stride,
                               /*add_C=*/false, reinterpret_cast<const at::BFloat16*>(product.a),

@@ -20,8 +20,8 @@ void run_on_threads(int64_t threads, const std::function<void()>& work);
 /// is true for any instruction set that oneDNN ranks higher, so it does not show that there is AMX.
 bool onednn_allows_amx();
 
-/// C = A B, with sizes and strides in cells of two bfloat16, as in pair_products.h. C is float.
-struct CellProduct {
+/// C = A B, with sizes and strides in pairs of bfloat16, as in pair_products.h. C is float.
+struct PairProduct {
   int64_t rows, columns, depth;
   const float* a;
   int64_t a_stride;
@@ -32,7 +32,7 @@ struct CellProduct {
 };
 
 /// Takes AMX where there is one, and otherwise needs AVX-512's bfloat16 dot product.
-void multiply_with_onednn(const CellProduct& product);
+void multiply_with_onednn(const PairProduct& product);
 
 /// Ends this thread's run of those products. Other code may then reshape the tiles.
 void release_onednn_tiles();

@@ -18,7 +18,7 @@ struct Abandoned : std::exception {};
 
 Crew::Crew(const Schedule& schedule)
     : schedule_(schedule),
-      ended_in_lane_(schedule.lanes < schedule.chunks() ? schedule.lanes : 0),
+      ended_in_queue_(schedule.queues < schedule.chunks() ? schedule.queues : 0),
       free_places_(schedule.threads + kSparePlaces) {}
 
 void Crew::run(const std::function<void()>& work) {
@@ -38,15 +38,16 @@ void Crew::run(const std::function<void()>& work) {
 
 int64_t Crew::start_chunk() {
   const int64_t chunk = std::min(next_chunk_++, schedule_.chunks());
-  if (chunk < schedule_.chunks() && !ended_in_lane_.empty()) {
-    wait_until([&] { return ended_in_lane_[schedule_.lane_of(chunk)] == chunk / schedule_.lanes; });
+  if (chunk < schedule_.chunks() && !ended_in_queue_.empty()) {
+    wait_until(
+        [&] { return ended_in_queue_[schedule_.queue_of(chunk)] == chunk / schedule_.queues; });
   }
   return chunk;
 }
 
 void Crew::end_chunk(int64_t chunk) {
-  if (!ended_in_lane_.empty()) {
-    ++ended_in_lane_[schedule_.lane_of(chunk)];
+  if (!ended_in_queue_.empty()) {
+    ++ended_in_queue_[schedule_.queue_of(chunk)];
   }
 }
 

@@ -19,7 +19,7 @@ class Crew {
   /// Calls `work` on each thread. If one throws, the others stop waiting and this throws the same.
   void run(const std::function<void()>& work);
 
-  /// The next chunk, once its lane is free, or the number of chunks if none is left.
+  /// The next chunk, once its queue is free, or the number of chunks if none is left.
   int64_t start_chunk();
   void end_chunk(int64_t chunk);
 
@@ -32,7 +32,7 @@ class Crew {
  private:
   const Schedule& schedule_;
   std::atomic<int64_t> next_chunk_ = 0;
-  std::vector<std::atomic<int64_t>> ended_in_lane_;  // empty if no two chunks share a lane
+  std::vector<std::atomic<int64_t>> ended_in_queue_;  // empty if no two chunks share a queue
   std::atomic<int64_t> free_places_;
   std::atomic<bool> has_failed_ = false;
   std::exception_ptr failure_;
@@ -40,7 +40,7 @@ class Crew {
 
 struct Turn {
   const Task& task;  // an element of Schedule::tasks
-  int64_t lane;
+  int64_t queue;
   const Block* next;  // what this thread does next, if that is known
   Crew& crew;
 };
@@ -57,7 +57,7 @@ void execute(const Schedule& schedule, const MakeWorker& make_worker,
       const int64_t end = schedule.chunk_bounds[chunk + 1];
       for (int64_t index = schedule.chunk_bounds[chunk]; index < end; ++index) {
         const Block* next = index + 1 < end ? &schedule.tasks[index + 1].block : nullptr;
-        (worker.*step)(Turn{schedule.tasks[index], schedule.lane_of(chunk), next, crew});
+        (worker.*step)(Turn{schedule.tasks[index], schedule.queue_of(chunk), next, crew});
       }
       crew.end_chunk(chunk);
     }

@@ -23,7 +23,7 @@ constexpr double kCostPerPart = 1e6;
 constexpr int64_t kChunksPerThread = 32;
 constexpr int64_t kMinKeysPerPart = 128;
 constexpr int64_t kMaxCopiedMaskElements = 1 << 18;
-constexpr int64_t kSpareLaneBytes = 1 << 16;
+constexpr int64_t kSpareQueueBytes = 1 << 16;
 
 double total_cost(const std::vector<Task>& tasks) {
   double total = 0;
@@ -173,14 +173,14 @@ std::vector<std::vector<Task>> separate_mask_writers(const Problem& problem, con
   return waves;
 }
 
-/// Chunks of a backward pass, and lanes if they add to sums of this size.
-void share_lanes(Schedule& schedule, int64_t lane_bytes) {
-  const bool has_lane_each = lane_bytes > 0 && !schedule.has_splits;
-  cut_into_chunks(schedule, (has_lane_each ? 1 : kChunksPerThread) * schedule.threads);
-  if (lane_bytes > 0) {
-    // With spare lanes, a slow chunk holds up no other.
-    const int64_t lanes_per_thread = core::clamp(kSpareLaneBytes / lane_bytes, 1, 4);
-    schedule.lanes = std::min(schedule.chunks(), lanes_per_thread * schedule.threads);
+/// Chunks of a backward pass, and queues if they add to sums of this size.
+void share_queues(Schedule& schedule, int64_t queue_bytes) {
+  const bool has_queue_each = queue_bytes > 0 && !schedule.has_splits;
+  cut_into_chunks(schedule, (has_queue_each ? 1 : kChunksPerThread) * schedule.threads);
+  if (queue_bytes > 0) {
+    // With spare queues, a slow chunk holds up no other.
+    const int64_t queues_per_thread = core::clamp(kSpareQueueBytes / queue_bytes, 1, 4);
+    schedule.queues = std::min(schedule.chunks(), queues_per_thread * schedule.threads);
   }
 }
 
@@ -264,7 +264,7 @@ BackwardSchedule schedule_backward(const Problem& problem, const core::Gradients
   // Heads that add to the same elements of the one mask gradient must stay in one cell.
   const bool keeps_heads =
       gradients.mask && !result.copies_mask_gradient && gradients.mask.head_stride == 0;
-  const int64_t lane_bytes =
+  const int64_t queue_bytes =
       8 * (gradients.score_weight_elements + gradients.relative_bias_elements +
            (result.copies_mask_gradient ? gradients.mask_elements : 0));
   for (std::vector<Task>& tasks : waves) {
@@ -272,7 +272,7 @@ BackwardSchedule schedule_backward(const Problem& problem, const core::Gradients
     balance(schedule, [&](const Task& task, int64_t parts) {
       return split_group(problem, tiling, task, parts, keeps_heads, schedule);
     });
-    share_lanes(schedule, lane_bytes);
+    share_queues(schedule, queue_bytes);
   }
   return result;
 }
@@ -296,8 +296,8 @@ BackwardSchedule schedule_backward(const Problem& problem, const core::Gradients
   BackwardSchedule result;
   for (std::vector<Task>& tasks : waves) {
     if (!tasks.empty()) {
-      share_lanes(result.waves.emplace_back(unchunked(std::move(tasks))),
-                  8 * (gradients.score_weight_elements + gradients.relative_bias_elements));
+      share_queues(result.waves.emplace_back(unchunked(std::move(tasks))),
+                   8 * (gradients.score_weight_elements + gradients.relative_bias_elements));
     }
   }
   return result;

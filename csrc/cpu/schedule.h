@@ -61,15 +61,16 @@ struct Schedule {
   /// A cell is a chunk of its own.
   std::vector<int64_t> chunk_bounds;
   int64_t threads = 1;
-  /// The chunks of one lane run one after another, and so can add to the same sums. 0 for no lanes.
-  int64_t lanes = 0;
+  /// The chunks of one queue run one after another, and so can add to the same sums. 0 for no
+  /// queues.
+  int64_t queues = 0;
   bool has_splits = false;
   std::vector<SplitGroup> split_groups;
   /// For each tile of a split group, the turns of the blocks that meet it.
   std::vector<core::Range> tile_turns;
 
   int64_t chunks() const { return std::ssize(chunk_bounds) - 1; }
-  int64_t lane_of(int64_t chunk) const { return lanes == 0 ? 0 : chunk % lanes; }
+  int64_t queue_of(int64_t chunk) const { return queues == 0 ? 0 : chunk % queues; }
 };
 
 /// Blocks of at most max_rows rows, split by keys where they are too few for the threads. A head's
@@ -84,7 +85,7 @@ struct BackwardSchedule {
   /// Run one after another: blocks that add to the same part of a large mask's gradient are in
   /// different waves. A task is a whole group of one batch entry, or a cell of one.
   std::vector<Schedule> waves;
-  /// Whether each lane needs a mask gradient of its own instead.
+  /// Whether each queue needs a mask gradient of its own instead.
   bool copies_mask_gradient = false;
 };
 

@@ -14,7 +14,7 @@ struct Operand {
   int64_t column_bytes = 0;
   int32_t width = 0;
   core::DType dtype = core::DType::Float32;
-  /// Whether each row is a whole number of aligned 16-byte chunks.
+  /// Whether each row is a whole number of aligned 16-byte packets.
   bool is_aligned = false;
   int64_t axis_bytes[core::kGridAxes] = {};  // of a grid
 };
@@ -68,13 +68,13 @@ struct Wave {
   }
 };
 
-/// Whether the dense mask shows any pair of a block's own rows and a cell of passing ones. There is
-/// a row of bytes for each block, in whole words.
-struct ShownCells {
+/// Whether the dense mask shows any pair of a block's own rows and a region of passing ones. There
+/// is a row of bytes for each block, in whole words.
+struct ShownRegions {
   static constexpr int kSize = 32;
   static constexpr int kPerWord = 8;
 
-  core::View cells;
+  core::View regions;
   /// Whether the mask is broadcast along the passing rows, so that one word stands for them all.
   bool repeats = false;
 };
@@ -120,7 +120,7 @@ struct Arguments {
   int64_t row_tiles = 0;  // of queries, or in the key-gradient kernel of keys
   int32_t slices = 1;     // of the result's columns
   Wave wave;
-  ShownCells shown;
+  ShownRegions shown;
   BoxShape own_box, passing_box;
 
   template <class T>

@@ -9,7 +9,7 @@
 #include "core/range.h"
 #include "cuda/grid_plan.h"
 #include "cuda/kernels/row_kernels.h"
-#include "cuda/kernels/shown_cells.h"
+#include "cuda/kernels/shown_regions.h"
 #include "cuda/waves.h"
 
 namespace attnops::cuda {
@@ -148,7 +148,7 @@ void attend(Device& device, const KernelSet& kernels, const Arguments& given) {
     arguments.split_sums = for_each_split(problem.value_depth);
     arguments.split_states = for_each_split(2);
   }
-  arguments.shown = find_shown_cells(device, arguments, Owner::Queries, kernel.rows);
+  arguments.shown = find_shown_regions(device, arguments, Owner::Queries, kernel.rows);
   kernel.launch(device, blocks * arguments.splits, arguments);
   if (arguments.splits > 1) {
     join_splits(device, arguments);
@@ -185,7 +185,7 @@ void run_backward(Device& device, const KernelSet& kernels, const Problem& probl
   arguments.has_plain_tiles &= arguments.out_gradient.is_aligned;
   const auto for_kernel = [&](const TiledKernel& kernel, Owner owner) {
     Arguments tiled = in_tiles(arguments, kernel);
-    tiled.shown = find_shown_cells(device, tiled, owner, kernel.rows);
+    tiled.shown = find_shown_regions(device, tiled, owner, kernel.rows);
     return tiled;
   };
 

@@ -186,20 +186,20 @@ TEST(Schedule, NoTwoTasksOfAWaveAddToOneElementOfALargeMask) {
   }
 }
 
-TEST(Schedule, TheChunksOfALaneRunOneAfterAnother) {
+TEST(Schedule, TheChunksOfAQueueRunOneAfterAnother) {
   thread_count = most_started_threads = 16;
   core::Gradients gradients;
   gradients.relative_bias_elements = 1 << 20;
   const Schedule schedule = backward_of(sized(1, 4096, 4096), gradients);
-  ASSERT_GT(schedule.chunks(), 2 * schedule.lanes);
-  std::vector<std::vector<const Task*>> lanes(schedule.lanes);
+  ASSERT_GT(schedule.chunks(), 2 * schedule.queues);
+  std::vector<std::vector<const Task*>> queues(schedule.queues);
   run_each(schedule, [&](const Turn& turn) {
     std::this_thread::sleep_for(std::chrono::microseconds(turn.task.turn % 3 * 500));
-    lanes.at(turn.lane).push_back(&turn.task);
+    queues.at(turn.queue).push_back(&turn.task);
   });
-  for (const std::vector<const Task*>& lane : lanes) {
-    EXPECT_GE(lane.size(), 2);
-    EXPECT_TRUE(std::ranges::is_sorted(lane));
+  for (const std::vector<const Task*>& queue : queues) {
+    EXPECT_GE(queue.size(), 2);
+    EXPECT_TRUE(std::ranges::is_sorted(queue));
   }
 }
 

@@ -99,7 +99,7 @@ TEST(DenseMask, MayHideWholeTilesAlongAnyAxis) {
                              .keys = 600,
                              .enable_gqa = true,
                              .window_right = 500});
-      // Single pairs, far apart: at a cell's edge, alone in a word, and in one head of a group.
+      // Single pairs, far apart: at a region's edge, alone in a word, and in one head of a group.
       const at::Tensor shown = at::rand(shape) < 12.0 / c10::multiply_integers(shape);
       call.options.attn_mask(
           dtype == at::kBFloat16 ? shown : at::randn(shape, dtype).masked_fill(~shown, -INFINITY));

@@ -45,20 +45,20 @@ core::Gradients learned_gradients(const Problem& problem) {
   return gradients;
 }
 
-/// Each chunk goes to the thread that is free first, and starts once its lane is free too.
+/// Each chunk goes to the thread that is free first, and starts once its queue is free too.
 double end_of(const cpu::Schedule& schedule, double& total_cost) {
   std::vector<double> threads(schedule.threads);
-  std::vector<double> lanes(schedule.lanes);
+  std::vector<double> queues(schedule.queues);
   for (int64_t chunk = 0; chunk < schedule.chunks(); ++chunk) {
     double& time = *std::ranges::min_element(threads);
-    time = lanes.empty() ? time : std::max(time, lanes[schedule.lane_of(chunk)]);
+    time = queues.empty() ? time : std::max(time, queues[schedule.queue_of(chunk)]);
     for (int64_t task = schedule.chunk_bounds[chunk]; task < schedule.chunk_bounds[chunk + 1];
          ++task) {
       time += schedule.tasks[task].cost;
       total_cost += schedule.tasks[task].cost;
     }
-    if (!lanes.empty()) {
-      lanes[schedule.lane_of(chunk)] = time;
+    if (!queues.empty()) {
+      queues[schedule.queue_of(chunk)] = time;
     }
   }
   return std::ranges::max(threads);

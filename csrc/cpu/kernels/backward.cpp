@@ -68,7 +68,7 @@ class BackwardWorker {
     const Task& task = turn.task;
     const Block& whole = task.block;
     sequence_ = problem_.on_grid() ? core::Sequence{} : core::sequence_of(problem_, whole.batch);
-    use_sums_of(turn.lane);
+    use_sums_of(turn.queue);
     RowResiduals<T>* task_residuals = wave_.residuals_of(task);
     if (task_residuals != nullptr) {
       task_residuals->reset(whole.rows());
@@ -108,7 +108,7 @@ class BackwardWorker {
     if (!residuals.spoil_their_sum(problem_.dtype())) {
       return;
     }
-    use_sums_of(turn.lane);
+    use_sums_of(turn.queue);
     for_each_piece(turn.task.block, wave_.setup.tiling.block_rows, [&](const Block& block) {
       for_each_correction(block, residuals.from(first_row_of(block, turn.task.block)),
                           [&](const Panel<T>& panel, Matrix<T> correction) {
@@ -146,10 +146,10 @@ class BackwardWorker {
     });
   }
 
-  void use_sums_of(int64_t lane) {
-    mask_.first.data = reinterpret_cast<std::byte*>(wave_.parameters.mask.of_lane(lane));
-    score_weight_ = wave_.parameters.score_weight.of_lane(lane);
-    relative_bias_ = wave_.parameters.relative_bias.of_lane(lane);
+  void use_sums_of(int64_t queue) {
+    mask_.first.data = reinterpret_cast<std::byte*>(wave_.parameters.mask.of_queue(queue));
+    score_weight_ = wave_.parameters.score_weight.of_queue(queue);
+    relative_bias_ = wave_.parameters.relative_bias.of_queue(queue);
   }
 
   void run_block(const Turn& turn, const Block& block, bool keys_end_with_tile) {
@@ -322,7 +322,7 @@ class BackwardWorker {
   const SplitGroup* group_ = nullptr;  // if the current task is a cell
   core::Sequence sequence_;
   const Block* next_ = nullptr;
-  // The current lane's.
+  // The current queue's.
   core::View mask_;
   double* score_weight_ = nullptr;
   double* relative_bias_ = nullptr;
@@ -365,7 +365,7 @@ void backward(const Setup<T>& setup, const core::Results& results,
         results,
         gradients,
         weight_dots.data(),
-        {gradients, plan.copies_mask_gradient, schedule.lanes},
+        {gradients, plan.copies_mask_gradient, schedule.queues},
         schedule,
         spares,
         std::vector<OrderedTotal<QuerySums<T>>>(schedule.has_splits ? schedule.tasks.size() : 0),

@@ -29,7 +29,7 @@ struct TensorCoreShape {
   int plain_columns = 0;  // passing rows in a tile of the plain loop, if there is one
 };
 
-/// Rows are padded with zeros to HeadSize, and lie an odd number of 16-byte chunks apart. So the 8
+/// Rows are padded with zeros to HeadSize, and lie an odd number of 16-byte packets apart. So the 8
 /// rows of a matrix fall in different banks, and every fragment is a constant away from the first.
 template <core::DType Element, int HeadSize, TensorCoreShape Shape, int OwnInputs, int Slots>
 struct SharedRows {
@@ -79,7 +79,7 @@ struct SharedRows {
 
     ATTNOPS_DEVICE void fetch(int slot) {
       for_each<kPlainColumns / kRowsAtOnce>([&](int turn) {
-        copy_chunks(slot_start(slot), turn, source_, operand_.width, true);
+        copy_packets(slot_start(slot), turn, source_, operand_.width, true);
         source_ += kRowsAtOnce * operand_.row_bytes;
       });
     }
@@ -125,9 +125,9 @@ struct SharedRows {
   ATTNOPS_DEVICE static int first_copied_row() { return thread_index() / 8; }
   ATTNOPS_DEVICE static int first_copied_byte() { return thread_index() % 8 * 16; }
 
-  /// This thread's chunks of its row in that turn. `source` is at the first of them.
-  ATTNOPS_DEVICE static void copy_chunks(uint32_t start, int turn, const std::byte* source,
-                                         int width, bool is_real) {
+  /// This thread's packets of its row in that turn. `source` is at the first of them.
+  ATTNOPS_DEVICE static void copy_packets(uint32_t start, int turn, const std::byte* source,
+                                          int width, bool is_real) {
     const uint32_t target =
         start + (first_copied_row() + turn * kRowsAtOnce) * kPitch + first_copied_byte();
     for_each<HeadSize * kElementBytes / 128>([&](int line) {
@@ -142,8 +142,8 @@ struct SharedRows {
     if (operand.is_aligned) {
       for_each<Count / kRowsAtOnce>([&](int turn) {
         const int row = first_copied_row() + turn * kRowsAtOnce;
-        copy_chunks(start, turn, rows.address(row) + first_copied_byte(), operand.width,
-                    row < rows.count);
+        copy_packets(start, turn, rows.address(row) + first_copied_byte(), operand.width,
+                     row < rows.count);
       });
       return;
     }

@@ -39,14 +39,14 @@ ATTNOPS_DEVICE void describe_queries(Memory tables, const PixelBox<Engine>& quer
 template <class Engine, class Memory>
 ATTNOPS_DEVICE void fetch_box_terms(Memory tables, const PixelBox<Engine>& queries, Index head) {
   using T = typename Engine::T;
-  constexpr int kChunks = sizeof(RowTerms<T>) / 16;
-  const int chunk = thread_index();
-  if (chunk < Memory::kQueries * kChunks) {
+  constexpr int kPackets = sizeof(RowTerms<T>) / 16;
+  const int packet = thread_index();
+  if (packet < Memory::kQueries * kPackets) {
     const core::View& terms = queries.arguments.terms;
-    const Pixel query = queries.pixel(chunk / kChunks);
+    const Pixel query = queries.pixel(packet / kPackets);
     const int64_t first = head * terms.head_stride + queries.number(query) * terms.first.row_stride;
-    copy_async(tables.terms().start + 16 * chunk,
-               Memory::item().terms + first * sizeof(T) + 16 * (chunk % kChunks),
+    copy_async(tables.terms().start + 16 * packet,
+               Memory::item().terms + first * sizeof(T) + 16 * (packet % kPackets),
                queries.is_real(query));
   }
 }

@@ -19,7 +19,7 @@ struct alignas(16) Item {
   const std::byte *query, *out_gradient, *mask, *terms;
   /// At the block's own head and the sequence's first key.
   const std::byte *key, *value;
-  const std::byte* shown;  // the cells of the block's own rows, at its first head
+  const std::byte* shown;  // the regions of the block's own rows, at its first head
   int64_t first_row;
   int64_t mask_offset;  // of the first row, in the copies of the mask gradient
   int64_t table_copy;

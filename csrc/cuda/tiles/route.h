@@ -39,21 +39,22 @@ class Route {
     if (corner == plain_begin) {
       corner.at[0] += plain_tiles * Engine::kPlainColumns;
     }
-    if (IsOnGrid<Engine> || !arguments_.shown.cells) {
+    if (IsOnGrid<Engine> || !arguments_.shown.regions) {
       return corner;
     }
-    const ShownCells& shown = arguments_.shown;
-    const std::byte* cells = stored_item<Engine>().shown + head * shown.cells.head_stride;
+    const ShownRegions& shown = arguments_.shown;
+    const std::byte* regions = stored_item<Engine>().shown + head * shown.regions.head_stride;
     ATTNOPS_ROLLED
     while (has(corner)) {
-      const Index cell = corner / ShownCells::kSize;
-      const Index in_word = cell % ShownCells::kPerWord;
+      const Index region = corner / ShownRegions::kSize;
+      const Index in_word = region % ShownRegions::kPerWord;
       const uint64_t flags =
-          load_global<uint64_t>(cells + (shown.repeats ? 0 : cell - in_word)) >> 8 * in_word;
+          load_global<uint64_t>(regions + (shown.repeats ? 0 : region - in_word)) >> 8 * in_word;
       if (flags % 256 != 0) {
         break;
       }
-      corner.at[0] = (cell + (flags == 0 ? ShownCells::kPerWord - in_word : 1)) * ShownCells::kSize;
+      corner.at[0] =
+          (region + (flags == 0 ? ShownRegions::kPerWord - in_word : 1)) * ShownRegions::kSize;
     }
     return corner;
   }

@@ -58,10 +58,11 @@ struct Tables {
   /// For a block whose rows are those of `heads` heads.
   ATTNOPS_DEVICE static void set_item(const Arguments& arguments, Item item, int heads = 1) {
     if (thread_index() == 0) {
-      if (const core::View& cells = arguments.shown.cells) {
-        item.shown = cells.slice(arguments.problem.batch_shape, item.batch, item.first_head / heads)
-                         .from(item.first_row / Engine::kRows)
-                         .data;
+      if (const core::View& regions = arguments.shown.regions) {
+        item.shown =
+            regions.slice(arguments.problem.batch_shape, item.batch, item.first_head / heads)
+                .from(item.first_row / Engine::kRows)
+                .data;
       }
       store_shared(Engine::kSharedBytes, item);
     }
@@ -81,11 +82,11 @@ struct Tables {
 
   /// Starts to copy the terms of `count` queries. Those of the others are zeros.
   ATTNOPS_DEVICE void fetch_terms(const std::byte* first, int count) const {
-    constexpr int kChunks = sizeof(RowTerms<T>) / 16;
-    static_assert(Queries * kChunks <= kThreads);
-    const int chunk = thread_index();
-    if (chunk < Queries * kChunks) {
-      copy_async(terms().start + 16 * chunk, first + 16 * chunk, chunk < count * kChunks);
+    constexpr int kPackets = sizeof(RowTerms<T>) / 16;
+    static_assert(Queries * kPackets <= kThreads);
+    const int packet = thread_index();
+    if (packet < Queries * kPackets) {
+      copy_async(terms().start + 16 * packet, first + 16 * packet, packet < count * kPackets);
     }
   }
 

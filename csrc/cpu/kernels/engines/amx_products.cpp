@@ -1,4 +1,4 @@
-// AMX multiplies tiles of 16 x 16 cells. oneDNN writes code for each shape and set of strides that
+// AMX multiplies tiles of 16 x 16 pairs. oneDNN writes code for each shape and set of strides that
 // it meets, and keeps it for the thread's life. So it only meets whole tiles, and strides that do
 // not depend on a call's lengths: about a hundred shapes for each head size.
 #include "cpu/aten_runtime.h"
@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kTile = 16;
 constexpr int64_t kPanelRows = 64;
 
-void multiply_tiles(const CellProduct& product) {
+void multiply_tiles(const PairProduct& product) {
 #ifdef __AVX512BF16__
   multiply_with_onednn(product);
 #else

@@ -1,7 +1,7 @@
 #pragma once
 
 // x86's VDPBF16PS and Arm's BFDOT multiply two pairs of bfloat16 per 32-bit lane, and add both
-// products to a float. So both operands hold neighbours along the summed axis in one cell. Cells
+// products to a float. So both operands hold neighbours along the summed axis as one pair. Pairs
 // travel as floats, which lets them use the float micro-kernel and transposition; nothing but
 // a Multiplier computes with them.
 
@@ -13,29 +13,29 @@
 namespace attnops::cpu::ATTNOPS_ISA {
 
 using Floats = Vec<float>;
-using Cells = Vec<float>;
+using Pairs = Vec<float>;
 constexpr int kWidth = kLanes<float>;
 
-/// The numbers of `low` and then of `high`, rounded, two to a cell.
-ATTNOPS_INLINE Cells to_cells(Floats low, Floats high) {
+/// The numbers of `low` and then of `high`, rounded and paired.
+ATTNOPS_INLINE Pairs to_pairs(Floats low, Floats high) {
 #ifdef __AVX512BF16__
-  return std::bit_cast<Cells>(_mm512_cvtne2ps_pbh(high, low));
+  return std::bit_cast<Pairs>(_mm512_cvtne2ps_pbh(high, low));
 #elif defined(ATTNOPS_NEON)
   return vreinterpretq_f32_bf16(vcvtq_high_bf16_f32(vcvtq_low_bf16_f32(low), high));
 #else
-  return std::bit_cast<Cells>(std::array{encode(low, BFloat16{}), encode(high, BFloat16{})});
+  return std::bit_cast<Pairs>(std::array{encode(low, BFloat16{}), encode(high, BFloat16{})});
 #endif
 }
 
 struct PairStep {
-  ATTNOPS_INLINE Floats operator()(Cells a, Cells b, Floats sum) const {
+  ATTNOPS_INLINE Floats operator()(Pairs a, Pairs b, Floats sum) const {
 #ifdef __AVX512BF16__
     return _mm512_dpbf16_ps(sum, std::bit_cast<__m512bh>(a), std::bit_cast<__m512bh>(b));
 #elif defined(ATTNOPS_NEON)
     return vbfdotq_f32(sum, vreinterpretq_bf16_f32(a), vreinterpretq_bf16_f32(b));
 #else
-    const auto first = [](Cells x) { return std::bit_cast<Floats>(std::bit_cast<Words>(x) << 16); };
-    const auto second = [](Cells x) {
+    const auto first = [](Pairs x) { return std::bit_cast<Floats>(std::bit_cast<Words>(x) << 16); };
+    const auto second = [](Pairs x) {
       return std::bit_cast<Floats>(std::bit_cast<Words>(x) & 0xFFFF0000U);
     };
     return sum + second(a) * second(b) + first(a) * first(b);
@@ -53,7 +53,7 @@ inline void pair_columns(Matrix<float> source, int64_t rows, int64_t width, Matr
     for (int64_t column = 0; column < width; column += int64_t{2} * kWidth) {
       const float* from = source[row] + column;
       store(target[row] + column / 2,
-            to_cells(load(from), column + kWidth < width ? load(from + kWidth) : Floats{}));
+            to_pairs(load(from), column + kWidth < width ? load(from + kWidth) : Floats{}));
     }
   }
 }
@@ -61,10 +61,10 @@ inline void pair_columns(Matrix<float> source, int64_t rows, int64_t width, Matr
 using Halves = Vec<uint16_t>;
 
 /// Lane n of the result holds element n of the low half of `halves` and that of the high half.
-ATTNOPS_INLINE Cells interleave_halves(Cells halves) {
+ATTNOPS_INLINE Pairs interleave_halves(Pairs halves) {
   return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
     const auto elements = std::bit_cast<Halves>(halves);
-    return std::bit_cast<Cells>(shuffle<(Lane / 2 + Lane % 2 * kWidth)...>(elements, elements));
+    return std::bit_cast<Pairs>(shuffle<(Lane / 2 + Lane % 2 * kWidth)...>(elements, elements));
   }(std::make_integer_sequence<int, 2 * kWidth>());
 }
 
@@ -80,13 +80,13 @@ void pair_rows(const Element* source, int64_t stride, int64_t rows, int64_t widt
       for (; row + 1 < rows && column + kWidth < width; column += int64_t{2} * kWidth) {
         const Halves even = load(&from[column].bits);
         const Halves odd = load(&from[column + stride].bits);
-        store(to + column, std::bit_cast<Cells>(zip<1, 2 * kWidth, 0>(even, odd)));
-        store(to + column + kWidth, std::bit_cast<Cells>(zip<1, 2 * kWidth, 1>(even, odd)));
+        store(to + column, std::bit_cast<Pairs>(zip<1, 2 * kWidth, 0>(even, odd)));
+        store(to + column + kWidth, std::bit_cast<Pairs>(zip<1, 2 * kWidth, 1>(even, odd)));
       }
     }
     for (; column < width; column += kWidth) {
       const Floats odd = row + 1 < rows ? load_as<float>(from + column + stride) : Floats{};
-      store(to + column, interleave_halves(to_cells(load_as<float>(from + column), odd)));
+      store(to + column, interleave_halves(to_pairs(load_as<float>(from + column), odd)));
     }
   }
 }
@@ -105,7 +105,7 @@ class PairDotProducts final : public DotProducts<float> {
         a_(shape.rows, pairs(shape.width)) {}
 
   void load(const Slice& x, int64_t keys) override {
-    read_transposed<float>(cells_of(x, keys), keys, pairs(width_), transposed_);
+    read_transposed<float>(pairs_of(x, keys), keys, pairs(width_), transposed_);
   }
 
   void compute(Matrix<float> a, int64_t rows, Range keys, float alpha, Matrix<float> out) override {
@@ -116,11 +116,11 @@ class PairDotProducts final : public DotProducts<float> {
   }
 
  private:
-  Slice cells_of(const Slice& x, int64_t keys) {
-    const bool already_cells = x.dtype == core::DType::BFloat16 && x.column_stride == 1 &&
+  Slice pairs_of(const Slice& x, int64_t keys) {
+    const bool already_pairs = x.dtype == core::DType::BFloat16 && x.column_stride == 1 &&
                                width_ % (int64_t{2} * kWidth) == 0 && x.row_stride % 2 == 0 &&
                                reinterpret_cast<uintptr_t>(x.data) % sizeof(float) == 0;
-    if (already_cells) {
+    if (already_pairs) {
       return {x.data, core::DType::Float32, x.row_stride / 2, 1};
     }
     pair_columns(readable_.copy(x, keys), keys, width_, x_);

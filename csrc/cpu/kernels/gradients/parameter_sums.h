@@ -9,22 +9,22 @@
 
 namespace attnops::cpu::ATTNOPS_ISA {
 
-/// A gradient that every lane of a schedule adds to. Lane 0 adds to the total itself, and the
+/// A gradient that every queue of a schedule adds to. Queue 0 adds to the total itself, and the
 /// others to copies, which then join it in order.
 template <class T>
-class LaneSums {
+class QueueSums {
  public:
-  /// With no elements, all lanes share the total.
-  LaneSums(T* total, int64_t elements, int64_t lanes)
-      : total_(total), elements_(elements), copies_(elements > 0 ? lanes : 0) {}
+  /// With no elements, all queues share the total.
+  QueueSums(T* total, int64_t elements, int64_t queues)
+      : total_(total), elements_(elements), copies_(elements > 0 ? queues : 0) {}
 
-  T* of_lane(int64_t lane) {
-    if (lane == 0 || elements_ == 0) {
+  T* of_queue(int64_t queue) {
+    if (queue == 0 || elements_ == 0) {
       return total_;
     }
-    Copy& copy = copies_[lane];
+    Copy& copy = copies_[queue];
     if (!copy) {
-      // A lane often adds to one head's part alone, and calloc leaves the other pages untouched.
+      // A queue often adds to one head's part alone, and calloc leaves the other pages untouched.
       copy.reset(static_cast<T*>(std::calloc(elements_, sizeof(T))));
     }
     if (!copy) {
@@ -62,10 +62,10 @@ class LaneSums {
 /// The gradients that are not a block's own.
 template <class T>
 struct ParameterSums {
-  ParameterSums(const core::Gradients& gradients, bool copy_mask, int64_t lanes)
-      : mask(gradients.mask.first.as<T>(), copy_mask ? gradients.mask_elements : 0, lanes),
-        score_weight(gradients.score_weight, gradients.score_weight_elements, lanes),
-        relative_bias(gradients.relative_bias, gradients.relative_bias_elements, lanes) {}
+  ParameterSums(const core::Gradients& gradients, bool copy_mask, int64_t queues)
+      : mask(gradients.mask.first.as<T>(), copy_mask ? gradients.mask_elements : 0, queues),
+        score_weight(gradients.score_weight, gradients.score_weight_elements, queues),
+        relative_bias(gradients.relative_bias, gradients.relative_bias_elements, queues) {}
 
   void join() {
     mask.join();
@@ -73,8 +73,8 @@ struct ParameterSums {
     relative_bias.join();
   }
 
-  LaneSums<T> mask;
-  LaneSums<double> score_weight, relative_bias;
+  QueueSums<T> mask;
+  QueueSums<double> score_weight, relative_bias;
 };
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

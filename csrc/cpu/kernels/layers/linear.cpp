@@ -1,8 +1,8 @@
 // With few rows, the time goes to reading the weights. So every step of a product fetches a share
-// of the next block, and memory never waits for arithmetic.
+// of the next slab, and memory never waits for arithmetic.
 #include "cpu/aten_runtime.h"
 #include "cpu/execute.h"
-#include "cpu/kernels/layers/panels.h"
+#include "cpu/kernels/layers/strips.h"
 #include "cpu/kernels/passes.h"
 #include "cpu/kernels/vectors/exponential.h"
 
@@ -12,14 +12,14 @@ namespace {
 constexpr int kTileRows = most_tile_rows(kTileVectors);
 constexpr int64_t kMostBlockRows = 192;
 
-/// Some rows of the input, times one block.
+/// Some rows of the input, times one slab.
 template <class Element>
-struct BlockProduct {
+struct SlabProduct {
   const float* input;
   int64_t input_stride;
-  const Element* block;
+  const Element* slab;
   int64_t depth;
-  float* sums;  // kPanelWidth for each row
+  float* sums;  // kStripWidth for each row
   bool is_first;
   const std::byte* ahead;
   int64_t bytes_per_fetch;
@@ -27,15 +27,15 @@ struct BlockProduct {
 
 /// Takes the next Rows rows, and moves `product` past them.
 template <int Rows, int Fetches, class Element>
-void multiply_rows(BlockProduct<Element>& product) {
+void multiply_rows(SlabProduct<Element>& product) {
   Vec<float> sums[Rows][kTileVectors] = {};
   const float* input = product.input;
   const int64_t stride = product.input_stride;
   const int64_t bytes_per_fetch = product.bytes_per_fetch;
   const std::byte* ahead = product.ahead;
-  const Element* const end = product.block + product.depth * kPanelWidth;
+  const Element* const end = product.slab + product.depth * kStripWidth;
 #pragma GCC unroll 2
-  for (const Element* row = product.block; row != end; row += kPanelWidth, ++input) {
+  for (const Element* row = product.slab; row != end; row += kStripWidth, ++input) {
     ATTNOPS_UNROLL
     for (int n = 0; n < Fetches; ++n, ahead += bytes_per_fetch) {
       __builtin_prefetch(ahead, 0, 2);
@@ -60,18 +60,18 @@ void multiply_rows(BlockProduct<Element>& product) {
   for (int r = 0; r < Rows; ++r) {
     ATTNOPS_UNROLL
     for (int v = 0; v < kTileVectors; ++v) {
-      float* total = totals + r * kPanelWidth + v * kFloatLanes;
+      float* total = totals + r * kStripWidth + v * kFloatLanes;
       store(total, is_first ? sums[r][v] : sums[r][v] + load(total));
     }
   }
   product.input += Rows * stride;
-  product.sums += Rows * kPanelWidth;
+  product.sums += Rows * kStripWidth;
   product.ahead = ahead;
 }
 
-/// In tiles of even sizes. Together they fetch `row_bytes` for each row of the block.
+/// In tiles of even sizes. Together they fetch `row_bytes` for each row of the slab.
 template <int Fetches, class Element>
-void multiply_block(BlockProduct<Element> product, uint32_t rows, uint32_t row_bytes) {
+void multiply_slab(SlabProduct<Element> product, uint32_t rows, uint32_t row_bytes) {
   static constexpr auto kTiles = []<int... Less>(std::integer_sequence<int, Less...>) {
     return std::array{&multiply_rows<Less + 1, Fetches, Element>...};
   }(std::make_integer_sequence<int, kTileRows>());
@@ -86,34 +86,34 @@ void multiply_block(BlockProduct<Element> product, uint32_t rows, uint32_t row_b
 
 /// Each sum takes the same steps whatever `rows` is, so a row's bits do not depend on its batch.
 template <class Element>
-void multiply_panel(const float* input, int64_t rows, int64_t inputs, const Element* panel,
+void multiply_strip(const float* input, int64_t rows, int64_t inputs, const Element* strip,
                     float* sums) {
-  constexpr int kRowBytes = kPanelWidth * sizeof(Element);
+  constexpr int kRowBytes = kStripWidth * sizeof(Element);
   constexpr int kRowLines = (kRowBytes + kCacheLine - 1) / kCacheLine;
-  for (int64_t first = 0; first < inputs; first += kBlockDepth) {
-    const int64_t depth = std::min(kBlockDepth, inputs - first);
-    const Element* block = panel + first * kPanelWidth;
-    const auto* next = reinterpret_cast<const std::byte*>(block + kBlockDepth * kPanelWidth);
+  for (int64_t first = 0; first < inputs; first += kSlabDepth) {
+    const int64_t depth = std::min(kSlabDepth, inputs - first);
+    const Element* slab = strip + first * kStripWidth;
+    const auto* next = reinterpret_cast<const std::byte*>(slab + kSlabDepth * kStripWidth);
     if (rows <= 3 * kTileRows) {
-      multiply_block<kRowLines, Element>(
-          {input + first, inputs, block, depth, sums, first == 0, next, 0}, rows, kRowBytes);
+      multiply_slab<kRowLines, Element>(
+          {input + first, inputs, slab, depth, sums, first == 0, next, 0}, rows, kRowBytes);
       continue;
     }
-    // Many tiles repay widening the block once.
-    alignas(kCacheLine) float widened[kBlockDepth * kPanelWidth];
+    // Many tiles repay widening the slab once.
+    alignas(kCacheLine) float widened[kSlabDepth * kStripWidth];
     const float* weights = widened;
     if constexpr (std::is_same_v<Element, float>) {
-      weights = block;
+      weights = slab;
     } else {
-      for (int64_t row = 0; row < depth * kPanelWidth; row += kPanelWidth) {
+      for (int64_t row = 0; row < depth * kStripWidth; row += kStripWidth) {
         ATTNOPS_UNROLL
         for (int v = 0; v < kTileVectors; ++v) {
-          store(widened + row + v * kFloatLanes, load_from_row(block + row, v));
+          store(widened + row + v * kFloatLanes, load_from_row(slab + row, v));
         }
       }
     }
-    multiply_block<1, float>({input + first, inputs, weights, depth, sums, first == 0, next, 0},
-                             rows, kRowBytes);
+    multiply_slab<1, float>({input + first, inputs, weights, depth, sums, first == 0, next, 0},
+                            rows, kRowBytes);
   }
 }
 
@@ -148,22 +148,22 @@ ATTNOPS_INLINE Vec<float> activate(Vec<float> x, Activation activation) {
   return x;
 }
 
-/// At most kMostBlockRows rows of the result, in the panel that starts at `column`.
-void compute_panel(const LinearProblem& problem, Range rows, int64_t column) {
+/// At most kMostBlockRows rows of the result, in the strip that starts at `column`.
+void compute_strip(const LinearProblem& problem, Range rows, int64_t column) {
   const int64_t inputs = problem.map.weight->inputs;
-  const Range own = Range{column, column + kPanelWidth}.within(problem.columns);
-  // A vector may be read from any of the panel's columns on.
+  const Range own = Range{column, column + kStripWidth}.within(problem.columns);
+  // A vector may be read from any of the strip's columns on.
   struct alignas(kCacheLine) Sums {
-    float products[kMostBlockRows * kPanelWidth + kFloatLanes], bias[kPanelWidth];
+    float products[kMostBlockRows * kStripWidth + kFloatLanes], bias[kStripWidth];
   };
   const auto apply = [&](const Affine& affine, Sums& sums) {
     visit_element<float>(affine.weight->dtype, [&]<class Element>(Element) {
-      multiply_panel(problem.input + rows.begin * inputs, rows.size(), inputs,
+      multiply_strip(problem.input + rows.begin * inputs, rows.size(), inputs,
                      reinterpret_cast<const Element*>(affine.weight->data.get()) + column * inputs,
                      sums.products);
     });
-    std::fill_n(sums.products + rows.size() * kPanelWidth, kFloatLanes, 0.0F);
-    std::fill_n(sums.bias, kPanelWidth, 0.0F);
+    std::fill_n(sums.products + rows.size() * kStripWidth, kFloatLanes, 0.0F);
+    std::fill_n(sums.bias, kStripWidth, 0.0F);
     if (affine.bias != nullptr) {
       std::copy_n(affine.bias + own.begin - problem.columns.begin, own.size(), sums.bias);
     }
@@ -180,7 +180,7 @@ void compute_panel(const LinearProblem& problem, Range rows, int64_t column) {
                  (own.begin - problem.columns.begin);
     for (int64_t at = 0; at < own.size(); at += kFloatLanes) {
       const auto value_of = [&](const Sums& sums) {
-        return load(sums.products + row * kPanelWidth + (own.begin - column) + at) +
+        return load(sums.products + row * kStripWidth + (own.begin - column) + at) +
                load(sums.bias + at);
       };
       const Vec<float> value = activate(value_of(main), problem.activation);
@@ -197,19 +197,19 @@ void linear(const LinearProblem& problem) {
   const PackedMatrix& weight = *problem.map.weight;
   const int64_t blocks = core::ceil_div(
       problem.rows, core::clamp(kInputsInL2 / weight.inputs, kMostBlockRows / 3, kMostBlockRows));
-  const int64_t first_panel = problem.columns.begin / kPanelWidth;
-  const int64_t panels = core::ceil_div(problem.columns.end, kPanelWidth) - first_panel;
-  const int64_t tasks = blocks * panels;
+  const int64_t first_strip = problem.columns.begin / kStripWidth;
+  const int64_t strips = core::ceil_div(problem.columns.end, kStripWidth) - first_strip;
+  const int64_t tasks = blocks * strips;
   const int64_t work = (problem.rows + 8) * weight.inputs * problem.columns.size();
   const int64_t threads =
       core::clamp(std::min(work / kWorkPerThread, tasks), 1, available_threads());
-  // A run's first block has not been fetched, so few rows get one run for each thread.
+  // A run's first slab has not been fetched, so few rows get one run for each thread.
   const int64_t runs = blocks == 1 ? threads : tasks;
   share_out(runs, threads, [&](Range some) {
     for (int64_t task = some.begin * tasks / runs; task < some.end * tasks / runs; ++task) {
-      const int64_t block = task / panels;
-      compute_panel(problem, {block * problem.rows / blocks, (block + 1) * problem.rows / blocks},
-                    (first_panel + task % panels) * kPanelWidth);
+      const int64_t block = task / strips;
+      compute_strip(problem, {block * problem.rows / blocks, (block + 1) * problem.rows / blocks},
+                    (first_strip + task % strips) * kStripWidth);
     }
   });
 }

@@ -2,7 +2,7 @@
 
 #include "cpu/aten_runtime.h"
 #include "cpu/execute.h"
-#include "cpu/kernels/layers/panels.h"
+#include "cpu/kernels/layers/strips.h"
 #include "cpu/kernels/passes.h"
 #include "cpu/kernels/vectors/shuffle.h"
 

@@ -2,7 +2,7 @@
 
 #include "cpu/aten_runtime.h"
 #include "cpu/execute.h"
-#include "cpu/kernels/layers/panels.h"
+#include "cpu/kernels/layers/strips.h"
 #include "cpu/kernels/passes.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {
@@ -34,18 +34,18 @@ std::byte* allocate(int64_t bytes) {
   return static_cast<std::byte*>(memory);
 }
 
-/// `weight` has a row for each of the panel's `outputs`.
+/// `weight` has a row for each of the strip's `outputs`.
 template <class Element>
-void fill_panel(const float* weight, int64_t outputs, int64_t inputs, Element* panel) {
+void fill_strip(const float* weight, int64_t outputs, int64_t inputs, Element* strip) {
   for (int64_t first = 0; first < inputs; first += kFloatLanes) {
     const int64_t count = std::min(kFloatLanes, inputs - first);
-    for (int64_t column = 0; column < kPanelWidth; ++column) {
+    for (int64_t column = 0; column < kStripWidth; ++column) {
       Element elements[kFloatLanes];
       store_as<float>(elements, column < outputs
                                     ? load_up_to(weight + column * inputs + first, count)
                                     : Vec<float>{});
       for (int64_t n = 0; n < count; ++n) {
-        panel[(first + n) * kPanelWidth + place_in_row<Element>(column)] = elements[n];
+        strip[(first + n) * kStripWidth + place_in_row<Element>(column)] = elements[n];
       }
     }
   }
@@ -62,14 +62,14 @@ PackedMatrix pack_matrix(const float* weight, int64_t outputs, int64_t inputs) {
   } else if (holds_exactly<Float16>(weight, outputs * inputs)) {
     packed.dtype = core::DType::Float16;
   }
-  const int64_t panels = core::ceil_div(outputs, kPanelWidth);
-  packed.bytes = (panels * inputs + kBlockDepth) * kPanelWidth << core::size_shift(packed.dtype);
+  const int64_t strips = core::ceil_div(outputs, kStripWidth);
+  packed.bytes = (strips * inputs + kSlabDepth) * kStripWidth << core::size_shift(packed.dtype);
   packed.data.reset(allocate(packed.bytes));
   visit_element<float>(packed.dtype, [&]<class Element>(Element) {
-    share_out(panels, available_threads(), [&](Range some) {
-      for (int64_t first = some.begin * kPanelWidth; first < some.end * kPanelWidth;
-           first += kPanelWidth) {
-        fill_panel(weight + first * inputs, outputs - first, inputs,
+    share_out(strips, available_threads(), [&](Range some) {
+      for (int64_t first = some.begin * kStripWidth; first < some.end * kStripWidth;
+           first += kStripWidth) {
+        fill_strip(weight + first * inputs, outputs - first, inputs,
                    reinterpret_cast<Element*>(packed.data.get()) + first * inputs);
       }
     });

@@ -8,6 +8,6 @@ enum class Owner : uint8_t { Queries, Keys };
 
 /// Finds what the dense mask hides, for a kernel whose blocks own `rows` rows. It finds nothing
 /// where there is no mask, or too little to skip.
-ShownCells find_shown_cells(Device& device, const Arguments& arguments, Owner owner, int rows);
+ShownRegions find_shown_regions(Device& device, const Arguments& arguments, Owner owner, int rows);
 
 }  // namespace attnops::cuda

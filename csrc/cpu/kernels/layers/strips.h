@@ -3,14 +3,14 @@
 #include "cpu/kernels/engines/micro_kernel.h"
 #include "cpu/linear_problem.h"
 
-// A PackedMatrix is a run of panels, each for kPanelWidth outputs. A panel has a row for each
+// A PackedMatrix is a run of strips, each for kStripWidth outputs. A strip has a row for each
 // input.
 namespace attnops::cpu::ATTNOPS_ISA {
 
 constexpr int64_t kFloatLanes = kLanes<float>;
-constexpr int64_t kPanelWidth = kTileVectors * kFloatLanes;
-/// This many rows of a panel, a block, stay in L1. The matrix ends with a spare block to fetch.
-constexpr int64_t kBlockDepth = 128;
+constexpr int64_t kStripWidth = kTileVectors * kFloatLanes;
+/// This many rows of a strip, a slab, stay in L1. The matrix ends with a spare slab to fetch.
+constexpr int64_t kSlabDepth = 128;
 
 /// Where a column lies in its row. Two vectors of bfloat16 alternate, so one operation widens each.
 template <class Element>

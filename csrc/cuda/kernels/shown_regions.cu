@@ -1,4 +1,4 @@
-#include "cuda/kernels/shown_cells.h"
+#include "cuda/kernels/shown_regions.h"
 
 #include "cuda/engines/registers.h"
 #include "cuda/kernels/warp_per_row.h"
@@ -9,25 +9,25 @@ namespace {
 /// `batch_shape` has size 1 where the mask is broadcast.
 struct MaskScan {
   core::BatchShape batch_shape;
-  core::View mask, cells;
+  core::View mask, regions;
   int64_t queries, keys;
-  int64_t cells_per_row;
+  int64_t regions_per_row;
   int32_t rows, heads_per_tile;
   Owner owner;
 };
 
-/// A warp takes one cell, and stops at the first pair that is shown. So a mask that hides nothing
+/// A warp takes one region, and stops at the first pair that is shown. So a mask that hides nothing
 /// is hardly read.
 template <class T>
-struct ScanCell {
+struct ScanRegion {
   static constexpr int kQueriesAtOnce = 4;
 
   ATTNOPS_DEVICE static void run(const MaskScan& scan, const RowPlace& place) {
     int64_t tile = place.row;
-    const int64_t cell = take_digit(tile, scan.cells_per_row);
+    const int64_t region = take_digit(tile, scan.regions_per_row);
     const core::Range own{tile * scan.rows / scan.heads_per_tile,
                           core::ceil_div((tile + 1) * scan.rows, scan.heads_per_tile)};
-    const auto passing = core::Range{0, ShownCells::kSize}.shifted(cell * ShownCells::kSize);
+    const auto passing = core::Range{0, ShownRegions::kSize}.shifted(region * ShownRegions::kSize);
     const bool owns_keys = scan.owner == Owner::Keys;
     core::Range queries = (owns_keys ? passing : own).within({0, scan.queries});
     const core::Range keys = (owns_keys ? own : passing).within({0, scan.keys});
@@ -43,7 +43,7 @@ struct ScanCell {
     }
     if (lane_index() == 0) {
       store_global(
-          scan.cells.slice(scan.batch_shape, place.batch, place.head).from(tile, cell).data,
+          scan.regions.slice(scan.batch_shape, place.batch, place.head).from(tile, region).data,
           static_cast<uint8_t>(is_shown));
     }
   }
@@ -77,8 +77,8 @@ struct ScanCell {
 
 }  // namespace
 
-ShownCells find_shown_cells(Device& device, const Arguments& arguments, Owner owner, int rows) {
-  constexpr int64_t kLeastKeys = 4 * ShownCells::kSize;
+ShownRegions find_shown_regions(Device& device, const Arguments& arguments, Owner owner, int rows) {
+  constexpr int64_t kLeastKeys = 4 * ShownRegions::kSize;
   const core::Problem& problem = arguments.problem;
   const core::View& mask = problem.mask;
   if (!mask || problem.keys <= kLeastKeys) {
@@ -88,36 +88,36 @@ ShownCells find_shown_cells(Device& device, const Arguments& arguments, Owner ow
   const int32_t heads_per_tile = arguments.heads_per_tile;
   const bool repeats = (owns_keys ? mask.first.row_stride : mask.first.column_stride) == 0;
   const int64_t passing = repeats ? 1 : (owns_keys ? problem.queries : problem.keys);
-  const int64_t cells_per_row =
-      core::round_up(core::ceil_div(passing, ShownCells::kSize), ShownCells::kPerWord);
-  MaskScan scan{problem.batch_shape, mask, {}, problem.queries, problem.keys, cells_per_row, rows,
+  const int64_t regions_per_row =
+      core::round_up(core::ceil_div(passing, ShownRegions::kSize), ShownRegions::kPerWord);
+  MaskScan scan{problem.batch_shape, mask, {}, problem.queries, problem.keys, regions_per_row, rows,
                 heads_per_tile,      owner};
 
-  // The cells are broadcast as the mask is.
-  int64_t bytes = cells_per_row;
+  // The regions are broadcast as the mask is.
+  int64_t bytes = regions_per_row;
   const auto add_axis = [&](int64_t size, int64_t mask_stride, int64_t& stride) {
     const int64_t kept = mask_stride == 0 ? 1 : size;
     stride = mask_stride == 0 ? 0 : bytes;
     bytes *= kept;
     return kept;
   };
-  core::View& cells = scan.cells;
-  cells.first = {nullptr, core::DType::Bool, 0, 1};
+  core::View& regions = scan.regions;
+  regions.first = {nullptr, core::DType::Bool, 0, 1};
   const int64_t tiles = add_axis(
       core::ceil_div(owns_keys ? problem.keys : problem.queries * heads_per_tile, rows),
-      owns_keys ? mask.first.column_stride : mask.first.row_stride, cells.first.row_stride);
+      owns_keys ? mask.first.column_stride : mask.first.row_stride, regions.first.row_stride);
   const int64_t heads =
-      add_axis(problem.heads / heads_per_tile, mask.head_stride, cells.head_stride);
+      add_axis(problem.heads / heads_per_tile, mask.head_stride, regions.head_stride);
   int64_t batches = 1;
   for (int axis = 0; axis < problem.batch_shape.axes; ++axis) {
     int64_t& size = scan.batch_shape.sizes[axis];
-    size = add_axis(size, mask.batch_strides[axis], cells.batch_strides[axis]);
+    size = add_axis(size, mask.batch_strides[axis], regions.batch_strides[axis]);
     batches *= size;
   }
-  cells.first.data = device.allocate(bytes);
-  launch_rows<ScanCell>(device, core::DType::Float32,
-                        RowJob<MaskScan>{scan, batches, heads, tiles * cells_per_row});
-  return {cells, repeats};
+  regions.first.data = device.allocate(bytes);
+  launch_rows<ScanRegion>(device, core::DType::Float32,
+                          RowJob<MaskScan>{scan, batches, heads, tiles * regions_per_row});
+  return {regions, repeats};
 }
 
 }  // namespace attnops::cuda

@@ -1,13 +1,15 @@
-# Each folder holds programs that were written against a release, and files that the release stored.
+# Each folder holds files that a release stored. They are never edited, and must always open.
 
-if(NOT ATTNOPS_TORCHSCRIPT OR NOT attnops_has_distributed OR NOT ATTNOPS_BUILD_EXAMPLES
-   OR NOT ATTNOPS_BUILD_BENCHMARKS)
-  add_skipped_test(releases "needs TorchScript, ring attention, the examples and the benchmarks")
+if(NOT ATTNOPS_TORCHSCRIPT OR NOT attnops_has_distributed OR NOT ATTNOPS_BUILD_EXAMPLES)
+  add_skipped_test(releases "needs TorchScript, ring attention and the examples")
   return()
 endif()
 
-foreach(program IN ITEMS public_names stored_modules)
-  attnops_add_client(attnops_${program} 0.1.0/${program}.cpp)
-endforeach()
-attnops_add_client(attnops_stored_modules_0_2 0.2.0/stored_modules.cpp)
-add_python_tests(releases WITH_PACKAGE programs stored_files)
+attnops_add_client(attnops_stored_modules_tests stored_modules_test.cpp)
+target_link_libraries(attnops_stored_modules_tests PRIVATE GTest::gtest_main)
+add_test(NAME releases.stored_modules COMMAND attnops_stored_modules_tests
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+set_tests_properties(releases.stored_modules PROPERTIES
+  LABELS releases ENVIRONMENT "${attnops_test_environment}")
+
+add_python_tests(releases WITH_PACKAGE stored_files)

@@ -1,6 +1,7 @@
-"""The second promise: what users stored with a release opens whole, and gives the same results."""
+"""What users stored with a release opens whole, and gives the same results."""
 
 import functools
+import hashlib
 import json
 import pickle
 import shutil
@@ -15,9 +16,24 @@ from torch.testing import assert_close
 import attnops
 import attnops.distributed
 
-STORED = Path(__file__).parent / "0.1.0/stored"
-STORED_0_2 = Path(__file__).parent / "0.2.0/stored"
+HERE = Path(__file__).parent
+STORED = HERE / "0.1.0/stored"
+STORED_0_2 = HERE / "0.2.0/stored"
 SEQ2SEQ = json.loads((STORED / "seq2seq.json").read_text())
+SCHEMAS = [
+    schema
+    for file in sorted(HERE.glob("*/stored/schemas.txt"))
+    for schema in file.read_text().splitlines()
+]
+
+
+def test_the_stored_files_are_unchanged():
+    """Each file has its checksum, and each checksum its file."""
+    listed = {line for file in HERE.glob("*.sha256") for line in file.read_text().splitlines()}
+    assert listed == {
+        f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.relative_to(HERE)}"
+        for file in HERE.glob("*/stored/*")
+    }
 
 
 @pytest.mark.parametrize("name", SEQ2SEQ)
@@ -66,13 +82,6 @@ def test_a_seq2seq_model_of_format_2_decodes_and_resumes(tmp_path):
     report = succeed("seq2seq", "train", *flags, *data, "--steps", 301, "--out", model)
     assert "from step 300," in report
     assert "sequence error 0.0%" in report
-
-
-def test_module_checkpoints_and_archives_open_in_cpp():
-    assert succeed("attnops_stored_modules", "check", STORED).count("gives the stored outputs") == 7
-    assert (
-        succeed("attnops_stored_modules_0_2", "check", STORED_0_2).count("the stored output") == 7
-    )
 
 
 def assert_is_the_stored_layer(layer, outputs=STORED / "layer.outputs.pt"):
@@ -137,3 +146,21 @@ def test_pickled_functions_and_classes_are_found_in_their_modules(folder, count)
     assert len(callables) == count
     for name, found in callables.items():
         assert found is functools.reduce(getattr, name.split(".")[1:], attnops)
+
+
+def described(arguments):
+    return [
+        (a.name, str(a.real_type), a.N, a.kwarg_only, a.has_default_value(), a.default_value)
+        for a in arguments
+    ]
+
+
+@pytest.mark.parametrize("text", SCHEMAS, ids=lambda text: text.partition("(")[0])
+def test_a_schema_has_only_gained_defaults_at_its_end(text):
+    """The private operators count too, since exported programs hold them."""
+    released = torch._C.parse_schema(text)
+    today = getattr(torch.ops.attnops, released.name.removeprefix("attnops::")).default._schema
+    count = len(released.arguments)
+    assert described(today.arguments[:count]) == described(released.arguments)
+    assert described(today.returns) == described(released.returns)
+    assert [a.name for a in today.arguments[count:] if not a.has_default_value()] == []

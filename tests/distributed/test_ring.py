@@ -49,13 +49,6 @@ output.sum().backward()
             assert re.search(r"in backward\n.*Error: ", failure_of(survivor), re.DOTALL)
 
 
-def test_the_manual_s_example_runs(tmp_path):
-    page = (ROOT / "docs/guide/distributed.md").read_text()
-    (example,) = re.findall(r"^```python\n(.*?)^```", page, flags=re.MULTILINE | re.DOTALL)
-    (tmp_path / "ring.py").write_text(example + "print('shape', tuple(q.grad.shape))")
-    assert torchrun(2, tmp_path / "ring.py").count("(1, 8, 2048, 64)") == 2
-
-
 def test_the_benchmark_reports_each_rank(monkeypatch):
     # The fair baseline needs a build with the benchmarks, and nothing here times native.
     monkeypatch.setenv("ATTNOPS_BASELINE", "stock")

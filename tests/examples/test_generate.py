@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 import torch
@@ -13,7 +12,6 @@ from checkpoints import SENTENCES, edit_json, edit_weights, randomised, train_to
 from programs import command, fail, run, succeed
 from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers, processors
 
-ROOT = Path(__file__).parents[2]
 SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 TOKENS = {"vocab_size": 410, "bos_token_id": 400, "eos_token_id": [400, 7, 90], "pad_token_id": 400}
 LLAMA = TOKENS | {
@@ -320,9 +318,5 @@ def test_what_cannot_be_honoured_is_named(folder, file, change, message):
     assert message in fail("generate", "--model", folder)
 
 
-def test_the_manual_s_program_fine_tunes(folder):
-    source = (ROOT / "examples/fine_tune.cpp").read_text()
-    page = (ROOT / "docs/guide/pretrained.md").read_text()
-    (shown,) = re.findall(r"^```cpp\n(.*?)^```", page, flags=re.MULTILINE | re.DOTALL)
-    assert " ".join(shown.split()) in " ".join(source.split())
+def test_fine_tune_learns_a_sentence(folder):
     assert succeed("fine_tune", folder, "The", "house is red.") == "The house is red.\n"

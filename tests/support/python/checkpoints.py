@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-SENTENCES = (Path(__file__).parents[2] / "examples/translate/sentences.txt").read_text("utf-8")
+SENTENCES = (Path(__file__).parents[3] / "examples/translate/sentences.txt").read_text("utf-8")
 
 
 def train_tokenizer(folder, special_tokens=(), pre_tokenizer=None, size=400):

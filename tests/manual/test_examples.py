@@ -1,0 +1,48 @@
+"""Every C++ and Python block of the manual runs as it is written."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from pages import PAGES, examples
+from ranks import torchrun
+from skips import HAS_PYTHON_TORCHSCRIPT
+
+LACKING = os.environ["ATTNOPS_MANUAL_LACKS"].split()
+if not HAS_PYTHON_TORCHSCRIPT:
+    LACKING.append("torch.jit.")
+# The folder that the manual has its reader download.
+CHECKPOINT = "SmolLM2-135M-Instruct"
+
+
+def save_stand_in(folder):
+    """A tiny model of the checkpoint's family, with random weights."""
+    import torch
+    import transformers
+    from checkpoints import randomised, train_tokenizer
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 24, "intermediate_size": 40, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(vocab_size=400, num_hidden_layers=1, **sizes)
+    randomised(transformers.LlamaForCausalLM(config)).save_pretrained(folder)
+    train_tokenizer(folder)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)[0]])
+def test_page(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks, left_out = examples(page, LACKING)
+    code = "".join(block.code for block in blocks)
+    if CHECKPOINT in code:
+        save_stand_in(tmp_path / CHECKPOINT)
+    runner = Path(__file__).with_name("run_page.py")
+    words = [runner, page, str(len(blocks)), os.environ["ATTNOPS_MANUAL_PROGRAM"]]
+    if "init_process_group" in code or "join_torchrun_group" in code:
+        print(torchrun(2, *words))
+    else:
+        assert subprocess.call([sys.executable, "-u", *words], timeout=900) == 0
+    if left_out:
+        lacked = next(text for text in LACKING if text in left_out.code)
+        pytest.skip(f"the blocks from {left_out.place} on did not run: this build lacks {lacked}")

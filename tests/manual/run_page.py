@@ -28,7 +28,9 @@ class Fragments:
         else:
             self.channel.sendall(b".")
         if not self.channel.recv(1):
-            sys.exit(f"{block.place}: the block ended its process, with status {self.process.wait()}")
+            sys.exit(
+                f"{block.place}: the block ended its process, with status {self.process.wait()}"
+            )
 
     def finish(self):
         if self.process is not None:

@@ -8,7 +8,7 @@
 #include "attnops/export.h"
 #include "attnops/options.h"
 
-// Needs a LibTorch with distributed support. docs/guide/distributed.md gives the full rules.
+// Needs a LibTorch with distributed support. docs/reference/distributed.md gives the full rules.
 namespace attnops::distributed {
 
 /// Where the ranks' slices lie in the whole sequence.

@@ -8,7 +8,7 @@
 
 #include "attnops/export.h"
 
-// Attention over the edges of a graph. docs/guide/graphs.md gives the full rules.
+// Attention over the edges of a graph. docs/reference/graphs.md gives the full rules.
 namespace attnops {
 
 ///     attnops::graph_attention(q, k, v, edge_index,

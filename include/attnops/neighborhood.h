@@ -12,7 +12,7 @@
 
 #include "attnops/export.h"
 
-// Attention over each pixel's neighbourhood, on 1 to 3 axes. See docs/guide/images.md.
+// Attention over each pixel's window, on 1 to 3 axes. See docs/reference/neighborhoods.md.
 namespace attnops {
 
 /// Each list has an entry for each axis, or is empty for its default.

@@ -1,4 +1,4 @@
-"""Attention over the edges of a graph. docs/guide/graphs.md describes every argument."""
+"""Attention over the edges of a graph. docs/reference/graphs.md describes every argument."""
 
 import torch
 from torch import Tensor

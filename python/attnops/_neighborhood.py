@@ -1,4 +1,4 @@
-"""Attention over each pixel's neighbourhood. docs/guide/images.md describes every argument."""
+"""Attention over each pixel's window. docs/reference/neighborhoods.md describes every argument."""
 
 from collections.abc import Sequence
 

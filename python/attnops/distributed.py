@@ -1,4 +1,4 @@
-"""Attention over a sequence that is shared between ranks. See docs/guide/distributed.md."""
+"""Attention over a sequence that is shared between ranks. See docs/reference/distributed.md."""
 
 from typing import Literal
 

@@ -2,7 +2,7 @@
 
 from importlib.metadata import version as _version
 
-from attnops import _integrations, nn
+from attnops import _import_hook, _transformers, nn
 from attnops._activation import activate, activated, activation_counts, deactivate
 from attnops._convert import convert, revert
 from attnops._flat_batch import flatten_batch
@@ -40,14 +40,9 @@ __all__ = [
     "revert",
 ]
 
-_integrations.install()
+_import_hook.install()
 
 
 def register_transformers() -> None:
     """Makes Hugging Face models accept `attn_implementation="attnops"`."""
-    from attnops._transformers_version import check_version
-
-    check_version()
-    from attnops._transformers import register
-
-    register()
+    _transformers.register()

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from itertools import product
 from typing import TypeVar
 
 import torch
@@ -21,27 +22,28 @@ def convert(model: Model, *, graphs: bool = False) -> Model:
     `TransformerConv`.
     """
     _check_model(model)
-    has_graphs = graphs and _convert_graph_layers(model)
-    for name, module in model.named_modules():
-        if _is_exactly(module, torch.nn.MultiheadAttention):
-            module.__class__ = MultiheadAttention
-        if isinstance(module, MultiheadAttention):
-            module._refuse_fast_path()
-        elif isinstance(module, torch.nn.MultiheadAttention):
+    classes: dict[type, type] = {MultiheadAttention: torch.nn.MultiheadAttention}
+    classes |= _graph_classes() if graphs else {}
+    for (name, module), (ours, stock) in product(model.named_modules(), classes.items()):
+        if _is_exactly(module, stock):
+            module.__class__ = ours
+        elif isinstance(module, stock) and not isinstance(module, ours):
             reason = (
                 "its forward has been wrapped. Convert first, and then wrap it"
-                if type(module) is torch.nn.MultiheadAttention
-                else f"{type(module).__name__} is a subclass of torch.nn.MultiheadAttention"
+                if type(module) is stock
+                else f"it is a subclass of {stock.__name__}"
             )
             warnings.warn(f"attnops.convert left '{name}' alone: {reason}", stacklevel=2)
     for module in model.modules():
-        if isinstance(module, torch.nn.TransformerEncoder) and _has_attnops(module):
+        if isinstance(module, MultiheadAttention):
+            module._refuse_fast_path()
+        elif isinstance(module, torch.nn.TransformerEncoder) and _has_attnops(module):
             if _is_exactly(module, torch.nn.TransformerEncoder) and getattr(
                 module, "use_nested_tensor", False
             ):
                 module.__class__ = TransformerEncoder
             module.use_nested_tensor = False
-    if not has_graphs and not _has_attnops(model):
+    if not any(isinstance(module, tuple(classes)) for module in model.modules()):
         warnings.warn(
             f"attnops.convert found no torch.nn.MultiheadAttention in {type(model).__name__}"
             + (
@@ -69,14 +71,13 @@ def revert(model: Model) -> Model:
                     "been wrapped",
                     stacklevel=2,
                 )
-    for module in model.modules():
-        if _is_exactly(module, TransformerEncoder) and not _has_attnops(module):
-            module.__class__ = torch.nn.TransformerEncoder
-            module.use_nested_tensor = True  # type: ignore[assignment]
     # A model can only hold our graph layers once they have been imported.
     stock_classes = getattr(sys.modules.get("attnops._geometric"), "STOCK_CLASSES", {})
     for module in model.modules():
         module.__class__ = stock_classes.get(type(module), type(module))
+        if _is_exactly(module, TransformerEncoder) and not _has_attnops(module):
+            module.__class__ = torch.nn.TransformerEncoder
+            module.use_nested_tensor = True  # type: ignore[assignment]
     return model
 
 
@@ -92,22 +93,6 @@ def _graph_classes() -> dict[type, type]:
     from attnops._geometric import STOCK_CLASSES
 
     return STOCK_CLASSES
-
-
-def _convert_graph_layers(model: torch.nn.Module) -> bool:
-    """Whether the model then has any of ours."""
-    classes = _graph_classes()
-    for name, module in model.named_modules():
-        for ours, stock in classes.items():
-            if _is_exactly(module, stock):
-                module.__class__ = ours
-            elif isinstance(module, stock) and not isinstance(module, ours):
-                warnings.warn(
-                    f"attnops.convert left '{name}' alone: it is a subclass of {stock.__name__}, "
-                    "or its forward has been wrapped",
-                    stacklevel=3,
-                )
-    return any(type(module) in classes for module in model.modules())
 
 
 def _check_model(model: object) -> None:

@@ -1,4 +1,4 @@
-"""What `convert` makes of a TransformerEncoder. Pickles hold this module's path."""
+"""What `convert` makes of a TransformerEncoder."""
 
 from types import FunctionType
 from typing import Any
@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.jit import is_scripting  # type: ignore[attr-defined, unused-ignore]
 from torch.nn import functional
-from torch.nn.modules import module as module_hooks
 
-from attnops._jagged import Packed
+from attnops._torch.jagged import Packed
+from attnops._torch.private import has_forward_hooks, is_every_call_watched
 from attnops.nn import MultiheadAttention
 
 # Each of these treats every token alone, or is one that the packed route knows.
@@ -29,9 +29,9 @@ def _is_unchanged(part: nn.Module) -> bool:
     """Whether it evaluates as its stock class does, with nobody watching its tensors' shapes."""
     return (
         type(part) in _KNOWN_PARTS
-        and not (part.training or part._forward_hooks or part._forward_pre_hooks)
+        and not (part.training or has_forward_hooks(part))
         and "forward" not in vars(part)
-        and all(child is None or _is_unchanged(child) for child in part._modules.values())
+        and all(map(_is_unchanged, part.children()))
     )
 
 
@@ -83,8 +83,7 @@ class TransformerEncoder(nn.TransformerEncoder):
         if (
             torch.compiler.is_compiling()
             or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
-            or torch._C._len_torch_dispatch_stack() > 0
-            or torch._C._are_functorch_transforms_active()
+            or is_every_call_watched()
             or not torch.backends.mha.get_fastpath_enabled()
             or type(src) is not Tensor
             or src.is_nested
@@ -94,8 +93,6 @@ class TransformerEncoder(nn.TransformerEncoder):
             or src.numel() == 0
             or padding.shape != src.shape[:2]
             or not (padding.dtype == torch.bool or padding.is_floating_point())
-            or module_hooks._global_forward_hooks
-            or module_hooks._global_forward_pre_hooks
             or (torch.is_grad_enabled() and any(x.requires_grad for x in (src, *self.parameters())))
             or not all(_is_unchanged(layer) and not layer.norm_first for layer in self.layers)
         ):

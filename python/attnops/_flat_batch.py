@@ -11,6 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from attnops._torch.private import Convolution
+from attnops._transformers.private import implementation_of
+
 Outputs = TypeVar("Outputs")
 
 _IGNORED_LABEL = -100
@@ -59,7 +62,7 @@ def flatten_batch(model: nn.Module, batch: Mapping[str, Any]) -> FlatBatch:
     `model(**flat.inputs)` then treats each sequence as if it were alone, and `flat.restore` pads
     its outputs again. The first call for a model runs it on a few tokens, to check that.
     """
-    implementation = getattr(getattr(model, "config", None), "_attn_implementation", None)
+    implementation = implementation_of(getattr(model, "config", None))
     if implementation != "attnops":
         raise ValueError(
             'model must be a Hugging Face model with attn_implementation="attnops", '
@@ -120,7 +123,7 @@ def _flatten(model: Any, batch: Mapping[str, Any]) -> FlatBatch:  # noqa: ANN401
 def _positions(model: nn.Module, tokens: Tensor, is_real: Tensor) -> Tensor:
     """RoBERTa and its kin give the padding token a position, and count on from it."""
     for module in model.modules():
-        padding = getattr(module._modules.get("position_embeddings"), "padding_idx", None)
+        padding = getattr(getattr(module, "position_embeddings", None), "padding_idx", None)
         if padding is not None:
             counts = is_real & (tokens != padding)
             return counts.cumsum(1) * counts + padding  # type: ignore[no-any-return]
@@ -131,7 +134,7 @@ def _fault_in_structure(model: Any) -> str | None:  # noqa: ANN401
     if model.config.is_encoder_decoder:
         return "which is an encoder-decoder"
     for name, module in model.named_modules():
-        is_convolution = isinstance(module, nn.modules.conv._ConvNd) and max(module.kernel_size) > 1
+        is_convolution = isinstance(module, Convolution) and max(module.kernel_size) > 1
         if is_convolution or isinstance(module, nn.RNNBase):
             return f"whose '{name}' is a {type(module).__name__}"
     others = set(getattr(model.config, "layer_types", None) or ()) - _PACKABLE_LAYERS

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from attnops._argument_types import names_wrong_types
+from attnops._torch.argument_types import names_wrong_types
 
 
 @names_wrong_types

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.jit import is_scripting  # type: ignore[attr-defined, unused-ignore]
 
-from attnops._argument_types import names_wrong_types
-from attnops._jagged import any_nested, attend_jagged
-from attnops._library import load_library
+from attnops._torch.argument_types import names_wrong_types
+from attnops._torch.jagged import any_nested, attend_jagged
+from attnops._torch.library import load_library
 
 load_library()
 

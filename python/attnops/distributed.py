@@ -1,12 +1,12 @@
 """Attention over a sequence that is shared between ranks. See docs/reference/distributed.md."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.distributed
 from torch import Tensor
 
-from attnops._argument_types import names_wrong_types
+from attnops._torch.argument_types import names_wrong_types
 
 __all__ = ["ring_attention", "slice_positions"]
 
@@ -60,7 +60,7 @@ def ring_attention(
     """
     if torch.distributed.get_rank(group) < 0:
         raise ValueError(f"group must include this rank, {torch.distributed.get_rank()}")
-    world = torch.distributed.distributed_c10d._get_default_group()
+    ranks: Any = torch.distributed.group.WORLD if group is None else group
     output: Tensor = _untraced_ring_attention(
         query,
         key,
@@ -78,7 +78,7 @@ def ring_attention(
         relative_bias=relative_bias,
         alibi_slopes=alibi_slopes,
         query_offset=query_offset,
-        group_name=(world if group is None else group).group_name,
+        group_name=ranks.group_name,
         zigzag=_is_zigzag(layout),
     )
     return output

@@ -6,9 +6,10 @@ from torch.jit import is_scripting  # type: ignore[attr-defined, unused-ignore]
 from torch.nn import functional
 
 from attnops._graph_module import GraphAttention
-from attnops._jagged import Packed, any_nested, pack_inputs, refuse_with_jagged, unpack_like
 from attnops._neighborhood import NeighborhoodAttention
 from attnops._operators import attention, attention_packed, attention_weights
+from attnops._torch.jagged import Packed, any_nested, pack_inputs, refuse_with_jagged, unpack_like
+from attnops._torch.private import AttentionWithoutFastPath, assert_sizes
 
 __all__ = ["GraphAttention", "MultiheadAttention", "NeighborhoodAttention"]
 
@@ -39,29 +40,17 @@ def _check_shape(tensor: Tensor, name: str, shape: list[int]) -> None:
         # Sizes that depend on data cannot be compared while they are traced, but only asserted.
         for size, wanted in zip(tensor.shape, shape, strict=False):
             if isinstance(size, torch.SymInt) or isinstance(wanted, torch.SymInt):
-                torch._check(size == wanted)
+                assert_sizes(size == wanted)
     if list(tensor.shape) != shape:
         raise ValueError(f"{name} must have shape {shape}, got {list(tensor.shape)}")
 
 
-class MultiheadAttention(torch.nn.MultiheadAttention):
+class MultiheadAttention(AttentionWithoutFastPath):
     """`torch.nn.MultiheadAttention`, with its arguments, masks and state dict, on fused kernels.
 
     It differs in three ways. A query that sees no key attends to nothing instead of giving NaN.
     The weights are those before dropout. `is_causal` needs no `attn_mask`.
     """
-
-    def _reset_parameters(self) -> None:
-        self._allow_fast_path()
-        super()._reset_parameters()  # type: ignore[no-untyped-call, unused-ignore]
-        self._refuse_fast_path()
-
-    def _allow_fast_path(self) -> None:
-        self._qkv_same_embed_dim = self.in_proj_weight is not None
-
-    def _refuse_fast_path(self) -> None:
-        """While this is true, an evaluating TransformerEncoderLayer skips our `forward`."""
-        self._qkv_same_embed_dim = False
 
     def forward(
         self,

@@ -14,8 +14,8 @@ from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 
 import attnops
-from attnops import _transformers as adapter
-from attnops._transformers_arguments import HARMLESS, REFUSED
+from attnops._transformers import attention as adapter
+from attnops._transformers.arguments import HARMLESS, REFUSED
 
 attnops.register_transformers()
 
@@ -272,7 +272,7 @@ def test_a_model_that_never_calls_us_gets_one_warning(recwarn):
 
 @pytest.mark.parametrize("version", ["4.57.1", "5.3.0"])
 def test_an_old_transformers_is_refused(version, monkeypatch):
-    monkeypatch.setattr("attnops._transformers_version.transformers.__version__", version)
+    monkeypatch.setattr("transformers.__version__", version)
     with pytest.raises(ImportError, match=rf"needs transformers 5\.4 or later, got {version}"):
         attnops.register_transformers()
 
@@ -282,7 +282,7 @@ def test_renamed_names_break_no_model(monkeypatch):
     expected = model(**inputs).logits
     monkeypatch.setattr(transformers.utils, "output_capturing", object())
     masks = types.SimpleNamespace(sdpa_mask=transformers.masking_utils.sdpa_mask)
-    monkeypatch.setattr("attnops._transformers_mask.masking_utils", masks)
+    monkeypatch.setattr("attnops._transformers.mask.masking_utils", masks)
     assert_close(model(**inputs).logits, expected)
 
 

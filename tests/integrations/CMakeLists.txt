@@ -1,2 +1,2 @@
 # Other libraries: PyTorch Geometric, ONNX export, PEFT and the FLOP counter.
-add_python_tests(integrations WITH_PACKAGE geometric tools)
+add_python_tests(integrations WITH_PACKAGE geometric private tools)

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
 import attnops
+from attnops import _import_hook
 
 
 def test_importing_attnops_imports_none_of_them():
@@ -28,6 +29,24 @@ assert torch.ops.attnops._attention in flop_registry
 print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "attnops\n"
+
+
+def test_the_import_hook_works_beside_other_finders(monkeypatch):
+    """One that also asks the rest, as a second copy of ours does, and one without find_spec."""
+    monkeypatch.setattr(sys, "meta_path", [object(), *sys.meta_path])
+    _import_hook.install()
+    spec = sys.meta_path[0].find_spec("torch.utils.flop_counter", torch.utils.__path__)
+    assert spec.origin == torch.utils.flop_counter.__file__
+
+
+def test_a_library_that_has_changed_still_imports(tmp_path):
+    lora = tmp_path / "peft/tuners/lora"
+    lora.mkdir(parents=True)
+    (tmp_path / "peft/__init__.py").touch()
+    (lora / "layer.py").touch()
+    program = [sys.executable, "-c", "import attnops, peft.tuners.lora.layer"]
+    result = subprocess.run(program, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "attnops cannot support this peft.tuners.lora.layer" in result.stderr
 
 
 def flops(run):

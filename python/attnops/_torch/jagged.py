@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from attnops._torch.private import jagged_axis, known_lengths
+
 
 def any_nested(query: object, key: object, value: object) -> bool:
     """A tracer's proxy counts as dense."""
@@ -28,7 +30,7 @@ def _packed(name: str, batch: Any, shape: tuple[str, ...]) -> Packed:  # noqa: A
             f"{name} must be dense or have layout torch.jagged, got a strided nested tensor. If a "
             "TransformerEncoder made it, call attnops.convert on that"
         )
-    if batch.dim() != len(shape) or (batch.is_nested and batch._ragged_idx != axis):
+    if batch.dim() != len(shape) or (batch.is_nested and jagged_axis(batch) != axis):
         raise ValueError(
             f"with jagged inputs, {name} must have shape ({', '.join(shape)}), where only the "
             f"length may vary, got {list(batch.shape)}"
@@ -43,7 +45,7 @@ def _packed(name: str, batch: Any, shape: tuple[str, ...]) -> Packed:  # noqa: A
             "torch.nested.narrow makes. Call contiguous() on it"
         )
     tokens = batch.values().movedim(axis - 1, 0)
-    longest = batch._maybe_max_seqlen
+    _, longest = known_lengths(batch)
     return Packed(tokens, batch.offsets(), tokens.size(0) if longest is None else longest)
 
 
@@ -71,11 +73,9 @@ def unpack_like(query: Any, tokens: Tensor, axis: int) -> Tensor:  # noqa: ANN40
     """The result shares the query's offsets, so that the two can be added."""
     if not query.is_nested:
         return tokens.unflatten(0, (query.size(0), query.size(axis))).movedim(1, axis)  # type: ignore[no-any-return, no-untyped-call, unused-ignore]
+    shortest, longest = known_lengths(query)
     jagged = torch.nested.nested_tensor_from_jagged(
-        tokens,
-        query.offsets(),
-        min_seqlen=query._maybe_min_seqlen,
-        max_seqlen=query._maybe_max_seqlen,
+        tokens, query.offsets(), min_seqlen=shortest, max_seqlen=longest
     )
     return jagged if axis == 1 else jagged.transpose(1, axis)
 

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
+from attnops._transformers.private import implementation_of, supports_sdpa
+
 _INTERFACE = "ALL_ATTENTION_FUNCTIONS"
 _takes_bool_masks: dict[type, bool] = {}
 
@@ -21,15 +23,10 @@ def takes_bool_masks(config_class: type) -> bool:
     Some of those read the mask, and are only right with sdpa's. Any other model expects eager's.
     """
     if config_class not in _takes_bool_masks:
-        models = [
-            model
+        _takes_bool_masks[config_class] = any(
+            supports_sdpa(model) and hasattr(sys.modules.get(model.__module__), _INTERFACE)
             for model in _subclasses(PreTrainedModel)
             if getattr(model, "config_class", None) is config_class
-        ]
-        _takes_bool_masks[config_class] = any(
-            getattr(model, "_supports_sdpa", False)
-            and hasattr(sys.modules.get(model.__module__), _INTERFACE)
-            for model in models
         )
     return _takes_bool_masks[config_class]
 
@@ -51,7 +48,7 @@ def warn_of_models_that_bypass() -> None:
     def post_init_and_warn(model: Any, *args: object, **kwargs: object) -> None:  # noqa: ANN401
         post_init(model, *args, **kwargs)  # type: ignore[no-untyped-call, unused-ignore]
         if (
-            getattr(model.config, "_attn_implementation", None) == "attnops"
+            implementation_of(model.config) == "attnops"
             and not any(map(_calls_interface, {type(module) for module in model.modules()}))
             and not _is_part_of_another(model)
         ):

@@ -10,9 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from attnops._integrations.arguments import by_name
+from attnops._torch.private import add_dtensor_handlers, by_name, tree_leaves, tree_map_only
 
 Call = dict[str, Any]
 # Which axis of the named tensor goes with this axis of the query, if any.
@@ -162,14 +161,12 @@ def _graph(operator: Any, args: tuple[Any, ...], kwargs: Call) -> object:  # noq
 
 def register(_tensor_package: object) -> None:
     operators = torch.ops.attnops
-    handlers: dict[Any, Any] = DTensor._op_dispatcher._custom_op_handlers
-    handlers.update(
-        {
-            operators._attention.default: _attention,
-            operators._attention_backward.default: _attention,
-            operators._graph_attention.default: _graph,
-            operators._graph_attention_backward.default: _graph,
-            operators.merge_attention.default: _merge,
-            operators._merge_attention_backward.default: _merge,
-        }
-    )
+    handlers = {
+        operators._attention.default: _attention,
+        operators._attention_backward.default: _attention,
+        operators._graph_attention.default: _graph,
+        operators._graph_attention_backward.default: _graph,
+        operators.merge_attention.default: _merge,
+        operators._merge_attention_backward.default: _merge,
+    }
+    add_dtensor_handlers(DTensor, handlers)

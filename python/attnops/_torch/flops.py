@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnops._integrations.arguments import by_name
+from attnops._torch.private import by_name
 
 
 def _pairs(call: dict[str, Any], softmax: Tensor) -> int:
     """Of a query and a key, over all heads."""
     if windows := call.get("neighborhood"):
-        # Six numbers for each axis, as csrc/ops/neighborhood.h has them.
+        # Six numbers for each axis, of which the first is the kernel and the third the dilation.
         axes = zip(softmax.shape[1:-2], windows[::6], windows[2::6], strict=True)
         keys = math.prod(min(kernel, -(-size // dilation)) for size, kernel, dilation in axes)
         return math.prod(softmax.shape[:-1]) * keys  # type: ignore[no-any-return, unused-ignore]

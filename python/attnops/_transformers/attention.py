@@ -8,19 +8,12 @@ import transformers
 from torch import Tensor
 
 from attnops._operators import attention, attention_weights, attention_with_lse
-from attnops._transformers_arguments import account_for, selection_mask, window_options
-from attnops._transformers_cache import mark_as_split, split_rows_beside_empty_caches
-from attnops._transformers_mask import LazyMask, Meaning, make_mask, meaning_of
-from attnops._transformers_models import warn_of_models_that_bypass
-from attnops._transformers_packing import attend_packed, given_split, same_sequence_mask
+from attnops._transformers.arguments import account_for, selection_mask, window_options
+from attnops._transformers.cache import mark_as_split
+from attnops._transformers.mask import LazyMask, Meaning, meaning_of
+from attnops._transformers.packing import attend_packed, given_split, same_sequence_mask
+from attnops._transformers.private import is_collecting_weights
 from attnops.nn import _join_masks
-
-
-def register() -> None:
-    split_rows_beside_empty_caches()
-    transformers.AttentionInterface.register("attnops", attend)
-    transformers.AttentionMaskInterface.register("attnops", make_mask)
-    warn_of_models_that_bypass()
 
 
 def attend(
@@ -73,7 +66,7 @@ def attend(
     if s_aux is not None:
         sinks = s_aux.view(-1, 1, 1)
 
-    wants_weights = output_attentions or _is_collecting_weights()
+    wants_weights = output_attentions or is_collecting_weights(transformers.utils)
     # The packed operator gives neither an lse nor weights.
     if splits and sinks is None and not wants_weights:
         packed = attend_packed(query, key, value, splits, options | {"dropout_p": dropout})
@@ -116,14 +109,3 @@ def _linked(output: Tensor, weights: Tensor, value: Tensor) -> tuple[Tensor, Ten
 def _outside_checkpoints() -> AbstractContextManager[object]:
     """Nothing is collected when a checkpoint recomputes, so it must not expect these tensors."""
     return torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved)
-
-
-def _is_collecting_weights() -> bool:
-    """Some models, such as GPT-2, do not pass `output_attentions` down to their attention."""
-    if torch.compiler.is_compiling():  # A compiler cannot read the context variable.
-        return False
-    # The name is private. Without it, only those models lose their weights.
-    capturing = getattr(transformers.utils, "output_capturing", None)
-    collector = getattr(capturing, "_active_collector", None)
-    collected = None if collector is None else collector.get()
-    return any(name.endswith("attentions") for name in collected or ())

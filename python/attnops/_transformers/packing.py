@@ -11,6 +11,7 @@ from torch.nn import functional
 from transformers.utils.import_utils import is_tracing
 
 from attnops._operators import attention_packed
+from attnops._torch.private import assert_values
 
 # The starts of the queries' sequences, and of the keys'.
 Split = tuple[Tensor, Tensor]
@@ -21,7 +22,7 @@ _PADDED_ONLY = ("attn_mask", "key_lengths")
 def require(condition: Tensor, message: str) -> None:
     """In a graph, whose values come later, it is checked as that runs."""
     if is_tracing(condition):
-        torch._assert_async(condition, message)
+        assert_values(condition, message)
     elif not condition.is_meta and not condition:
         raise ValueError(message)
 

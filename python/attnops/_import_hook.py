@@ -12,18 +12,20 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-# Their module, and ours that runs after it.
+from attnops._torch.private import ONNX_DECOMPOSITIONS
+
+# Their module, and ours whose `register` runs after it.
 _FOLLOWERS = {
-    "peft.tuners.lora.layer": "lora",
-    "torch.distributed.tensor": "dtensor",
-    "torch.onnx._internal.exporter._decomp": "onnx",
-    "torch.utils.flop_counter": "flops",
+    "peft.tuners.lora.layer": "attnops._peft",
+    "torch.distributed.tensor": "attnops._torch.dtensor",
+    "torch.utils.flop_counter": "attnops._torch.flops",
+    ONNX_DECOMPOSITIONS: "attnops._torch.onnx",
 }
 
 
 def _follow(module: ModuleType) -> None:
     try:
-        importlib.import_module(f"{__name__}.{_FOLLOWERS[module.__name__]}").register(module)
+        importlib.import_module(_FOLLOWERS[module.__name__]).register(module)
     except (AttributeError, ImportError) as error:
         # A private name that has moved must not break the user's import.
         warnings.warn(f"attnops cannot support this {module.__name__}: {error}", stacklevel=2)
@@ -35,9 +37,9 @@ class _Finder:
     ) -> ModuleSpec | None:
         if name not in _FOLLOWERS:
             return None
-        specs = (
-            other.find_spec(name, path, target) for other in sys.meta_path if other is not self
-        )
+        # An earlier finder has declined, or is asking this one just as this one asks the rest.
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (x.find_spec(name, path, target) for x in later if hasattr(x, "find_spec"))
         spec = next(filter(None, specs), None)
         if spec is not None and spec.loader is not None:
             execute = spec.loader.exec_module

@@ -1,10 +1,5 @@
-"""PyTorch Geometric's three attention layers, on our operators.
+"""Stand-ins for PyTorch Geometric's layers, whose two steps over the edges are one call of ours."""
 
-Each layer's own `forward` still runs, with its self loops, lazy sizes and skip connections. It gets
-a stand-in for the layer, whose two steps over the edges are one call of ours.
-"""
-
-import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -13,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
-from torch_geometric import nn as stock
 
+from attnops._geometric.private import leave_weights
 from attnops._graph import graph_attention, graph_attention_weights
 
 _Size = tuple[int | None, int | None]
@@ -98,7 +93,7 @@ class _StandIn:
         return self._attend(alpha, x[0])
 
 
-class _GatStandIn(_StandIn):
+class GatStandIn(_StandIn):
     def edge_updater(
         self,
         edge_index: Tensor,
@@ -120,7 +115,7 @@ class _GatStandIn(_StandIn):
         return _Scores(query.unsqueeze(2), key.unsqueeze(2), edge_index, options)
 
 
-class _GatV2StandIn(_StandIn):
+class GatV2StandIn(_StandIn):
     def edge_updater(
         self, edge_index: Tensor, x: tuple[Tensor, Tensor], edge_attr: Tensor | None
     ) -> _Scores:
@@ -131,7 +126,7 @@ class _GatV2StandIn(_StandIn):
         return _Scores(x[1], x[0], edge_index, self._leaky(self.att[0], edge_key))
 
 
-class _TransformerStandIn(_StandIn):
+class TransformerStandIn(_StandIn):
     def propagate(  # type: ignore[override]
         self,
         edge_index: Tensor,
@@ -144,109 +139,6 @@ class _TransformerStandIn(_StandIn):
             raise ValueError("edge_attr must be given to a layer with edge_dim, got None")
         _check_sizes(_sizes_of(edge_index), key, query)
         features = None if edge_attr is None else self._by_head(edge_attr, edge_index)
-        self._alpha = _Scores(query, key, edge_index, {"edge_key": features})
-        return self._attend(self._alpha, value, features)
-
-
-def _uncovered(layer: Any, edge_index: Any) -> str | None:  # noqa: ANN401
-    """Why any such layer must keep the stock code for this call."""
-    if type(edge_index) is EdgeIndex:
-        edge_index = edge_index.as_tensor()
-    hooked = [
-        step
-        for step in ("propagate", "message", "aggregate", "edge_update")
-        if getattr(layer, f"_{step}_forward_hooks") or getattr(layer, f"_{step}_forward_pre_hooks")
-    ]
-    steps = ("message", "aggregate", "update", "edge_update")
-    replaced = [step for step in steps if step in vars(layer)]
-    if hooked or replaced:
-        return f"its {(hooked + replaced)[0]} step has a hook, or has been replaced"
-    if layer.explain:
-        return "an explainer is at work on it"
-    if type(layer.aggr_module) is not stock.SumAggregation or layer.flow != "source_to_target":
-        return f"it has aggr={layer.aggr!r} and flow={layer.flow!r}"
-    if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
-        return "edge_index is a sparse matrix"
-    return None
-
-
-def _run(
-    layer: Any,  # noqa: ANN401
-    stand_in: type[_StandIn],
-    reason: str | None,
-    *arguments: object,
-) -> Any:  # noqa: ANN401
-    stock_class = STOCK_CLASSES[type(layer)]
-    if reason := _uncovered(layer, arguments[1]) or reason:
-        if not torch.compiler.is_compiling():
-            message = f"attnops runs the stock code of a {stock_class.__name__}: {reason}"
-            warnings.warn(message, stacklevel=2)
-        return stock_class.forward(layer, *arguments)
-    result = stock_class.forward(stand_in(layer), *arguments)
-    if isinstance(result, Tensor):
-        return result
-    out, (edge_index, scores) = result
-    return out, (edge_index, scores.weights())
-
-
-def _after_dropout(layer: Any, wants_weights: bool | None) -> str | None:  # noqa: ANN401
-    drops = layer.training and layer.dropout > 0
-    return "it is to return its weights after dropout" if wants_weights and drops else None
-
-
-Nodes = Tensor | tuple[Tensor, Tensor | None]
-
-
-class _Converted:
-    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
-        """Keeps the stock class's generated code, on which `revert` and the explainers rely.
-
-        Copying a layer calls this. Code generated for a subclass would drop an explainer's mask.
-        """
-
-
-class GATConv(_Converted, stock.GATConv):  # type: ignore[misc]
-    def forward(
-        self,
-        x: Nodes,
-        edge_index: Tensor,
-        edge_attr: Tensor | None = None,
-        size: tuple[int, int] | None = None,
-        return_attention_weights: bool | None = None,
-    ) -> Any:  # noqa: ANN401
-        reason = _after_dropout(self, return_attention_weights)
-        arguments = x, edge_index, edge_attr, size, return_attention_weights
-        return _run(self, _GatStandIn, reason, *arguments)
-
-
-class GATv2Conv(_Converted, stock.GATv2Conv):  # type: ignore[misc]
-    def forward(
-        self,
-        x: Nodes,
-        edge_index: Tensor,
-        edge_attr: Tensor | None = None,
-        return_attention_weights: bool | None = None,
-    ) -> Any:  # noqa: ANN401
-        reason = _after_dropout(self, return_attention_weights)
-        return _run(self, _GatV2StandIn, reason, x, edge_index, edge_attr, return_attention_weights)
-
-
-class TransformerConv(_Converted, stock.TransformerConv):  # type: ignore[misc]
-    def forward(
-        self,
-        x: Nodes,
-        edge_index: Tensor,
-        edge_attr: Tensor | None = None,
-        return_attention_weights: bool | None = None,
-    ) -> Any:  # noqa: ANN401
-        is_raw = edge_attr is not None and self.lin_edge is None
-        reason = "it got edge_attr, and has no edge_dim" if is_raw else None
-        arguments = x, edge_index, edge_attr, return_attention_weights
-        return _run(self, _TransformerStandIn, reason, *arguments)
-
-
-STOCK_CLASSES: dict[type, Any] = {
-    GATConv: stock.GATConv,
-    GATv2Conv: stock.GATv2Conv,
-    TransformerConv: stock.TransformerConv,
-}
+        scores = _Scores(query, key, edge_index, {"edge_key": features})
+        leave_weights(self, scores)
+        return self._attend(scores, value, features)

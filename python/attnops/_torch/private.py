@@ -1,0 +1,86 @@
+"""PyTorch's private names, each with its reason. tests/integrations/test_private.py checks them."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# The public torch.utils has no walk over a call's nested arguments in every supported release.
+from torch.utils._pytree import tree_leaves as tree_leaves
+from torch.utils._pytree import tree_map_only as tree_map_only
+
+# These two record a condition in a graph, where Python's `assert` would need its value at once.
+assert_sizes = torch._check
+assert_values = torch._assert_async
+# The only way to make a tensor that has a shape and no storage, on a real device.
+make_wrapper_subclass = Tensor._make_wrapper_subclass
+# The convolutions have no public base class.
+Convolution = nn.modules.conv._ConvNd
+ONNX_DECOMPOSITIONS = "torch.onnx._internal.exporter._decomp"
+
+
+class AttentionWithoutFastPath(nn.MultiheadAttention):
+    """While one flag is true, an evaluating TransformerEncoderLayer skips our `forward`."""
+
+    def _reset_parameters(self) -> None:
+        self._allow_fast_path()  # The flag also says which weights there are.
+        super()._reset_parameters()  # type: ignore[no-untyped-call, unused-ignore]
+        self._refuse_fast_path()
+
+    def _allow_fast_path(self) -> None:
+        self._qkv_same_embed_dim = self.in_proj_weight is not None
+
+    def _refuse_fast_path(self) -> None:
+        self._qkv_same_embed_dim = False
+
+
+def has_forward_hooks(module: nn.Module) -> bool:
+    """Hooks can be added in public, but not listed."""
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def is_every_call_watched() -> bool:
+    """By a hook on all modules, a dispatch mode or torch.func, none of which says so in public."""
+    return bool(
+        nn.modules.module._global_forward_hooks
+        or nn.modules.module._global_forward_pre_hooks
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
+def version_of(tensor: Tensor) -> int:
+    """It rises with each write, which nothing else shows without reading the values."""
+    return tensor._version
+
+
+def jagged_axis(batch: Any) -> int:  # noqa: ANN401
+    return batch._ragged_idx  # type: ignore[no-any-return]
+
+
+def known_lengths(batch: Any) -> tuple[int | None, int | None]:  # noqa: ANN401
+    """A jagged tensor's least and greatest. To compute them would break a compiler's graph."""
+    return batch._maybe_min_seqlen, batch._maybe_max_seqlen
+
+
+def by_name(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:  # noqa: ANN401
+    """A dispatched call's arguments, whose names only the schema has."""
+    names = (argument.name for argument in operator._schema.arguments)
+    return dict(zip(names, args, strict=False)) | kwargs
+
+
+def add_dtensor_handlers(dtensor: Any, handlers: dict[Any, Any]) -> None:  # noqa: ANN401
+    """The public `register_sharding` cannot change an argument, such as the seed, by rank."""
+    dtensor._op_dispatcher._custom_op_handlers.update(handlers)
+
+
+def add_onnx_decompositions(decompositions: Any, ways: dict[Any, Any]) -> None:  # noqa: ANN401
+    """PyTorch's shared table would serve, but its compilers read that table too."""
+    make_table = decompositions.create_onnx_friendly_decomposition_table
+
+    @functools.wraps(make_table)
+    def make_table_with_attnops(translated: set[object]) -> object:
+        return make_table(translated) | {op: ways[op] for op in ways if op not in translated}
+
+    decompositions.create_onnx_friendly_decomposition_table = make_table_with_attnops

@@ -1,4 +1,4 @@
-"""Real models, which are downloaded. docs/guide/pretrained.md gives the command."""
+"""Real models, which are downloaded. docs/internals/testing.md gives the command."""
 
 import difflib
 import os

@@ -55,17 +55,17 @@ def test_only_the_private_files_use_another_library_s_private_names():
     package = Path(attnops.__file__).parent
     trees = {path: ast.parse(path.read_text()) for path in package.rglob("*.py")}
     ours = {name for tree in trees.values() for name in names_defined_in(tree)}
-    ours |= {path.stem for path in package.iterdir()} | {"_layer", "_replace"}
-    users = {
-        str(path.relative_to(package)): names
+    ours |= {path.stem for path in package.iterdir()}
+    # A field of ours, a named tuple's public method, and the endings of some public names.
+    ours |= {"_layer", "_replace", "_index", "_token_id"}
+    found = {
+        f"{path.relative_to(package)}: {name}"
         for path, tree in trees.items()
-        if (
-            names := {x for x in private_names_in(tree) if not hasattr(torch.ops.attnops, x)} - ours
-        )
+        for name in private_names_in(tree)
+        if name not in ours and not hasattr(torch.ops.attnops, name)
     }
-    assert set(users) == {f"{x}/private.py" for x in ("_geometric", "_torch", "_transformers")}, (
-        users
-    )
+    assert "_torch/private.py: _ragged_idx" in found
+    assert [use for use in found if "/private.py: " not in use] == []
 
 
 def test_torch_skips_an_attention_s_forward_unless_the_flag_is_off():

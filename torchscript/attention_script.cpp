@@ -1,8 +1,8 @@
 #include "attention_script.h"
 
 #include "attnops/nn/multihead_attention.h"
-#include "nn/head_layout.h"
-#include "nn/positions.h"
+#include "nn/layers/head_layout.h"
+#include "nn/layers/positions.h"
 
 namespace attnops::script {
 namespace {

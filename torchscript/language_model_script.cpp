@@ -2,7 +2,7 @@
 
 #include "attnops/torchscript.h"
 #include "nn/assembly.h"
-#include "nn/embeddings.h"
+#include "nn/networks/embeddings.h"
 #include "search_script.h"
 #include "stack_script.h"
 

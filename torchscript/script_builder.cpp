@@ -6,7 +6,7 @@
 
 #include <utility>
 
-#include "nn/running_parameters.h"
+#include "nn/weights/running_parameters.h"
 
 namespace attnops::script {
 namespace {

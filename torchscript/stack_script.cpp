@@ -6,7 +6,7 @@
 #include "attnops/nn/decoder_layer.h"
 #include "attnops/nn/encoder_layer.h"
 #include "attnops/nn/position_embedding.h"
-#include "nn/positions.h"
+#include "nn/layers/positions.h"
 #include "nn/printing.h"
 
 namespace attnops::script {

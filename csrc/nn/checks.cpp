@@ -3,7 +3,7 @@
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/_assert_async.h>
 
-#include "nn/tracing.h"
+#include "torch_internals/tracing.h"
 
 namespace attnops::nn::detail {
 namespace {

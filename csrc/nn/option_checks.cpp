@@ -1,8 +1,8 @@
 #include <cmath>
 
 #include "nn/checks.h"
-#include "nn/head_layout.h"
-#include "nn/layer_blocks.h"
+#include "nn/layers/head_layout.h"
+#include "nn/layers/layer_blocks.h"
 
 namespace attnops::nn::detail {
 namespace {

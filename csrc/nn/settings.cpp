@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "nn/layer_blocks.h"
+#include "nn/layers/layer_blocks.h"
 #include "nn/printing.h"
 
 namespace attnops::nn::detail {

@@ -1,0 +1,68 @@
+#include "nn/layers/layer_blocks.h"
+#include "nn/layers/linear.h"
+
+namespace attnops::nn::detail {
+namespace {
+
+at::Tensor activate(const at::Tensor& x, Activation activation) {
+  switch (activation) {
+    case Activation::kGelu:
+      return at::gelu(x);
+    case Activation::kGeluTanh:
+      return at::gelu(x, "tanh");
+    case Activation::kSilu:
+      return at::silu(x);
+    case Activation::kRelu:
+      break;
+  }
+  return x.relu();
+}
+
+}  // namespace
+
+MultiheadAttentionOptions cross_attention_options(const LayerOptions& options) {
+  return MultiheadAttentionOptions(options.embed_dim(), options.num_heads())
+      .num_kv_heads(options.num_kv_heads())
+      .head_dim(options.head_dim())
+      .bias(options.bias())
+      .dropout(options.dropout())
+      .score(options.score())
+      .scale(options.scale());
+}
+
+MultiheadAttentionOptions self_attention_options(const LayerOptions& options) {
+  return cross_attention_options(options)
+      .window_left(options.window_left())
+      .window_right(options.window_right())
+      .positions(options.positions());
+}
+
+torch::nn::Linear make_linear1(const LayerOptions& options) {
+  const int64_t outputs = options.dim_feedforward() * (options.gated() ? 2 : 1);
+  return torch::nn::Linear(
+      torch::nn::LinearOptions(options.embed_dim(), outputs).bias(options.bias()));
+}
+
+torch::nn::Linear make_linear2(const LayerOptions& options) {
+  return torch::nn::Linear(torch::nn::LinearOptions(options.dim_feedforward(), options.embed_dim())
+                               .bias(options.bias()));
+}
+
+at::Tensor feed_forward(const HoldsPackedWeights& layer, const at::Tensor& x,
+                        torch::nn::Linear& linear1, torch::nn::Linear& linear2,
+                        const LayerOptions& options, bool is_training) {
+  using enum cpu::Activation;
+  const cpu::Activation fused =
+      std::array{Relu, Gelu, GeluTanh, Silu}.at(static_cast<size_t>(options.activation()));
+  at::Tensor hidden =
+      packed_linear(layer, x, linear1->weight, linear1->bias, fused, options.gated());
+  if (!hidden.defined() && options.gated()) {
+    const auto halves = linear(x, linear1).chunk(2, -1);
+    hidden = activate(halves[0], options.activation()) * halves[1];
+  } else if (!hidden.defined()) {
+    hidden = activate(linear(x, linear1), options.activation());
+  }
+  return linear(layer, drop_out(hidden, options.dropout(), is_training), linear2);
+}
+
+}  // namespace attnops::nn::detail

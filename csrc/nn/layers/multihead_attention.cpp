@@ -1,0 +1,301 @@
+// The parameters, and attention over whole sequences. cached_attention.cpp has the rest.
+#include "attnops/nn/multihead_attention.h"
+
+#include <torch/nn/init.h>
+
+#include <cmath>
+#include <limits>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "attnops/attention.h"
+#include "nn/assembly.h"
+#include "nn/checks.h"
+#include "nn/layers/head_layout.h"
+#include "nn/layers/linear.h"
+#include "nn/layers/positions.h"
+#include "nn/printing.h"
+#include "torch_internals/tracing.h"
+
+namespace attnops::nn {
+namespace {
+
+constexpr detail::Checks kAttentionChecks("MultiheadAttention");
+constexpr std::array kPartNames{"query", "key", "value"};
+
+/// One mask for the operator, from AttentionMasks' two.
+at::Tensor dense_mask(const AttentionMasks& masks, const std::array<int64_t, 4>& scores_shape) {
+  const at::Tensor& pairs = masks.attn_mask();
+  if (pairs.defined()) {
+    // At rank 3, some would mean (B, L, S) and others (H, L, S).
+    kAttentionChecks.require(
+        (pairs.dim() == 2 || pairs.dim() == 4) && at::is_expandable_to(pairs.sizes(), scores_shape),
+        "attn_mask must have rank 2 or 4 and broadcast to (batch, heads, queries, keys) = ",
+        at::IntArrayRef(scores_shape), ", got shape ", pairs.sizes());
+    kAttentionChecks.require(pairs.is_floating_point() || pairs.scalar_type() == at::kBool,
+                             "attn_mask must be bool or floating point, got ", pairs.scalar_type());
+  }
+  if (!masks.key_mask().defined()) {
+    return pairs;
+  }
+  at::Tensor keys = masks.key_mask().unsqueeze(1).unsqueeze(1);
+  if (!pairs.defined()) {
+    return keys;
+  }
+  kAttentionChecks.device({"attn_mask", pairs}, keys.device(), "key");
+  return pairs.is_floating_point()
+             ? at::where(keys, pairs, -std::numeric_limits<double>::infinity())
+             : keys.logical_and(pairs);
+}
+
+}  // namespace
+
+/// The operator's arguments. The heads are (B, heads, length, D).
+struct MultiheadAttentionImpl::Prepared {
+  Parts heads;
+  AttentionOptions options;
+};
+
+MultiheadAttentionImpl::MultiheadAttentionImpl(MultiheadAttentionOptions module_options)
+    : options(std::move(module_options)), built_with_(options) {
+  MultiheadAttentionImpl::reset();
+}
+
+void MultiheadAttentionImpl::reset() {
+  packed_weights.reset();
+  kAttentionChecks.attention_options(options);
+  const detail::HeadLayout layout(options);
+  const int64_t heads = options.num_heads();
+  const int64_t rows = layout.outputs[0] + layout.outputs[1] + layout.outputs[2];
+  const auto add_matrix = [&](const char* name, int64_t outputs, int64_t inputs) {
+    return torch::nn::init::xavier_uniform_(
+        register_parameter(name, torch::empty({outputs, inputs})));
+  };
+
+  if (layout.has_one_input_width()) {
+    in_proj_weight = add_matrix("in_proj_weight", rows, options.embed_dim());
+  } else {
+    q_proj_weight = add_matrix("q_proj_weight", layout.outputs[0], layout.inputs[0]);
+    k_proj_weight = add_matrix("k_proj_weight", layout.outputs[1], layout.inputs[1]);
+    v_proj_weight = add_matrix("v_proj_weight", layout.outputs[2], layout.inputs[2]);
+  }
+  out_proj = register_module(
+      "out_proj",
+      torch::nn::Linear(
+          torch::nn::LinearOptions(layout.outputs[0], options.embed_dim()).bias(options.bias())));
+  if (options.bias()) {
+    in_proj_bias = register_parameter("in_proj_bias", torch::zeros({rows}));
+    torch::nn::init::zeros_(out_proj->bias);
+  }
+  if (options.score() == "additive") {
+    score_weight = register_parameter(
+        "score_weight", torch::randn({heads, layout.head_dim}) / std::sqrt(layout.head_dim));
+  }
+
+  const RelativePositionOptions& positions = options.positions();
+  if (positions.kind() == RelativePositions::kClipped) {
+    relative_bias = register_parameter("relative_bias",
+                                       torch::zeros({heads, 2 * positions.max_distance() + 1}));
+  } else if (positions.kind() == RelativePositions::kBuckets) {
+    relative_bias =
+        register_parameter("relative_bias", torch::zeros({heads, positions.num_buckets()}));
+  }
+  position_table_.reset();
+}
+
+void MultiheadAttentionImpl::pretty_print(std::ostream& stream) const {
+  stream << "attnops::nn::MultiheadAttention(";
+  detail::print_options(stream, options);
+  stream << ")";
+}
+
+at::Tensor MultiheadAttentionImpl::forward(const at::Tensor& query, const at::Tensor& key,
+                                           const at::Tensor& value, const AttentionMasks& masks) {
+  auto [heads, call] = prepare({query, key, value}, masks);
+  // The result is laid out like the query, so merging the heads copies nothing.
+  const at::Tensor attended = attention(heads[0], heads[1], heads[2], call.dropout_p(dropout_p()));
+  return detail::linear(*this, attended.transpose(1, 2).flatten(2), out_proj);
+}
+
+Attended MultiheadAttentionImpl::forward_with_weights(const at::Tensor& query,
+                                                      const at::Tensor& key,
+                                                      const at::Tensor& value,
+                                                      const AttentionMasks& masks,
+                                                      bool average_heads) {
+  auto [heads, call] = prepare({query, key, value}, masks);
+  const at::Tensor weights = attention_weights(heads[0], heads[1], call, average_heads);
+  const at::Tensor attended = attention(heads[0], heads[1], heads[2], call.dropout_p(dropout_p()));
+  return {detail::linear(*this, attended.transpose(1, 2).flatten(2), out_proj), weights};
+}
+
+at::Tensor MultiheadAttentionImpl::forward_packed(const at::Tensor& query, const at::Tensor& key,
+                                                  const at::Tensor& value, const Packing& queries,
+                                                  const Packing& keys, bool is_causal) {
+  check_inputs({query, key, value}, /*are_packed=*/true);
+  const auto check_packing = [&](const char* name, const Packing& packing) {
+    const at::Tensor& lengths = packing.cumulative_lengths;
+    kAttentionChecks.indices({name, lengths}, "(batch + 1)", {"query", query});
+    kAttentionChecks.require(lengths.numel() > 0, name, " must start with 0, got no elements");
+  };
+  check_packing("queries.cumulative_lengths", queries);
+  check_packing("keys.cumulative_lengths", keys);
+
+  auto [q, k, v] = project({query, key, value});
+  if (options.positions().kind() == RelativePositions::kRotary) {
+    const double base = options.positions().rotary_base();
+    const auto rotate = [&](const at::Tensor& heads, const Packing& packing) {
+      return detail::rotate_by_position(
+          heads, detail::packed_positions(packing.cumulative_lengths, heads), base);
+    };
+    q = rotate(q, queries);
+    k = rotate(k, keys);
+  }
+  // A trace may later meet longer sequences.
+  const auto bound = [](const Packing& packing) {
+    return detail::is_tracing() ? std::numeric_limits<int32_t>::max() : packing.max_length;
+  };
+  const at::Tensor attended = attention_packed(
+      q, k, v, queries.cumulative_lengths, keys.cumulative_lengths, bound(queries), bound(keys),
+      operator_options(q).dropout_p(dropout_p()).is_causal(is_causal));
+  return detail::linear(*this, attended.flatten(1), out_proj);
+}
+
+MultiheadAttentionImpl::Prepared MultiheadAttentionImpl::prepare(
+    const Parts& inputs, const AttentionMasks& masks) const {
+  check_inputs(inputs, /*are_packed=*/false);
+  const auto& [query, key, value] = inputs;
+  kAttentionChecks.lengths({"query_lengths", masks.query_lengths()}, {"query", query});
+  kAttentionChecks.padding({{"key_lengths", masks.key_lengths()}, {"key_mask", masks.key_mask()}},
+                           {"key", key});
+  const at::Tensor mask =
+      dense_mask(masks, {query.size(0), options.num_heads(), query.size(1), key.size(1)});
+
+  const Parts heads = project_at(inputs, 0);
+  return {heads, operator_options(heads[0])
+                     .attn_mask(mask)
+                     .is_causal(masks.is_causal())
+                     .query_lengths(masks.query_lengths())
+                     .key_lengths(masks.key_lengths())};
+}
+
+const at::Tensor& MultiheadAttentionImpl::separate_weight(size_t part) const {
+  return *std::array{&q_proj_weight, &k_proj_weight, &v_proj_weight}.at(part);
+}
+
+void MultiheadAttentionImpl::check_input(size_t part, const at::Tensor& input,
+                                         bool is_packed) const {
+  const bool is_joint = in_proj_weight.defined();
+  const at::Tensor& weight = is_joint ? in_proj_weight : separate_weight(part);
+  const char* width = std::array{"embed_dim", "kdim", "vdim"}.at(is_joint ? 0 : part);
+  if (is_packed) {
+    kAttentionChecks.packed_features({kPartNames.at(part), input}, weight, width);
+  } else {
+    kAttentionChecks.features({kPartNames.at(part), input}, weight, width);
+  }
+}
+
+void MultiheadAttentionImpl::check_inputs(const Parts& inputs, bool are_packed) const {
+  detail::Assembly::check(*this);
+  for (size_t part = 0; part < inputs.size(); ++part) {
+    check_input(part, inputs[part], are_packed);
+  }
+  if (!are_packed) {
+    kAttentionChecks.same_batch_size({"query", inputs[0]}, {"key", inputs[1]});
+    kAttentionChecks.same_batch_size({"query", inputs[0]}, {"value", inputs[2]});
+    kAttentionChecks.same_length({"key", inputs[1]}, {"value", inputs[2]});
+  }
+}
+
+MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project(const Parts& inputs) const {
+  const detail::HeadLayout layout(options);
+  const bool is_joint = in_proj_weight.defined();
+  // A run of parts that have one input is one product.
+  std::vector<size_t> run_starts;
+  std::vector<int64_t> run_rows;
+  for (size_t part = 0; part < inputs.size(); ++part) {
+    if (part == 0 || !is_joint || !inputs[part].is_same(inputs[part - 1])) {
+      run_starts.push_back(part);
+      run_rows.push_back(0);
+    }
+    run_rows.back() += layout.outputs[part];
+  }
+  run_starts.push_back(inputs.size());
+  // The gradient of a split is one concatenation, where each narrowed view's would be padded out.
+  const auto by_run = [&](const at::Tensor& rows) {
+    return !rows.defined() || run_rows.size() == 1 ? std::vector(run_rows.size(), rows)
+                                                   : rows.split_with_sizes(run_rows);
+  };
+  const std::vector<at::Tensor> weights = by_run(in_proj_weight);
+  const std::vector<at::Tensor> biases = by_run(in_proj_bias);
+
+  Parts heads;
+  for (size_t run = 0; run < run_rows.size(); ++run) {
+    const size_t first = run_starts[run];
+    if (!inputs[first].defined()) {
+      continue;
+    }
+    const at::Tensor projected = detail::linear(
+        *this, inputs[first], is_joint ? weights[run] : separate_weight(first), biases[run]);
+    const auto widths = at::IntArrayRef(layout.outputs).slice(first, run_starts[run + 1] - first);
+    const auto parts =
+        widths.size() == 1 ? std::vector{projected} : projected.split_with_sizes(widths, -1);
+    for (size_t index = 0; index < parts.size(); ++index) {
+      heads[first + index] =
+          parts[index].unflatten(-1, {widths[index] / layout.head_dim, layout.head_dim});
+    }
+  }
+  return heads;
+}
+
+MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project_at(const Parts& inputs,
+                                                                 int64_t offset) const {
+  Parts heads = project(inputs);
+  for (size_t part = 0; part < heads.size(); ++part) {
+    at::Tensor& head = heads[part];
+    if (!head.defined()) {
+      continue;
+    }
+    if (part < 2 && options.positions().kind() == RelativePositions::kRotary) {
+      const at::Tensor positions = detail::indices_along(head, 1) + offset;
+      head = detail::rotate_by_position(head, positions, options.positions().rotary_base());
+    }
+    head = head.transpose(1, 2);
+  }
+  return heads;
+}
+
+at::Tensor MultiheadAttentionImpl::position_table(at::Device device, at::ScalarType dtype) const {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  if (!position_table_.defined() || position_table_.device() != device ||
+      position_table_.scalar_type() != dtype) {
+    const c10::InferenceMode for_later_training(false);
+    const at::tracer::impl::NoTracerDispatchMode as_a_constant;
+    position_table_ = (dtype == at::kLong ? detail::distance_buckets(built_with_.positions())
+                                          : detail::alibi_slopes(built_with_.num_heads()))
+                          .to(device, dtype);
+  }
+  return position_table_;
+}
+
+AttentionOptions MultiheadAttentionImpl::operator_options(const at::Tensor& query) const {
+  auto call = AttentionOptions()
+                  .enable_gqa(true)
+                  .score(options.score())
+                  .score_weight(score_weight)
+                  .scale(options.scale())
+                  .window_left(options.window_left())
+                  .window_right(options.window_right())
+                  .relative_bias(relative_bias);
+  const RelativePositions kind = built_with_.positions().kind();
+  if (kind == RelativePositions::kBuckets) {
+    call.relative_bias(relative_bias.index_select(1, position_table(query.device(), at::kLong)));
+  } else if (kind == RelativePositions::kAlibi) {
+    call.alibi_slopes(
+        position_table(query.device(), at::promoteTypes(query.scalar_type(), at::kFloat)));
+  }
+  return call;
+}
+
+}  // namespace attnops::nn

@@ -1,0 +1,76 @@
+#include "attnops/nn/storable.h"
+
+#include <c10/util/ScopeExit.h>
+#include <torch/nn/modules/rnn.h>
+
+#include "nn/assembly.h"
+#include "nn/weights/running_parameters.h"
+#include "torch_internals/write_watch.h"
+
+namespace attnops::nn::detail {
+namespace {
+
+/// Such a part knows nothing of assigned members, so its owner speaks for it.
+bool is_from_torch(const torch::nn::Module& part) {
+  return typeid(part) == typeid(torch::nn::LinearImpl) ||
+         typeid(part) == typeid(torch::nn::EmbeddingImpl) ||
+         typeid(part) == typeid(torch::nn::GRUCellImpl);
+}
+
+void copy_assigned_values(const torch::nn::Module& module, torch::nn::Module& copy) {
+  Assembly::check_any(module);
+  const auto registered = module.named_parameters(/*recurse=*/false);
+  const auto targets = copy.named_parameters(/*recurse=*/false);
+  for (const auto& parameter : running_parameters("clone", module)) {
+    if (!parameter->is_same(registered[parameter.key()])) {
+      const at::Tensor& target = targets[parameter.key()];
+      target.set_data(parameter->detach().to(target.options(), false, /*copy=*/true));
+    }
+  }
+  const auto copied_parts = copy.named_children();
+  for (const auto& child : module.named_children()) {
+    if (is_from_torch(*child.value())) {
+      copy_assigned_values(*child.value(), *copied_parts[child.key()]);
+    }
+  }
+}
+
+}  // namespace
+
+// The archive is that of Module::save.
+void save_module(const torch::nn::Module& module, torch::serialize::OutputArchive& archive) {
+  Assembly::check_any(module);
+  for (const auto& parameter : running_parameters("save", module)) {
+    archive.write(parameter.key(), WriteWatch::for_reading(parameter.value()));
+  }
+  for (const auto& buffer : module.named_buffers(/*recurse=*/false)) {
+    archive.write(buffer.key(), buffer.value(), /*is_buffer=*/true);
+  }
+  for (const auto& child : module.named_children()) {
+    const torch::nn::Module& part = *child.value();
+    if (part.is_serializable()) {
+      torch::serialize::OutputArchive own(archive.compilation_unit());
+      is_from_torch(part) ? save_module(part, own) : part.save(own);
+      archive.write(child.key(), own);
+    }
+  }
+}
+
+void load_module(torch::nn::Module& module, torch::serialize::InputArchive& archive) {
+  // A member may be tied to a parameter outside its own part, so only the outermost module checks.
+  thread_local int depth = 0;
+  if (depth == 0) {
+    Assembly::check_tree(module);
+    check_loadable("load", module);
+  }
+  ++depth;
+  const auto leave = c10::make_scope_exit([] { --depth; });
+  module.Module::load(archive);
+}
+
+void copy_assigned_members(const torch::nn::Module& module, torch::nn::Module& copy) {
+  copy_assigned_values(module, copy);
+  tie_members_alike(module, copy);
+}
+
+}  // namespace attnops::nn::detail

@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
 #include "attnops/torchscript.h"
-#include "nn/assembly.h"
 #include "nn/networks/embeddings.h"
+#include "nn/parts.h"
 #include "search_script.h"
 #include "stack_script.h"
 
@@ -102,7 +102,7 @@ def step(self, x: Tensor, state: List[Tensor], place: int, is_real: Tensor) -> T
 }  // namespace attnops::script
 
 torch::jit::Module attnops::to_torchscript(const nn::LanguageModel& model) {
-  nn::detail::Assembly::check_tree(*model);
+  nn::detail::check_tree(*model);
   const nn::LanguageModelOptions& options = model->options;
   script::Builder twin(*model, "LanguageModel");
   twin.add_embeddings({"embedding"});

@@ -1,6 +1,6 @@
 #include "attention_script.h"
 #include "attnops/torchscript.h"
-#include "nn/assembly.h"
+#include "nn/parts.h"
 #include "script_builder.h"
 #include "search_script.h"
 
@@ -109,7 +109,7 @@ void add_cell(Builder& model, const char* name) {
 namespace attnops {
 
 torch::jit::Module to_torchscript(const nn::RecurrentEncoderDecoder& model) {
-  nn::detail::Assembly::check_tree(*model);
+  nn::detail::check_tree(*model);
   script::Builder twin(*model, "RecurrentEncoderDecoder");
   twin.add_embeddings({"source_embedding", "target_embedding"});
   script::add_cell(twin, "forward_encoder");

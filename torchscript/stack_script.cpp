@@ -7,7 +7,7 @@
 #include "attnops/nn/encoder_layer.h"
 #include "attnops/nn/position_embedding.h"
 #include "nn/layers/positions.h"
-#include "nn/printing.h"
+#include "nn/option_names.h"
 
 namespace attnops::script {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "attnops/torchscript.h"
-#include "nn/assembly.h"
+#include "nn/parts.h"
 #include "search_script.h"
 #include "stack_script.h"
 
@@ -134,7 +134,7 @@ def step(self, x: Tensor, state: List[Tensor], position: int, lengths: Optional[
 namespace attnops {
 
 torch::jit::Module to_torchscript(const nn::EncoderDecoder& model) {
-  nn::detail::Assembly::check_tree(*model);
+  nn::detail::check_tree(*model);
   const nn::EncoderDecoderOptions& options = model->options;
   const double root_of_width = std::sqrt(static_cast<double>(options.layer().embed_dim()));
   script::Builder twin(*model, "EncoderDecoder");

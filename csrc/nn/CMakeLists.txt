@@ -1,45 +1,48 @@
 add_library(attnops_nn OBJECT
-  assembly.cpp
-  cache.cpp
-  cached_attention.cpp
   checks.cpp
-  decoder.cpp
-  decoder_layer.cpp
-  dropout.cpp
-  encoder.cpp
-  encoder_decoder.cpp
-  encoder_layer.cpp
-  graph_attention.cpp
-  language_model.cpp
-  layer_blocks.cpp
-  linear.cpp
-  multihead_attention.cpp
-  neighborhood_attention.cpp
-  next_tokens.cpp
-  norm.cpp
-  option_checks.cpp
-  packed_weights.cpp
-  position_embedding.cpp
-  positions.cpp
-  printing.cpp
-  ragged_cache.cpp
-  ragged_step.cpp
-  real_tokens.cpp
-  recurrent_encoder_decoder.cpp
-  running_parameters.cpp
-  search.cpp
-  settings.cpp
-  state_dict.cpp
-  storable.cpp
-  token_rules.cpp write_watch.cpp
-  tokens.cpp)
+  generation/cache.cpp
+  generation/continued_search.cpp
+  generation/next_tokens.cpp
+  generation/ragged_rows.cpp
+  generation/ragged_step.cpp
+  generation/search.cpp
+  generation/search_options.cpp
+  generation/token_model.cpp
+  generation/token_rules.cpp
+  layers/cached_attention.cpp
+  layers/decoder_layer.cpp
+  layers/dropout.cpp
+  layers/encoder_layer.cpp
+  layers/graph_attention.cpp
+  layers/layer_blocks.cpp
+  layers/linear.cpp
+  layers/multihead_attention.cpp
+  layers/neighborhood_attention.cpp
+  layers/norm.cpp
+  layers/option_checks.cpp
+  layers/position_embedding.cpp
+  layers/positions.cpp
+  layers/printing.cpp
+  networks/decoder.cpp
+  networks/encoder.cpp
+  networks/encoder_decoder.cpp
+  networks/language_model.cpp
+  networks/real_tokens.cpp
+  networks/recurrent_encoder_decoder.cpp
+  networks/tokens.cpp
+  parts.cpp
+  weights/packed_weights.cpp
+  weights/running_parameters.cpp
+  weights/state_dict.cpp
+  weights/storable.cpp
+  ../torch_internals/write_watch.cpp)
 find_package(nlohmann_json 3.10 CONFIG QUIET)
 if(nlohmann_json_FOUND)
-  target_sources(attnops_nn PRIVATE safetensors.cpp)
+  target_sources(attnops_nn PRIVATE weights/safetensors.cpp)
   target_link_libraries(attnops_nn PRIVATE nlohmann_json::nlohmann_json)
 else()
   message(STATUS "read_state_dict will refuse safetensors files: they need nlohmann_json")
-  target_sources(attnops_nn PRIVATE no_safetensors.cpp)
+  target_sources(attnops_nn PRIVATE weights/no_safetensors.cpp)
 endif()
 # Nearly all of a module's compile time goes to torch::nn's headers, so they are parsed once.
 set_target_properties(attnops_nn PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -29,6 +29,24 @@ at::ScalarType projected_dtype(const at::Tensor& weight) {
                              : weight.scalar_type();
 }
 
+void Checks::positive(std::string_view name, std::optional<int64_t> value) const {
+  if (value) {
+    require(*value > 0, name, " must be positive, got ", *value);
+  }
+}
+
+void Checks::within(std::string_view name, std::optional<int64_t> value, int64_t low,
+                    int64_t high) const {
+  if (value) {
+    require(*value >= low && *value <= high, name, " must be from ", low, " to ", high, ", got ",
+            *value);
+  }
+}
+
+void Checks::probability(std::string_view name, double value) const {
+  require(value >= 0 && value <= 1, name, " must be from 0 to 1, got ", value);
+}
+
 void Checks::untraced(std::string_view method) const {
   require(!is_tracing(), method,
           " cannot be traced, since a trace would hold it at one length. Export the model with "

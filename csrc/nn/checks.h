@@ -6,13 +6,13 @@
 #include <optional>
 #include <string_view>
 
-#include "attnops/nn/generation.h"
-#include "attnops/nn/layer_options.h"
 #include "attnops/nn/masks.h"
-#include "attnops/nn/multihead_attention.h"
-#include "attnops/nn/search.h"
 
 namespace attnops::nn::detail {
+
+/// The limits on lengths and distances, and on the outputs of one prompt.
+constexpr int64_t kMaxPositions = int64_t{1} << 20;
+constexpr int64_t kMaxBeams = int64_t{1} << 16;
 
 /// A tensor argument, under the name that the caller knows it by.
 struct Argument {
@@ -47,13 +47,6 @@ class Checks {
   void positive(std::string_view name, std::optional<int64_t> value) const;
   void within(std::string_view name, std::optional<int64_t> value, int64_t low, int64_t high) const;
   void probability(std::string_view name, double value) const;
-  void attention_options(const MultiheadAttentionOptions& options) const;
-  void norm_options(const LayerOptions& options) const;
-  void layer_options(const LayerOptions& options) const;
-  void search_options(const SearchOptions& options, int64_t vocab_size, bool drops_out) const;
-  void may_search(bool drops_out) const;
-  void generation_options(const GenerationOptions& options) const;
-  void cache_size(int64_t beams, int64_t capacity) const;
   /// For a method with a loop or a state, which a trace would record at one length.
   void untraced(std::string_view method) const;
 
@@ -78,8 +71,6 @@ class Checks {
   void device(Argument input, at::Device expected, std::string_view owner) const;
 
  private:
-  void position_options(const RelativePositionOptions& options, int64_t head_dim) const;
-  void length_penalty(double power) const;
   void integer(Argument input) const;
 
   std::string_view module_;

@@ -1,5 +1,7 @@
 attnops_add_client(attnops_nn_tests
   assigned_members_test.cpp
+  cache_test.cpp
+  continued_search_test.cpp
   decoding_test.cpp
   device_test.cpp
   errors_test.cpp

@@ -1,7 +1,11 @@
 // Caches and search, for both kinds of encoder-decoder.
 
+#include <ATen/CPUGeneratorImpl.h>
+
 #include <cmath>
+#include <future>
 #include <limits>
+#include <set>
 
 #include "reference.h"
 #include "variants.h"
@@ -106,16 +110,58 @@ TEST_F(DecodingTest, ReorderedBeamsContinueFromTheirParents) {
   });
 }
 
-TEST_F(DecodingTest, BeamsShareTheMemoryAndStepsAllocateNoNewCache) {
-  EncoderDecoder model(small_model());
-  DecoderCache cache = cache_for(model, random_source(), /*beams=*/4);
-  const DecoderLayerCache& layer = cache.layers[0];
-  const void* keys = layer.past.keys.const_data_ptr();
-  model->step(at::zeros({4 * kBatch, 2}, at::kLong), cache);
-  cache.reorder(at::arange(4 * kBatch));
-  EXPECT_EQ(layer.memory.keys.size(0), kBatch);
-  EXPECT_EQ(layer.past.keys.const_data_ptr(), keys);
-  EXPECT_EQ(layer.past.length, 2);
+TEST_F(DecodingTest, TheShortGenerateTakesEveryOptionOfASearch) {
+  for_each_model([](auto model) {
+    const at::Tensor source = random_source();
+    std::vector<std::vector<int64_t>> streamed(kBatch);
+    const auto choose = [&](auto options) {
+      const auto generator = at::make_generator<at::CPUGeneratorImpl>(7);
+      return options.sampling(SamplingOptions().temperature(2).generator(generator))
+          .rules(TokenRules().no_repeat_ngram_size(1))
+          .logits_hook([](at::Tensor& logits, const at::Tensor&, const at::Tensor&) {
+            logits.select(1, 0).fill_(-INFINITY);
+          });
+    };
+    const Generated drawn =
+        model->generate(source, choose(SearchOptions(kStart, std::nullopt, 6))
+                                    .on_token([&](int64_t sample, int64_t, int64_t token) {
+                                      streamed[sample].push_back(token);
+                                    }));
+    const Hypotheses expected =
+        search(*model->searchable(source), at::full({kBatch, 1}, kStart, at::kLong),
+               choose(GenerationOptions(6)));
+    EXPECT_TRUE(drawn.tokens.equal(expected.tokens.squeeze(1)));
+    EXPECT_FALSE(
+        drawn.tokens.equal(model->generate(source, SearchOptions(kStart, std::nullopt, 6)).tokens));
+    for (int64_t sample = 0; sample < kBatch; ++sample) {
+      EXPECT_TRUE(drawn.tokens[sample].equal(at::tensor(streamed[sample])));
+      std::set<int64_t> seen(streamed[sample].begin(), streamed[sample].end());
+      seen.insert({0, kStart});
+      EXPECT_EQ(seen.size(), 8);
+    }
+  });
+}
+
+TEST_F(DecodingTest, ThreadsShareAModelInEvaluation) {
+  for_each_model([](auto model) {
+    model->to(at::kFloat);
+    pack_weights(*model);
+    const auto run = [&](const at::Tensor& source) {
+      const auto search = SearchOptions(kStart, std::nullopt, 4).beam_size(2);
+      const Generated best = model->generate(source, search, ragged_masks());
+      return at::cat({best.scores, model(source, best.tokens).flatten()});
+    };
+    // They come first, so that they also share what a model sets up in its first call.
+    std::vector<std::pair<at::Tensor, std::future<at::Tensor>>> calls;
+    for (int thread = 0; thread < 4; ++thread) {
+      const at::Tensor source = random_source();
+      calls.emplace_back(source, std::async(std::launch::async, run, source));
+    }
+    for (auto& [source, result] : calls) {
+      const at::Tensor shared = result.get();
+      EXPECT_TRUE(close(shared, run(source), 1e-5));
+    }
+  });
 }
 
 TEST_F(DecodingTest, GreedySearchTakesTheLikeliestTokenAtEachStep) {

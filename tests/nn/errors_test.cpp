@@ -139,23 +139,34 @@ TEST(ModuleErrors, MisusedCachesAreNamed) {
   EncoderDecoder model(small_model());
   DecoderCache cache = model->make_cache(random_source(), /*capacity=*/2, {}, /*beams=*/2);
   const at::Tensor tokens = at::zeros({2 * kBatch, 3}, at::kLong);
-  expect_error(
-      [&] { model->step(tokens, cache); },
-      "MultiheadAttention: input must fit the cache's capacity (2), got 3 positions after 0");
+  model->step(tokens, cache);
   expect_error([&] { model->step(tokens.slice(0, 1), cache); },
-               "MultiheadAttention: input must have the batch size of the cache (6), got shape "
-               "[5, 3, 15]");
-  expect_error([&] { cache.reorder(at::tensor({0, 2, 2, 3, 4, 5})); },
-               "DecoderCache: rows must stay within each source's 2 beams, got rows[1] = 2");
-  cache.layers[0].past.length = 1;
-  expect_error([&] { model->step(tokens.slice(1, 2), cache); },
-               "Decoder: cache's layers must all have the first one's length (1), got 0");
-  cache.layers[0].past.length = 3;
-  expect_error([&] { cache.reorder(at::arange(6)); },
-               "KeyValueCache: length must be from 0 to 2, got 3");
+               "EncoderDecoder: target must have the cache's 6 rows, got shape [5, 3]");
+  expect_error([&] { cache.reorder(at::arange(5)); },
+               "RaggedCache: rows must have the cache's 6 rows, got shape [5]");
+  expect_error([&] { cache.truncate(-1); }, "RaggedCache: length must not be negative, got -1");
+  expect_error([&] { cache.truncate(at::tensor({0, 1, 2, 3, 4, 0})); },
+               "RaggedCache: lengths[4] must be from 0 to 3 (that row's length), got 4");
+  expect_error([&] { cache.append(RaggedCache(1)); },
+               "RaggedCache: other must be a cache for the same module, with 3 layers of memory, "
+               "got 0");
+  EncoderDecoder narrower(small_model(small_layer().num_kv_heads(1)));
+  expect_error([&] { cache.append(narrower->make_cache(random_source())); },
+               "RaggedCache: other must be a cache for the same module, whose memory has 3 vectors "
+               "of size 5 in Float on cpu, got 1 vectors of size 5 in Float on cpu");
+  expect_error(
+      [&] { narrower->step(tokens, cache); },
+      "EncoderDecoder: cache must have been filled by this module, as it is now: layer 0 "
+      "stores 2 vectors of size 5 in Float on cpu, got 6 vectors of size 5 in Float on cpu");
+  expect_error([&] { model->encoder->step(at::zeros({6, 1, kWidth}), cache); },
+               "Encoder: cache must hold a source's memory for 0 layers, got 3");
+  EXPECT_EQ(cache.lengths(), std::vector<int64_t>(6, 3));
   DecoderCache empty;
-  expect_error([&] { model->step(tokens, empty); },
-               "EncoderDecoder: cache must come from make_cache, got an empty one");
+  expect_error([&] { model->step(tokens.slice(0, 0, 0), empty); },
+               "EncoderDecoder: cache must come from this module's make_cache, with a source's "
+               "memory for 3 layers, got 0");
+  expect_error([&] { model->make_cache(random_source(), -1); },
+               "Decoder: capacity must be from 0 to 1048576, got -1");
 }
 
 }  // namespace

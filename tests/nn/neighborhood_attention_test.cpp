@@ -74,7 +74,7 @@ TEST_F(NeighborhoodModule, RefusesBadInputsAndChangesThatItWouldIgnore) {
   module->options.relative_bias(true);
   expect_error([&] { module(at::ones({1, 5, 8})); },
                "NeighborhoodAttention: the option relative_bias shaped this module's parts, so it "
-               "must stay 0, got 1. Build a new module");
+               "must stay false, got true. Build a new module");
 }
 
 }  // namespace

@@ -139,6 +139,37 @@ TEST_F(OrdinaryModuleTest, AnOptionThatEachCallReadsTakesEffect) {
   EXPECT_TRUE(close(layer(x), expected(x)));
 }
 
+TEST_F(OrdinaryModuleTest, AnOptionMayChangeWithAllOfItsParts) {
+  EncoderDecoder model = randomised(EncoderDecoder(small_model()));
+  const at::Tensor source = random_source();
+  const at::Tensor target = random_target();
+  const at::Tensor before = model(source, target);
+  model->options.layer().scale(0.9);
+  std::vector<std::function<void()>> changes;
+  for (const auto& part : model->modules(/*include_self=*/false)) {
+    if (auto* encoder = part->as<Encoder>()) {
+      changes.emplace_back([=] { encoder->options.layer().scale(0.9); });
+    } else if (auto* decoder = part->as<Decoder>()) {
+      changes.emplace_back([=] { decoder->options.layer().scale(0.9); });
+    } else if (auto* encoder_layer = part->as<EncoderLayer>()) {
+      changes.emplace_back([=] { encoder_layer->options.scale(0.9); });
+    } else if (auto* decoder_layer = part->as<DecoderLayer>()) {
+      changes.emplace_back([=] { decoder_layer->options.scale(0.9); });
+    } else if (auto* attention = part->as<MultiheadAttention>()) {
+      changes.emplace_back([=] { attention->options.scale(0.9); });
+    }
+  }
+  for (const auto& change : changes) {
+    EXPECT_THROW(model(source, target), c10::Error);
+    change();
+  }
+  EncoderDecoder expected = randomised(EncoderDecoder(small_model(small_layer().scale(0.9))));
+  const auto weights = model->named_parameters().pairs();
+  load_state_dict(*expected, {weights.begin(), weights.end()});
+  EXPECT_TRUE(close(model(source, target), expected(source, target)));
+  EXPECT_FALSE(close(model(source, target), before));
+}
+
 int64_t resident_mebibytes() {
   int64_t pages = 0;
   std::ifstream("/proc/self/statm") >> pages >> pages;

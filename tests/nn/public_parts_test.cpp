@@ -1,5 +1,4 @@
-// Freezes the public names that the modules have gained since 0.1.0. Lines may be added, but none
-// changed: programs rely on each member's name, its type, and the name that it is registered under.
+// Each public member has the type that the manual gives, and is registered under its own name.
 
 #include <concepts>
 

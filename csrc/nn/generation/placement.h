@@ -22,6 +22,9 @@ inline at::Tensor to_tensor(const Indices& indices, at::Device device) {
 /// Between M items in a list, and a grid with a line for each of their groups.
 class Placement {
  public:
+  /// The items fill the grid in order.
+  Placement(int64_t groups, int64_t width) : groups_(groups), width_(width) {}
+
   Placement(const Indices& group_of_item, int64_t groups, at::Device device) : groups_(groups) {
     Indices counts(groups);
     Indices places;

@@ -1,127 +1,119 @@
 #include "nn/generation/ragged_step.h"
 
 #include <cstring>
+#include <numeric>
 
-#include "attnops/attention.h"
-#include "nn/assembly.h"
-#include "nn/layers/head_layout.h"
-#include "nn/layers/linear.h"
 #include "nn/layers/positions.h"
 
 namespace attnops::nn::detail {
 
-RaggedStep::RaggedStep(const Checks& checks, RaggedCache& cache, size_t layers,
-                       const at::Tensor& padded, const at::Tensor& lengths, const at::Tensor& table)
-    : checks_(checks), cache_(*cache.state_) {
+NewPositions::NewPositions(const Checks& checks, const RaggedCache& cache, Argument input,
+                           const at::Tensor& lengths)
+    : width_(input.tensor.size(1)) {
   checks.untraced("step");
-  checks.tokens({"tokens", padded}, table);
-  checks.lengths({"lengths", lengths}, {"tokens", padded});
-  const int64_t rows = std::ssize(cache_.rows);
-  const int64_t width = padded.size(1);
-  checks.require(padded.size(0) == rows, "tokens must have the cache's ", rows, " rows, got shape ",
-                 padded.sizes());
-  if (std::ranges::all_of(cache_.rows, [](const auto& row) { return row.length == 0; })) {
+  checks.lengths({"lengths", lengths}, input);
+  const std::vector<RaggedRows::Row>& rows = RaggedRows::of(cache).rows;
+  checks.require(input.tensor.size(0) == std::ssize(rows), input.name, " must have the cache's ",
+                 rows.size(), " rows, got shape ", input.tensor.sizes());
+  counts = lengths.defined() ? to_indices(lengths) : Indices(rows.size(), width_);
+  Indices real;
+  for (int64_t number = 0; number < std::ssize(rows); ++number) {
+    // Checks::lengths does not wait for another device's verdict.
+    checks.within("each of lengths", counts[number], 0, width_);
+    for (int64_t n = 0; n < counts[number]; ++n) {
+      real.push_back(number * width_ + n);
+      slots_.push_back(rows[number].slot);
+      places_.push_back(rows[number].length + n);
+    }
+    longest = std::max(longest, rows[number].length + counts[number]);
+  }
+  positions = to_tensor(places_, input.tensor.device());
+  if (std::ssize(real) < std::ssize(rows) * width_) {
+    real_ = to_tensor(real, input.tensor.device());
+  }
+}
+
+at::Tensor NewPositions::pack(const at::Tensor& padded) const {
+  if (!padded.defined()) {
+    return {};
+  }
+  return real_.defined() ? padded.flatten(0, 1).index_select(0, real_) : padded.flatten(0, 1);
+}
+
+at::Tensor NewPositions::pad(const at::Tensor& packed) const {
+  if (!packed.defined()) {
+    return {};
+  }
+  const int64_t rows = std::ssize(counts);
+  at::Tensor all = packed;
+  if (real_.defined()) {
+    at::DimVector sizes(packed.sizes());
+    sizes[0] = rows * width_;
+    all = packed.new_zeros(sizes).index_copy_(0, real_, packed);
+  }
+  return all.unflatten(0, {rows, width_});
+}
+
+at::Tensor NewPositions::last_of_each_row(const at::Tensor& packed) const {
+  if (!packed.defined() || slots_.size() == counts.size()) {
+    return packed;
+  }
+  Indices last(counts.size());
+  std::inclusive_scan(counts.begin(), counts.end(), last.begin(), std::plus(), int64_t{-1});
+  return packed.index_select(0, to_tensor(last, packed.device()));
+}
+
+RaggedStep::RaggedStep(const Checks& checks, RaggedCache& cache, Argument input,
+                       const at::Tensor& lengths)
+    : NewPositions(checks, cache, input, lengths),
+      checks_(checks),
+      cache_(RaggedRows::of(cache)),
+      tokens_(slots_.size(), RaggedRows::kUnknownToken) {
+  Indices totals(cache_.slots);
+  for (size_t row = 0; row < counts.size(); ++row) {
+    totals[cache_.rows[row].slot] = cache_.rows[row].length + counts[row];
+  }
+  slot_lengths = to_tensor(totals, positions.device());
+}
+
+void RaggedStep::expect_layers(size_t layers, size_t memories) {
+  const size_t held = cache_.sources.memories.size();
+  checks_.require(held == memories, "cache must ",
+                  memories > 0 ? "come from this module's make_cache, with" : "hold",
+                  " a source's memory for ", memories, " layers, got ", held);
+  if (cache_.is_blank()) {
     cache_.buffers.clear();
   } else {
-    checks.require(cache_.buffers.size() == layers, "cache must have ", layers, " layers, got ",
-                   cache_.buffers.size());
-  }
-
-  added_ = lengths.defined() ? to_indices(lengths) : Indices(rows, width);
-  const Indices given = to_indices(padded);
-  Indices real;
-  Indices last;
-  Indices key_lengths(cache_.slots);
-  for (int64_t number = 0; number < rows; ++number) {
-    const RaggedRows::Row& row = cache_.rows[number];
-    const int64_t added = added_[number];
-    checks.require(added >= 1 && added <= width, "each row must have from 1 to ", width,
-                   " tokens (the padded length), got ", added);
-    for (int64_t n = 0; n < added; ++n) {
-      const int64_t token = real.emplace_back(given[number * width + n]);
-      checks.require(token >= 0 && token < table.size(0), "tokens must hold values from 0 to ",
-                     table.size(0) - 1, " (the vocabulary's last token), got ", token);
-      token_slots_.push_back(row.slot);
-      token_places_.push_back(row.length + n);
-      token_sources_.push_back(row.first_row);
-    }
-    last.push_back(std::ssize(real) - 1);
-    key_lengths[row.slot] = row.length + added;
-    longest = std::max(longest, row.length + added);
+    checks_.require(cache_.buffers.size() == layers, "cache must have ", layers, " layers, got ",
+                    cache_.buffers.size());
   }
   cache_.reserve(cache_.slots, longest);
-  const at::Device device = table.device();
-  tokens = to_tensor(real, device);
-  positions = to_tensor(token_places_, device);
-  key_lengths_ = to_tensor(key_lengths, device);
-  if (std::ssize(real) > rows) {
-    last_tokens_ = to_tensor(last, device);
-  }
-  by_slot_ = std::make_unique<Placement>(token_slots_, cache_.slots, device);
 }
 
-at::Tensor RaggedStep::attend_to_past(MultiheadAttentionImpl& attention, size_t layer,
-                                      const at::Tensor& x) {
-  Assembly::check(attention);
-  attention.check_input(2, x, /*is_packed=*/true);
-  checks_.require(attention.in_proj_weight.defined(),
-                  "self_attn must have kdim and vdim equal to embed_dim, got ", attention);
-  const HeadLayout layout(attention.options);
-  const int64_t heads = attention.options.num_heads();
-  const int64_t kv_heads = layout.kv_heads;
-  const at::Tensor all = linear(attention, x, attention.in_proj_weight, attention.in_proj_bias)
-                             .view({x.size(0), heads + 2 * kv_heads, layout.head_dim});
-  if (const auto& chosen = attention.options.positions();
-      chosen.kind() == RelativePositions::kRotary) {
-    rotate(all.narrow(1, 0, heads + kv_heads), chosen.rotary_base());
+at::Tensor RaggedStep::take_tokens(Argument tokens, const at::Tensor& table) {
+  at::Tensor real = pack(tokens.tensor);
+  tokens_ = to_indices(real);
+  for (const int64_t token : tokens_) {
+    checks_.require(token >= 0 && token < table.size(0), tokens.name,
+                    " must hold values from 0 to ", table.size(0) - 1,
+                    " (the vocabulary's last token), got ", token);
   }
-  const at::Tensor past = store(layer, all.narrow(1, heads, 2 * kv_heads)).narrow(2, 0, longest);
-  const Placement& grid = *by_slot_;
-  const at::Tensor q = grid.spread(all.narrow(1, 0, heads)).transpose(1, 2);
-  const at::Tensor attended =
-      attnops::attention(q, past.narrow(1, 0, kv_heads), past.narrow(1, kv_heads, kv_heads),
-                         attention.operator_options(q)
-                             .dropout_p(attention.dropout_p())
-                             .is_causal(true)
-                             .align_end(true)
-                             .query_lengths(grid.lengths)
-                             .key_lengths(key_lengths_));
-  return linear(attention, grid.collect(attended.transpose(1, 2)).flatten(1), attention.out_proj);
+  return real;
 }
 
-Attended RaggedStep::attend_to_memory(MultiheadAttentionImpl& attention,
-                                      const ProjectedMemory& memory, const at::Tensor& x,
-                                      bool with_weights) {
-  Assembly::check(attention);
-  if (!by_source_) {
-    by_source_ = std::make_unique<Placement>(token_sources_, memory.keys.size(0), x.device());
-  }
-  const Placement& grid = *by_source_;
-  const at::Tensor q = grid.spread(attention.project({x, {}, {}})[0]).transpose(1, 2);
-  AttentionOptions call =
-      attention.operator_options(q).query_lengths(grid.lengths).key_lengths(memory.lengths);
-  if (memory.mask.defined()) {
-    call.attn_mask(memory.mask.unsqueeze(1).unsqueeze(1));
-  }
-  Attended result;
-  if (with_weights) {
-    result.weights = grid.collect(attention_weights(q, memory.keys, call, /*average_heads=*/true));
-  }
-  const at::Tensor attended =
-      attnops::attention(q, memory.keys, memory.values, call.dropout_p(attention.dropout_p()));
-  result.output =
-      linear(attention, grid.collect(attended.transpose(1, 2)).flatten(1), attention.out_proj);
-  return result;
+const Placement& RaggedStep::by_slot() {
+  return by_slot_ ? *by_slot_ : by_slot_.emplace(slots_, cache_.slots, positions.device());
 }
 
-at::Tensor RaggedStep::last_of_each_row(const at::Tensor& x) const {
-  return last_tokens_.defined() ? x.index_select(0, last_tokens_) : x;
-}
-
-void RaggedStep::commit() {
-  for (size_t row = 0; row < added_.size(); ++row) {
-    cache_.rows[row].length += added_[row];
+const Placement& RaggedStep::by_source() {
+  if (by_source_) {
+    return *by_source_;
   }
+  Indices sources;
+  for (size_t row = 0; row < counts.size(); ++row) {
+    sources.insert(sources.end(), counts[row], cache_.rows[row].source);
+  }
+  return by_source_.emplace(sources, cache_.sources.count, positions.device());
 }
 
 void RaggedStep::rotate(const at::Tensor& heads, double base) {
@@ -139,53 +131,53 @@ void RaggedStep::rotate(const at::Tensor& heads, double base) {
   halves.mul_(cosines_).addcmul_(swapped, signed_sines_);
 }
 
+const at::Tensor& RaggedStep::stored(size_t layer, const at::Tensor& heads) const {
+  const at::Tensor& buffer = cache_.buffers[layer];
+  if (buffer.size(1) != heads.size(1) || buffer.size(3) != heads.size(2) ||
+      buffer.dtype() != heads.dtype() || buffer.device() != heads.device()) {
+    checks_.require(false, "cache must have been filled by this module, as it is now: layer ",
+                    layer, " stores ", heads_text(heads), ", got ", heads_text(buffer));
+  }
+  return buffer;
+}
+
 const at::Tensor& RaggedStep::store(size_t layer, const at::Tensor& heads) {
+  if (layer == cache_.buffers.size()) {
+    cache_.buffers.push_back(new_buffer(heads, cache_.slots, cache_.capacity));
+  }
+  const at::Tensor& buffer = stored(layer, heads);
   const int64_t count = heads.size(1);
   const int64_t depth = heads.size(2);
-  if (layer == cache_.buffers.size()) {
-    cache_.buffers.push_back(heads.new_empty({cache_.slots, count, cache_.capacity, depth}));
-  }
-  const at::Tensor& buffer = cache_.buffers[layer];
-  checks_.require(buffer.size(1) == count && buffer.size(3) == depth &&
-                      buffer.dtype() == heads.dtype() && buffer.device() == heads.device(),
-                  "cache must have been filled by this model, as it is now: layer ", layer,
-                  " needs ", count / 2, " heads of size ", depth, " in ", heads.scalar_type(),
-                  " on ", heads.device(), ", got ", buffer.size(1) / 2, " of size ", buffer.size(3),
-                  " in ", buffer.scalar_type(), " on ", buffer.device());
-  // A decoding step's few tokens cost less to copy than an operator does to call.
-  constexpr int64_t kFewTokens = 64;
-  if (!heads.is_cpu() || heads.size(0) > kFewTokens) {
-    buffer.transpose(1, 2).index_put_({to_tensor(token_slots_, heads.device()), positions}, heads);
+  // A decoding step's few positions cost less to copy than an operator does to call.
+  constexpr int64_t kFewPositions = 64;
+  if (!heads.is_cpu() || heads.size(0) > kFewPositions || heads.stride(2) != 1) {
+    buffer.transpose(1, 2).index_put_({to_tensor(slots_, heads.device()), positions}, heads);
     return buffer;
   }
-  const int64_t bytes = depth * heads.element_size();
+  const int64_t element = heads.element_size();
+  const auto* const source = static_cast<const std::byte*>(heads.const_data_ptr());
   auto* const target = static_cast<std::byte*>(buffer.data_ptr());
-  for (int64_t token = 0; token < heads.size(0); ++token) {
-    const auto* source = static_cast<const std::byte*>(heads.const_data_ptr()) +
-                         token * heads.stride(0) * heads.element_size();
+  for (int64_t n = 0; n < heads.size(0); ++n) {
     for (int64_t head = 0; head < count; ++head) {
-      const int64_t line = token_slots_[token] * count + head;
-      std::memcpy(target + (line * buffer.size(2) + token_places_[token]) * bytes,
-                  source + head * bytes, bytes);
+      const int64_t line = slots_[n] * count + head;
+      std::memcpy(target + (line * buffer.size(2) + places_[n]) * depth * element,
+                  source + (n * heads.stride(0) + head * heads.stride(1)) * element,
+                  depth * element);
     }
   }
   return buffer;
 }
 
-at::Tensor add_positions(const PositionEmbeddingImpl& module, const at::Tensor& x,
-                         const RaggedStep& step) {
-  Assembly::check(module);
-  if (module.options.kind() == AbsolutePositions::kNone) {
-    return x;
+void RaggedStep::commit() {
+  auto next = tokens_.begin();
+  for (size_t number = 0; number < counts.size(); ++number) {
+    RaggedRows::Row& row = cache_.rows[number];
+    Indices& held = cache_.tokens[row.slot];
+    held.resize(row.length);
+    held.insert(held.end(), next, next + counts[number]);
+    next += counts[number];
+    row.length += counts[number];
   }
-  if (module.options.kind() == AbsolutePositions::kSinusoidal) {
-    return x + sinusoids(step.positions, x.size(1)).to(x.scalar_type());
-  }
-  Checks("PositionEmbedding")
-      .require(step.longest <= module.weight.size(0),
-               "learned positions must end within max_length (", module.weight.size(0), "), got ",
-               step.longest, " positions");
-  return x + module.weight.index_select(0, step.positions);
 }
 
 }  // namespace attnops::nn::detail

@@ -312,7 +312,7 @@ class Search {
 Hypotheses search(Searchable& model, const at::Tensor& prompts, const GenerationOptions& options,
                   const at::Tensor& lengths) {
   kSearchChecks.untraced("search");
-  kSearchChecks.generation_options(options);
+  detail::check_options(kSearchChecks, options);
   kSearchChecks.tokens({"prompts", prompts}, prompts);
   kSearchChecks.lengths({"lengths", lengths}, {"prompts", prompts});
   const at::Tensor counts = lengths.defined()
@@ -334,17 +334,10 @@ Hypotheses search(Searchable& model, const at::Tensor& prompts, const Generation
       .run(model, model.start(prompts, counts, options.with_alignment()));
 }
 
-Generated detail::search_for_best(Searchable& model, const at::Tensor& source,
-                                  const SearchOptions& options) {
-  auto generation = GenerationOptions(options.max_length())
-                        .beam_size(options.beam_size())
-                        .length_penalty(options.length_penalty())
-                        .with_alignment(options.with_alignment());
-  if (const std::optional<int64_t> end = options.end_token()) {
-    generation.end_tokens({*end});
-  }
-  const Hypotheses best = search(
-      model, source.new_full({source.size(0), 1}, options.start_token(), at::kLong), generation);
+Generated detail::search_for_best(Searchable& model, const at::Tensor& source, int64_t start_token,
+                                  const GenerationOptions& options) {
+  const Hypotheses best =
+      search(model, source.new_full({source.size(0), 1}, start_token, at::kLong), options);
   return {best.tokens.squeeze(1), best.lengths.squeeze(1), best.scores.squeeze(1),
           best.alignment.defined() ? best.alignment.squeeze(1) : at::Tensor()};
 }

@@ -2,10 +2,12 @@
 
 #include <utility>
 
-#include "nn/assembly.h"
 #include "nn/checks.h"
+#include "nn/layers/cached_attention.h"
 #include "nn/layers/layer_blocks.h"
-#include "nn/printing.h"
+#include "nn/layers/layer_steps.h"
+#include "nn/layers/options.h"
+#include "nn/parts.h"
 
 namespace attnops::nn {
 namespace {
@@ -21,7 +23,7 @@ DecoderLayerImpl::DecoderLayerImpl(LayerOptions module_options)
 
 void DecoderLayerImpl::reset() {
   packed_weights.reset();
-  kDecoderLayerChecks.layer_options(options);
+  detail::check_options(kDecoderLayerChecks, options);
 
   MultiheadAttentionOptions causal = detail::self_attention_options(options);
   causal.positions().bidirectional(false);
@@ -43,7 +45,7 @@ void DecoderLayerImpl::pretty_print(std::ostream& stream) const {
 
 at::Tensor DecoderLayerImpl::forward(const at::Tensor& target, const at::Tensor& memory,
                                      const SequenceMasks& masks) {
-  detail::Assembly::check(*this);
+  check_parts();
   kDecoderLayerChecks.features({"target", target}, linear1->weight);
   kDecoderLayerChecks.features({"memory", memory}, linear1->weight);
   kDecoderLayerChecks.same_batch_size({"target", target}, {"memory", memory});
@@ -63,33 +65,83 @@ at::Tensor DecoderLayerImpl::forward(const at::Tensor& target, const at::Tensor&
       [&](const at::Tensor& x) { return multihead_attn(x, memory, memory, cross); });
 }
 
-DecoderLayerCache DecoderLayerImpl::make_cache(const at::Tensor& memory, int64_t capacity,
-                                               const SequenceMasks& masks, int64_t beams) {
-  detail::Assembly::check(*this);
-  const at::NoGradGuard no_grad;
-  kDecoderLayerChecks.features({"memory", memory}, linear1->weight);
-  kDecoderLayerChecks.padding(detail::source_padding(masks), {"memory", memory});
-  kDecoderLayerChecks.cache_size(beams, capacity);
-  return {
-      self_attn->make_cache(memory.size(0) * beams, capacity),
-      multihead_attn->project_memory(memory, memory, masks.source_lengths(), masks.source_mask())};
+DecoderCache DecoderLayerImpl::make_cache(const at::Tensor& memory, int64_t capacity,
+                                          const SequenceMasks& masks, int64_t beams) {
+  return detail::make_decoder_cache(kDecoderLayerChecks, {this}, memory, capacity, masks, beams);
 }
 
-Attended DecoderLayerImpl::step(const at::Tensor& target, DecoderLayerCache& cache,
-                                bool with_weights) {
-  detail::Assembly::check(*this);
+DecoderCache detail::make_decoder_cache(const Checks& checks,
+                                        const std::vector<DecoderLayerImpl*>& layers,
+                                        const at::Tensor& memory, int64_t capacity,
+                                        const SequenceMasks& masks, int64_t beams) {
+  checks.untraced("make_cache");
   const at::NoGradGuard no_grad;
+  Sources sources;
+  for (DecoderLayerImpl* layer : layers) {
+    check(*layer);
+    checks.features({"memory", memory}, layer->linear1->weight);
+    checks.padding(source_padding(masks), {"memory", memory});
+    sources.memories.push_back(layer->multihead_attn->project_memory(
+        memory, memory, masks.source_lengths(), masks.source_mask()));
+  }
+  sources.count = memory.size(0);
+  DecoderCache cache;
+  RaggedRows::of(cache).start(checks, std::move(sources), beams, capacity);
+  return cache;
+}
+
+Attended DecoderLayerImpl::step(const at::Tensor& target, DecoderCache& cache, bool with_weights,
+                                const at::Tensor& lengths) {
+  check_parts();
   kDecoderLayerChecks.features({"target", target}, linear1->weight);
+  const auto run = [&](detail::RaggedStep& pass, const at::Tensor& x) {
+    pass.expect_layers(1, /*memories=*/1);
+    return detail::step_through(*this, pass, 0, x, with_weights);
+  };
+  return detail::step_on_features(kDecoderLayerChecks, {"target", target}, cache, lengths, run);
+}
+
+Attended detail::step_through(DecoderLayerImpl& layer, RaggedStep& step, size_t index,
+                              const at::Tensor& x, bool with_weights) {
+  check(layer);
   Attended result;
-  const auto attend_to_memory = [&](const at::Tensor& x) {
-    const Attended attended = multihead_attn->attend(x, cache.memory, with_weights);
+  const auto to_past = [&](const at::Tensor& input) {
+    return CachedAttention::to_past(*layer.self_attn, step, index, input);
+  };
+  const auto to_memory = [&](const at::Tensor& input) {
+    const Attended attended =
+        CachedAttention::to_memory(*layer.multihead_attn, step.cache().sources.memories[index],
+                                   step.by_source(), input, with_weights);
     result.weights = attended.weights;
     return attended.output;
   };
-  result.output = detail::decode(
-      *this, target, [&](const at::Tensor& x) { return self_attn->extend(x, cache.past); },
-      attend_to_memory);
+  result.output = decode(layer, x, to_past, to_memory);
   return result;
+}
+
+void DecoderLayerImpl::check_parts() const {
+  detail::check_members(kDecoderLayerChecks, *this,
+                        {{"self_attn", self_attn},
+                         {"multihead_attn", multihead_attn},
+                         {"linear1", linear1},
+                         {"linear2", linear2},
+                         {"norm1", norm1},
+                         {"norm2", norm2},
+                         {"norm3", norm3}});
+  if (options == built_with_) {
+    return;
+  }
+  for (const auto& [attention, norm] :
+       {std::pair(self_attn, norm1), std::pair(multihead_attn, norm2),
+        std::pair(self_attn, norm3)}) {
+    detail::check_shaping(kDecoderLayerChecks, options, built_with_,
+                          detail::options_in_parts(options, attention->options, self_attn->options,
+                                                   *norm, linear1, linear2));
+  }
+}
+
+void DecoderLayerImpl::pack_into(detail::PackedWeights& packed) const {
+  detail::pack_feed_forward(packed, linear1, linear2, options);
 }
 
 }  // namespace attnops::nn

@@ -2,10 +2,12 @@
 
 #include <utility>
 
-#include "nn/assembly.h"
 #include "nn/checks.h"
+#include "nn/layers/cached_attention.h"
 #include "nn/layers/layer_blocks.h"
-#include "nn/printing.h"
+#include "nn/layers/layer_steps.h"
+#include "nn/layers/options.h"
+#include "nn/parts.h"
 
 namespace attnops::nn {
 namespace {
@@ -21,7 +23,7 @@ EncoderLayerImpl::EncoderLayerImpl(LayerOptions module_options)
 
 void EncoderLayerImpl::reset() {
   packed_weights.reset();
-  kEncoderLayerChecks.layer_options(options);
+  detail::check_options(kEncoderLayerChecks, options);
 
   self_attn =
       register_module("self_attn", MultiheadAttention(detail::self_attention_options(options)));
@@ -43,9 +45,28 @@ at::Tensor EncoderLayerImpl::forward(const at::Tensor& source, const SequenceMas
       *this, source, [&](const at::Tensor& x) { return detail::attend_within(*this, x, masks); });
 }
 
+at::Tensor EncoderLayerImpl::step(const at::Tensor& source, RaggedCache& cache,
+                                  const at::Tensor& lengths) {
+  detail::check_source(*this, source, {});
+  const auto run = [&](detail::RaggedStep& pass, const at::Tensor& x) {
+    pass.expect_layers(1, /*memories=*/0);
+    return Attended{detail::step_through(*this, pass, 0, x), {}};
+  };
+  return detail::step_on_features(kEncoderLayerChecks, {"source", source}, cache, lengths, run)
+      .output;
+}
+
+at::Tensor detail::step_through(EncoderLayerImpl& layer, RaggedStep& step, size_t index,
+                                const at::Tensor& x) {
+  check(layer);
+  return encode(layer, x, [&](const at::Tensor& input) {
+    return CachedAttention::to_past(*layer.self_attn, step, index, input);
+  });
+}
+
 void detail::check_source(const EncoderLayerImpl& layer, const at::Tensor& source,
                           const SequenceMasks& masks) {
-  Assembly::check(layer);
+  check(layer);
   kEncoderLayerChecks.features({"source", source}, layer.linear1->weight);
   kEncoderLayerChecks.padding(source_padding(masks), {"source", source});
 }
@@ -60,6 +81,27 @@ at::Tensor detail::attend_within(EncoderLayerImpl& layer, const at::Tensor& x,
                              .key_mask(masks.source_mask())
                              .attn_mask(masks.source_attn_mask())
                              .is_causal(masks.source_is_causal()));
+}
+
+void EncoderLayerImpl::check_parts() const {
+  detail::check_members(kEncoderLayerChecks, *this,
+                        {{"self_attn", self_attn},
+                         {"linear1", linear1},
+                         {"linear2", linear2},
+                         {"norm1", norm1},
+                         {"norm2", norm2}});
+  if (options == built_with_) {
+    return;
+  }
+  for (const Norm& norm : {norm1, norm2}) {
+    detail::check_shaping(kEncoderLayerChecks, options, built_with_,
+                          detail::options_in_parts(options, self_attn->options, self_attn->options,
+                                                   *norm, linear1, linear2));
+  }
+}
+
+void EncoderLayerImpl::pack_into(detail::PackedWeights& packed) const {
+  detail::pack_feed_forward(packed, linear1, linear2, options);
 }
 
 }  // namespace attnops::nn

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "attnops/graph.h"
-#include "nn/assembly.h"
 #include "nn/checks.h"
 #include "nn/layers/linear.h"
+#include "nn/parts.h"
 
 namespace attnops::nn {
 namespace {
@@ -119,7 +119,7 @@ at::Tensor GraphAttentionImpl::weights(const at::Tensor& x, const at::Tensor& ed
 at::Tensor GraphAttentionImpl::attend(const at::Tensor& x, const at::Tensor& edge_index,
                                       const at::Tensor& edge_features, const at::Tensor& sources,
                                       bool gives_weights) {
-  detail::Assembly::check(*this);
+  check_parts();
   check_graph_options(options);
   const auto check_rows = [](detail::Argument rows, bool is_needed, const char* option,
                              const torch::nn::Linear& linear) {
@@ -171,6 +171,26 @@ at::Tensor GraphAttentionImpl::attend(const at::Tensor& x, const at::Tensor& edg
   call.edge_value(options.kind() == "transformer" ? call.edge_key() : at::Tensor())
       .dropout_p(is_training() ? options.dropout() : 0.0);
   return graph_attention(queries, keys, values, graph.edge_index, call);
+}
+
+void GraphAttentionImpl::check_parts() const {
+  ATTNOPS_CHECK_SHAPING(kGraphChecks, input_dim);
+  ATTNOPS_CHECK_SHAPING(kGraphChecks, head_dim);
+  ATTNOPS_CHECK_SHAPING(kGraphChecks, num_heads);
+  ATTNOPS_CHECK_SHAPING(kGraphChecks, kind);
+  ATTNOPS_CHECK_SHAPING(kGraphChecks, edge_dim);
+  ATTNOPS_CHECK_SHAPING(kGraphChecks, source_dim);
+  ATTNOPS_CHECK_SHAPING(kGraphChecks, bias);
+  detail::check_members(
+      kGraphChecks, *this,
+      {{"query", query, options.kind() != "gat" || options.source_dim().has_value()},
+       {"key", key, options.kind() == "transformer"},
+       {"value", value},
+       {"edge", edge, options.edge_dim().has_value()}});
+}
+
+detail::TensorMembers GraphAttentionImpl::tensor_members() const {
+  return {{"score_weight", &score_weight}, {"bias", &bias}};
 }
 
 }  // namespace attnops::nn

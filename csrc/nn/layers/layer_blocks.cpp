@@ -1,5 +1,6 @@
 #include "nn/layers/layer_blocks.h"
 #include "nn/layers/linear.h"
+#include "nn/weights/packed_weights.h"
 
 namespace attnops::nn::detail {
 namespace {
@@ -46,6 +47,33 @@ torch::nn::Linear make_linear1(const LayerOptions& options) {
 torch::nn::Linear make_linear2(const LayerOptions& options) {
   return torch::nn::Linear(torch::nn::LinearOptions(options.dim_feedforward(), options.embed_dim())
                                .bias(options.bias()));
+}
+
+LayerOptions options_in_parts(LayerOptions options, const MultiheadAttentionOptions& attention,
+                              const MultiheadAttentionOptions& self_attention, const NormImpl& norm,
+                              const torch::nn::Linear& linear1, const torch::nn::Linear& linear2) {
+  const int64_t hidden = linear2->weight.size(1);
+  return options.embed_dim(attention.embed_dim())
+      .num_heads(attention.num_heads())
+      .num_kv_heads(attention.num_kv_heads())
+      .head_dim(attention.head_dim())
+      .bias(attention.bias())
+      .dropout(attention.dropout())
+      .score(attention.score())
+      .scale(attention.scale())
+      .window_left(self_attention.window_left())
+      .window_right(self_attention.window_right())
+      .positions(self_attention.positions())
+      .norm(norm.kind())
+      .norm_eps(norm.eps())
+      .dim_feedforward(hidden)
+      .gated(linear1->weight.size(0) == 2 * hidden);
+}
+
+void pack_feed_forward(PackedWeights& packed, const torch::nn::Linear& linear1,
+                       const torch::nn::Linear& linear2, const LayerOptions& options) {
+  packed.add(linear1->weight, options.gated() ? 2 : 1);
+  packed.add(linear2->weight);
 }
 
 at::Tensor feed_forward(const HoldsPackedWeights& layer, const at::Tensor& x,

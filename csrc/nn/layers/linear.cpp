@@ -9,8 +9,8 @@
 #include <bit>
 
 #include "nn/weights/packed_weights.h"
-#include "torch_internals/tracing.h"
 #include "ops/direct.h"
+#include "torch_internals/tracing.h"
 
 namespace attnops::nn::detail {
 namespace {

@@ -10,12 +10,13 @@
 #include <vector>
 
 #include "attnops/attention.h"
-#include "nn/assembly.h"
 #include "nn/checks.h"
 #include "nn/layers/head_layout.h"
 #include "nn/layers/linear.h"
+#include "nn/layers/options.h"
 #include "nn/layers/positions.h"
-#include "nn/printing.h"
+#include "nn/parts.h"
+#include "nn/weights/packed_weights.h"
 #include "torch_internals/tracing.h"
 
 namespace attnops::nn {
@@ -64,7 +65,7 @@ MultiheadAttentionImpl::MultiheadAttentionImpl(MultiheadAttentionOptions module_
 
 void MultiheadAttentionImpl::reset() {
   packed_weights.reset();
-  kAttentionChecks.attention_options(options);
+  detail::check_options(kAttentionChecks, options);
   const detail::HeadLayout layout(options);
   const int64_t heads = options.num_heads();
   const int64_t rows = layout.outputs[0] + layout.outputs[1] + layout.outputs[2];
@@ -171,7 +172,7 @@ MultiheadAttentionImpl::Prepared MultiheadAttentionImpl::prepare(
   const at::Tensor mask =
       dense_mask(masks, {query.size(0), options.num_heads(), query.size(1), key.size(1)});
 
-  const Parts heads = project_at(inputs, 0);
+  const Parts heads = project_sequences(inputs);
   return {heads, operator_options(heads[0])
                      .attn_mask(mask)
                      .is_causal(masks.is_causal())
@@ -196,7 +197,7 @@ void MultiheadAttentionImpl::check_input(size_t part, const at::Tensor& input,
 }
 
 void MultiheadAttentionImpl::check_inputs(const Parts& inputs, bool are_packed) const {
-  detail::Assembly::check(*this);
+  check_parts();
   for (size_t part = 0; part < inputs.size(); ++part) {
     check_input(part, inputs[part], are_packed);
   }
@@ -248,8 +249,7 @@ MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project(const Parts& input
   return heads;
 }
 
-MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project_at(const Parts& inputs,
-                                                                 int64_t offset) const {
+MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project_sequences(const Parts& inputs) const {
   Parts heads = project(inputs);
   for (size_t part = 0; part < heads.size(); ++part) {
     at::Tensor& head = heads[part];
@@ -257,7 +257,7 @@ MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project_at(const Parts& in
       continue;
     }
     if (part < 2 && options.positions().kind() == RelativePositions::kRotary) {
-      const at::Tensor positions = detail::indices_along(head, 1) + offset;
+      const at::Tensor positions = detail::indices_along(head, 1);
       head = detail::rotate_by_position(head, positions, options.positions().rotary_base());
     }
     head = head.transpose(1, 2);
@@ -296,6 +296,52 @@ AttentionOptions MultiheadAttentionImpl::operator_options(const at::Tensor& quer
         position_table(query.device(), at::promoteTypes(query.scalar_type(), at::kFloat)));
   }
   return call;
+}
+
+void MultiheadAttentionImpl::check_parts() const {
+  detail::check_members(kAttentionChecks, *this, {{"out_proj", out_proj}});
+  if (options == built_with_) {
+    return;
+  }
+  detail::check_options(kAttentionChecks, options);
+  ATTNOPS_CHECK_SHAPING(kAttentionChecks, embed_dim);
+  ATTNOPS_CHECK_SHAPING(kAttentionChecks, num_heads);
+  ATTNOPS_CHECK_SHAPING(kAttentionChecks, num_kv_heads);
+  ATTNOPS_CHECK_SHAPING(kAttentionChecks, head_dim);
+  ATTNOPS_CHECK_SHAPING(kAttentionChecks, kdim);
+  ATTNOPS_CHECK_SHAPING(kAttentionChecks, vdim);
+  ATTNOPS_CHECK_SHAPING(kAttentionChecks, bias);
+  if (options.score() == "additive" || built_with_.score() == "additive") {
+    ATTNOPS_CHECK_SHAPING(kAttentionChecks, score);
+  }
+  const RelativePositionOptions& now = options.positions();
+  const RelativePositionOptions& built = built_with_.positions();
+  const auto has_table = [](RelativePositions kind) {
+    return kind != RelativePositions::kNone && kind != RelativePositions::kRotary;
+  };
+  if (has_table(now.kind()) || has_table(built.kind())) {
+    const auto check = [](const char* name, auto value, auto at_first) {
+      detail::check_shaping(kAttentionChecks, name, value, at_first);
+    };
+    check("positions.kind", now.kind(), built.kind());
+    check("positions.max_distance", now.max_distance(), built.max_distance());
+    check("positions.num_buckets", now.num_buckets(), built.num_buckets());
+    check("positions.bidirectional", now.bidirectional(), built.bidirectional());
+  }
+}
+
+detail::TensorMembers MultiheadAttentionImpl::tensor_members() const {
+  return {{"in_proj_weight", &in_proj_weight}, {"q_proj_weight", &q_proj_weight},
+          {"k_proj_weight", &k_proj_weight},   {"v_proj_weight", &v_proj_weight},
+          {"in_proj_bias", &in_proj_bias},     {"score_weight", &score_weight},
+          {"relative_bias", &relative_bias}};
+}
+
+void MultiheadAttentionImpl::pack_into(detail::PackedWeights& packed) const {
+  for (const at::Tensor& weight :
+       {in_proj_weight, q_proj_weight, k_proj_weight, v_proj_weight, out_proj->weight}) {
+    packed.add(weight);
+  }
 }
 
 }  // namespace attnops::nn

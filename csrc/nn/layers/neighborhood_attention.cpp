@@ -3,9 +3,10 @@
 #include <cmath>
 
 #include "attnops/neighborhood.h"
-#include "nn/assembly.h"
 #include "nn/checks.h"
 #include "nn/layers/linear.h"
+#include "nn/layers/options.h"
+#include "nn/parts.h"
 
 namespace attnops::nn {
 namespace {
@@ -35,9 +36,9 @@ NeighborhoodAttentionImpl::NeighborhoodAttentionImpl(NeighborhoodAttentionOption
 void NeighborhoodAttentionImpl::reset() {
   const int64_t width = options.embed_dim();
   const int64_t heads = options.num_heads();
-  kNeighborhoodChecks.attention_options(MultiheadAttentionOptions(width, heads)
-                                            .num_kv_heads(options.num_kv_heads())
-                                            .dropout(options.dropout()));
+  detail::check_options(kNeighborhoodChecks, MultiheadAttentionOptions(width, heads)
+                                                 .num_kv_heads(options.num_kv_heads())
+                                                 .dropout(options.dropout()));
   const int64_t head_dim = width / heads;
   const bool is_additive = options.score() == "additive";
   // The operator checks the windows, on an empty batch.
@@ -75,7 +76,7 @@ void NeighborhoodAttentionImpl::pretty_print(std::ostream& stream) const {
 }
 
 at::Tensor NeighborhoodAttentionImpl::forward(const at::Tensor& x, const at::Tensor& key_mask) {
-  detail::Assembly::check(*this);
+  check_parts();
   const int64_t axes = std::ssize(options.kernel_size());
   kNeighborhoodChecks.rank({"x", x}, axes + 2,
                            "(batch, an axis for each of kernel_size, embed_dim)");
@@ -94,6 +95,22 @@ at::Tensor NeighborhoodAttentionImpl::forward(const at::Tensor& x, const at::Ten
                                  .key_mask(key_mask)
                                  .dropout_p(is_training() ? options.dropout() : 0.0));
   return detail::linear(attended.flatten(-2), proj);
+}
+
+// Every call reads the other options, and the operator holds them against the tables' shapes.
+void NeighborhoodAttentionImpl::check_parts() const {
+  detail::check_members(kNeighborhoodChecks, *this, {{"qkv", qkv}, {"proj", proj}});
+  ATTNOPS_CHECK_SHAPING(kNeighborhoodChecks, embed_dim);
+  ATTNOPS_CHECK_SHAPING(kNeighborhoodChecks, num_heads);
+  ATTNOPS_CHECK_SHAPING(kNeighborhoodChecks, bias);
+  ATTNOPS_CHECK_SHAPING(kNeighborhoodChecks, relative_bias);
+  detail::check_shaping(kNeighborhoodChecks, "num_kv_heads",
+                        options.num_kv_heads().value_or(options.num_heads()),
+                        built_with_.num_kv_heads().value_or(options.num_heads()));
+}
+
+detail::TensorMembers NeighborhoodAttentionImpl::tensor_members() const {
+  return {{"score_weight", &score_weight}, {"relative_bias", &relative_bias}};
 }
 
 }  // namespace attnops::nn

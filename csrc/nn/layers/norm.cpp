@@ -5,6 +5,7 @@
 #include "cpu/paths.h"
 #include "nn/checks.h"
 #include "nn/layers/linear.h"
+#include "nn/layers/options.h"
 
 namespace attnops::nn {
 
@@ -13,7 +14,7 @@ NormImpl::NormImpl(const LayerOptions& layer) : layer_(layer) {
 }
 
 void NormImpl::reset() {
-  detail::Checks("Norm").norm_options(layer_);
+  detail::check_norm_options(detail::Checks("Norm"), layer_);
   weight = register_parameter("weight", torch::ones({layer_.embed_dim()}));
   if (layer_.bias() && kind() == Normalization::kLayerNorm) {
     bias = register_parameter("bias", torch::zeros({layer_.embed_dim()}));
@@ -45,6 +46,10 @@ at::Tensor NormImpl::forward(const at::Tensor& input) {
   return kind() == Normalization::kRmsNorm
              ? at::rms_norm(x, {layer_.embed_dim()}, weight, eps())
              : at::layer_norm(x, {layer_.embed_dim()}, weight, bias, eps());
+}
+
+detail::TensorMembers NormImpl::tensor_members() const {
+  return {{"weight", &weight}, {"bias", &bias}};
 }
 
 }  // namespace attnops::nn

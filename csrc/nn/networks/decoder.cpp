@@ -3,10 +3,17 @@
 #include <utility>
 
 #include "attnops/nn/decoder_layer.h"
-#include "nn/assembly.h"
 #include "nn/checks.h"
+#include "nn/layers/layer_steps.h"
+#include "nn/networks/stack.h"
+#include "nn/parts.h"
 
 namespace attnops::nn {
+namespace {
+
+constexpr detail::Checks kDecoderChecks("Decoder");
+
+}  // namespace
 
 DecoderImpl::DecoderImpl(StackOptions module_options)
     : options(std::move(module_options)), built_with_(options) {
@@ -14,7 +21,7 @@ DecoderImpl::DecoderImpl(StackOptions module_options)
 }
 
 void DecoderImpl::reset() {
-  detail::Checks("Decoder").positive("num_layers", options.num_layers());
+  kDecoderChecks.positive("num_layers", options.num_layers());
 
   layers = register_module("layers", torch::nn::ModuleList());
   for (int64_t index = 0; index < options.num_layers(); ++index) {
@@ -31,7 +38,7 @@ void DecoderImpl::pretty_print(std::ostream& stream) const {
 
 at::Tensor DecoderImpl::forward(const at::Tensor& target, const at::Tensor& memory,
                                 const SequenceMasks& masks) {
-  detail::Assembly::check(*this);
+  check_parts();
   at::Tensor x = target;
   for (const auto& layer : *layers) {
     x = layer->as<DecoderLayer>()->forward(x, memory, masks);
@@ -41,34 +48,42 @@ at::Tensor DecoderImpl::forward(const at::Tensor& target, const at::Tensor& memo
 
 DecoderCache DecoderImpl::make_cache(const at::Tensor& memory, int64_t capacity,
                                      const SequenceMasks& masks, int64_t beams) {
-  detail::Assembly::check(*this);
-  DecoderCache cache;
+  detail::check_stack_input<DecoderLayerImpl>(kDecoderChecks, *this, {"memory", memory});
+  std::vector<DecoderLayerImpl*> each;
   for (const auto& layer : *layers) {
-    cache.layers.push_back(layer->as<DecoderLayer>()->make_cache(memory, capacity, masks, beams));
+    each.push_back(layer->as<DecoderLayer>());
   }
-  return cache;
+  return detail::make_decoder_cache(kDecoderChecks, each, memory, capacity, masks, beams);
 }
 
-Attended DecoderImpl::step(const at::Tensor& target, DecoderCache& cache, bool with_weights) {
-  detail::Assembly::check(*this);
-  const at::NoGradGuard no_grad;
-  const size_t count = layers->size();
-  detail::Checks("Decoder").require(cache.layers.size() == count, "cache must have ", count,
-                                    " layers, got ", cache.layers.size());
-  for (const DecoderLayerCache& layer : cache.layers) {
-    detail::Checks("Decoder").require(layer.past.length == cache.layers[0].past.length,
-                                      "cache's layers must all have the first one's length (",
-                                      cache.layers[0].past.length, "), got ", layer.past.length);
-  }
-  Attended result{target, {}};
+Attended DecoderImpl::step(const at::Tensor& target, DecoderCache& cache, bool with_weights,
+                           const at::Tensor& lengths) {
+  detail::check_stack_input<DecoderLayerImpl>(kDecoderChecks, *this, {"target", target});
+  const auto run = [&](detail::RaggedStep& pass, const at::Tensor& x) {
+    return detail::step_through(*this, pass, x, with_weights);
+  };
+  return detail::step_on_features(kDecoderChecks, {"target", target}, cache, lengths, run);
+}
+
+Attended detail::step_through(DecoderImpl& stack, RaggedStep& step, at::Tensor x,
+                              bool with_weights) {
+  check(stack);
+  const size_t count = stack.layers->size();
+  step.expect_layers(count, /*memories=*/count);
+  Attended result{std::move(x), {}};
   for (size_t index = 0; index < count; ++index) {
-    result = layers->at<DecoderLayerImpl>(index).step(result.output, cache.layers[index],
-                                                      with_weights && index + 1 == count);
+    result = step_through(stack.layers->at<DecoderLayerImpl>(index), step, index, result.output,
+                          with_weights && index + 1 == count);
   }
-  if (norm) {
-    result.output = norm->forward(result.output);
+  if (stack.norm) {
+    result.output = stack.norm(result.output);
   }
   return result;
+}
+
+void DecoderImpl::check_parts() const {
+  detail::check_stack<DecoderLayerImpl>(kDecoderChecks, *this, built_with_,
+                                        "attnops::nn::DecoderLayer");
 }
 
 }  // namespace attnops::nn

@@ -36,6 +36,10 @@ inline PositionEmbedding make_positions(std::optional<AbsolutePositions> chosen,
       PositionEmbeddingOptions(kind, layer.embed_dim()).max_length(max_length));
 }
 
+inline std::optional<int64_t> learned_length(const PositionEmbedding& positions) {
+  return positions->weight.defined() ? std::optional(positions->weight.size(0)) : std::nullopt;
+}
+
 inline torch::nn::Linear make_output(int64_t vocab_size, const LayerOptions& layer) {
   return torch::nn::Linear(
       torch::nn::LinearOptions(layer.embed_dim(), vocab_size).bias(layer.bias()));

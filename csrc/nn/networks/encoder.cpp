@@ -3,12 +3,19 @@
 #include <utility>
 
 #include "attnops/nn/encoder_layer.h"
-#include "nn/assembly.h"
 #include "nn/checks.h"
 #include "nn/layers/layer_blocks.h"
+#include "nn/layers/layer_steps.h"
 #include "nn/networks/real_tokens.h"
+#include "nn/networks/stack.h"
+#include "nn/parts.h"
 
 namespace attnops::nn {
+namespace {
+
+constexpr detail::Checks kEncoderChecks("Encoder");
+
+}  // namespace
 
 EncoderImpl::EncoderImpl(StackOptions module_options)
     : options(std::move(module_options)), built_with_(options) {
@@ -16,7 +23,7 @@ EncoderImpl::EncoderImpl(StackOptions module_options)
 }
 
 void EncoderImpl::reset() {
-  detail::Checks("Encoder").positive("num_layers", options.num_layers());
+  kEncoderChecks.positive("num_layers", options.num_layers());
 
   layers = register_module("layers", torch::nn::ModuleList());
   for (int64_t index = 0; index < options.num_layers(); ++index) {
@@ -32,7 +39,7 @@ void EncoderImpl::pretty_print(std::ostream& stream) const {
 }
 
 at::Tensor EncoderImpl::forward(const at::Tensor& source, const SequenceMasks& masks) {
-  detail::Assembly::check(*this);
+  check_parts();
   std::optional<detail::RealTokens> real;
   if (!layers->is_empty()) {
     detail::check_source(*layers[0]->as<EncoderLayer>(), source, masks);
@@ -59,6 +66,29 @@ at::Tensor EncoderImpl::forward(const at::Tensor& source, const SequenceMasks& m
     });
   }
   return real->unpack(norm ? norm->forward(tokens) : tokens);
+}
+
+at::Tensor EncoderImpl::step(const at::Tensor& source, RaggedCache& cache,
+                             const at::Tensor& lengths) {
+  detail::check_stack_input<EncoderLayerImpl>(kEncoderChecks, *this, {"source", source});
+  const auto run = [&](detail::RaggedStep& pass, const at::Tensor& x) {
+    return Attended{detail::step_through(*this, pass, x), {}};
+  };
+  return detail::step_on_features(kEncoderChecks, {"source", source}, cache, lengths, run).output;
+}
+
+at::Tensor detail::step_through(EncoderImpl& stack, RaggedStep& step, at::Tensor x) {
+  check(stack);
+  step.expect_layers(stack.layers->size(), /*memories=*/0);
+  for (size_t index = 0; index < stack.layers->size(); ++index) {
+    x = step_through(stack.layers->at<EncoderLayerImpl>(index), step, index, x);
+  }
+  return stack.norm ? stack.norm(x) : x;
+}
+
+void EncoderImpl::check_parts() const {
+  detail::check_stack<EncoderLayerImpl>(kEncoderChecks, *this, built_with_,
+                                        "attnops::nn::EncoderLayer");
 }
 
 }  // namespace attnops::nn

@@ -2,14 +2,18 @@
 
 #include <utility>
 
-#include "nn/assembly.h"
 #include "nn/checks.h"
-#include "nn/networks/embeddings.h"
-#include "nn/layers/layer_blocks.h"
-#include "nn/layers/linear.h"
-#include "nn/generation/ragged_step.h"
 #include "nn/generation/search.h"
+#include "nn/generation/token_model.h"
+#include "nn/layers/dropout.h"
+#include "nn/layers/layer_steps.h"
+#include "nn/layers/linear.h"
+#include "nn/layers/options.h"
+#include "nn/networks/embeddings.h"
+#include "nn/networks/stack.h"
 #include "nn/networks/tokens.h"
+#include "nn/parts.h"
+#include "nn/weights/packed_weights.h"
 
 namespace attnops::nn {
 namespace {
@@ -18,65 +22,30 @@ constexpr detail::Checks kModelChecks("EncoderDecoder");
 
 }  // namespace
 
-class EncoderDecoderImpl::Decoding : public Searchable {
+class EncoderDecoderImpl::Decoding : public detail::TokenModel {
  public:
-  Decoding(EncoderDecoderImpl& model, const at::Tensor& source, const SequenceMasks& masks)
-      : model_(model),
-        sources_(model.make_cache(source, /*capacity=*/0, masks)),
-        batch_(source.size(0)) {}
+  explicit Decoding(EncoderDecoderImpl& model) : TokenModel(kModelChecks), model_(model) {}
 
-  Attended start(const at::Tensor& prompts, const at::Tensor& lengths, bool with_weights) override {
-    kModelChecks.tokens({"prompts", prompts}, model_.target_embedding->weight);
-    kModelChecks.require(prompts.size(0) == batch_, "prompts must have the batch size of source (",
-                         batch_, "), got shape ", prompts.sizes());
-    cache_ = RaggedCache(batch_);
-    return step(prompts, lengths, with_weights);
+  const at::Tensor& embeddings() override {
+    model_.check_parts();
+    return model_.target_embedding->weight;
   }
-
-  Attended advance(const at::Tensor& rows, const at::Tensor& tokens, bool with_weights) override {
-    cache_.select(rows);
-    kModelChecks.rank({"tokens", tokens}, 1, "(rows)");
-    return step(tokens.unsqueeze(1), {}, with_weights);
+  Attended features(detail::RaggedStep& pass, const at::Tensor& tokens,
+                    bool with_weights) override {
+    const at::Tensor x = model_.drop_out(detail::add_positions(
+        *model_.target_positions, pass, model_.look_up(model_.target_embedding, tokens)));
+    return detail::step_through(*model_.decoder, pass, x, with_weights);
+  }
+  at::Tensor logits(const at::Tensor& x) override { return model_.logits(x); }
+  bool drops_out() const override {
+    return model_.is_training() && model_.options.layer().dropout() > 0;
+  }
+  std::optional<int64_t> learned_positions() const override {
+    return detail::learned_length(model_.target_positions);
   }
 
  private:
-  Attended step(const at::Tensor& tokens, const at::Tensor& lengths, bool with_weights) {
-    const at::NoGradGuard no_grad;
-    detail::Assembly::check(model_);
-    DecoderImpl& stack = *model_.decoder;
-    detail::Assembly::check(stack);
-    const size_t count = sources_.layers.size();
-    detail::RaggedStep pass(kModelChecks, cache_, count, tokens, lengths,
-                            model_.target_embedding->weight);
-    at::Tensor x = detail::add_positions(
-        *model_.target_positions, model_.look_up(model_.target_embedding, pass.tokens), pass);
-    at::Tensor weights;
-    for (size_t index = 0; index < count; ++index) {
-      auto& layer = stack.layers->at<DecoderLayerImpl>(index);
-      detail::Assembly::check(layer);
-      x = detail::decode(
-          layer, x,
-          [&](const at::Tensor& input) {
-            return pass.attend_to_past(*layer.self_attn, index, input);
-          },
-          [&](const at::Tensor& input) {
-            const Attended attended =
-                pass.attend_to_memory(*layer.multihead_attn, sources_.layers[index].memory, input,
-                                      with_weights && index + 1 == count);
-            weights = attended.weights;
-            return attended.output;
-          });
-    }
-    pass.commit();
-    x = pass.last_of_each_row(x);
-    return {model_.logits(stack.norm ? stack.norm(x) : x),
-            with_weights ? pass.last_of_each_row(weights) : weights};
-  }
-
   EncoderDecoderImpl& model_;
-  DecoderCache sources_;  // for its memories alone
-  int64_t batch_;
-  RaggedCache cache_{0};
 };
 
 EncoderDecoderImpl::EncoderDecoderImpl(EncoderDecoderOptions module_options)
@@ -102,7 +71,7 @@ void EncoderDecoderImpl::reset() {
   kModelChecks.positive("num_encoder_layers", options.num_encoder_layers());
   kModelChecks.positive("num_decoder_layers", options.num_decoder_layers());
   kModelChecks.positive("max_length", options.max_length());
-  kModelChecks.layer_options(layer);
+  detail::check_options(kModelChecks, layer);
   kModelChecks.require(!options.share_embeddings() || sources == targets,
                        "share_embeddings needs source_vocab_size to equal target_vocab_size (",
                        targets, "), got ", sources);
@@ -147,7 +116,7 @@ void EncoderDecoderImpl::pretty_print(std::ostream& stream) const {
 
 at::Tensor EncoderDecoderImpl::forward(const at::Tensor& source, const at::Tensor& target,
                                        const SequenceMasks& masks) {
-  detail::Assembly::check(*this);
+  check_parts();
   check_source(source);
   kModelChecks.tokens({"target", target}, target_embedding->weight);
   kModelChecks.same_batch_size({"source", source}, {"target", target});
@@ -155,7 +124,7 @@ at::Tensor EncoderDecoderImpl::forward(const at::Tensor& source, const at::Tenso
 }
 
 at::Tensor EncoderDecoderImpl::encode(const at::Tensor& source, const SequenceMasks& masks) {
-  detail::Assembly::check(*this);
+  check_parts();
   const detail::Padding padding = detail::source_padding(masks);
   kModelChecks.require(!masks.source_attn_mask().defined() || !masks.source_mask().defined(),
                        "source_attn_mask needs its padding as source_lengths, got source_mask");
@@ -176,7 +145,7 @@ at::Tensor EncoderDecoderImpl::encode(const at::Tensor& source, const SequenceMa
 
 at::Tensor EncoderDecoderImpl::decode(const at::Tensor& target, const at::Tensor& memory,
                                       const SequenceMasks& masks) {
-  detail::Assembly::check(*this);
+  check_parts();
   const at::Tensor& table = target_embedding->weight;
   const detail::Padding padding = detail::target_padding(masks);
   const detail::CompactTokens tokens(
@@ -189,44 +158,40 @@ at::Tensor EncoderDecoderImpl::decode(const at::Tensor& target, const at::Tensor
 
 Generated EncoderDecoderImpl::generate(const at::Tensor& source, const SearchOptions& search,
                                        const SequenceMasks& masks) {
-  detail::Assembly::check(*this);
-  const at::NoGradGuard no_grad;
-  kModelChecks.search_options(search, target_embedding->weight.size(0),
-                              is_training() && options.layer().dropout() > 0);
-  if (target_positions->options.kind() == AbsolutePositions::kLearned) {
-    const int64_t learned = target_positions->options.max_length();
-    kModelChecks.require(search.max_length() <= learned,
-                         "max_length must be within the learned positions (", learned, "), got ",
+  Decoding(*this).check_may_search();
+  const GenerationOptions generation =
+      detail::checked_options(kModelChecks, search, target_embedding->weight.size(0));
+  if (const std::optional<int64_t> learned = detail::learned_length(target_positions)) {
+    kModelChecks.require(search.max_length() <= *learned,
+                         "max_length must be within the learned positions (", *learned, "), got ",
                          search.max_length());
   }
-  return detail::search_for_best(*searchable(source, masks), source, search);
+  return detail::search_for_best(*searchable(source, masks), source, search.start_token(),
+                                 generation);
+}
+
+Hypotheses EncoderDecoderImpl::generate(const at::Tensor& prompts,
+                                        const GenerationOptions& generation, DecoderCache& cache,
+                                        const at::Tensor& lengths) {
+  return Decoding(*this).search_from(prompts, generation, cache, lengths);
 }
 
 std::unique_ptr<Searchable> EncoderDecoderImpl::searchable(const at::Tensor& source,
                                                            const SequenceMasks& masks) {
-  kModelChecks.may_search(is_training() && options.layer().dropout() > 0);
-  return std::make_unique<Decoding>(*this, source, masks);
+  Decoding(*this).check_may_search();
+  return detail::searchable(std::make_unique<Decoding>(*this), make_cache(source, 0, masks));
 }
 
 DecoderCache EncoderDecoderImpl::make_cache(const at::Tensor& source, int64_t capacity,
                                             const SequenceMasks& masks, int64_t beams) {
   const at::NoGradGuard no_grad;
-  kModelChecks.cache_size(beams, capacity);
-  return decoder->make_cache(encode(source, masks), capacity, masks, beams);
+  const at::Tensor memory = encode(source, masks);
+  return decoder->make_cache(memory, capacity, masks, beams);
 }
 
-Attended EncoderDecoderImpl::step(const at::Tensor& target, DecoderCache& cache,
-                                  bool with_weights) {
-  detail::Assembly::check(*this);
-  const at::NoGradGuard no_grad;
-  kModelChecks.require(!cache.layers.empty(), "cache must come from make_cache, got an empty one");
-  const at::Tensor& table = target_embedding->weight;
-  const auto tokens =
-      detail::checked_tokens(kModelChecks, {"target", target}, detail::target_padding({}), table);
-  const at::Tensor embedded = drop_out(
-      target_positions(look_up(target_embedding, tokens.rows), cache.layers.front().past.length));
-  const auto [features, weights] = decoder->step(embedded, cache, with_weights);
-  return {logits(features), weights};
+Attended EncoderDecoderImpl::step(const at::Tensor& target, DecoderCache& cache, bool with_weights,
+                                  const at::Tensor& lengths) {
+  return Decoding(*this).step({"target", target}, cache, lengths, with_weights);
 }
 
 at::Tensor EncoderDecoderImpl::look_up(torch::nn::Embedding& table,
@@ -261,6 +226,47 @@ at::Tensor EncoderDecoderImpl::logits(const at::Tensor& features) {
 
 torch::nn::Embedding& EncoderDecoderImpl::source_table() {
   return options.share_embeddings() ? target_embedding : source_embedding;
+}
+
+void EncoderDecoderImpl::check_parts() const {
+  detail::check_members(kModelChecks, *this,
+                        {{"target_embedding", target_embedding},
+                         {"source_positions", source_positions},
+                         {"target_positions", target_positions},
+                         {"encoder", encoder},
+                         {"decoder", decoder}});
+  const std::optional<int64_t> source_dim = options.source_dim();
+  if (options != built_with_) {
+    for (const StackOptions* stack : {&encoder->options, &decoder->options}) {
+      detail::check_shaping(kModelChecks, options.layer(), built_with_.layer(), stack->layer());
+    }
+    const int64_t rows = target_embedding->weight.size(0);
+    const PositionEmbeddingOptions& from = source_positions->options;
+    const PositionEmbeddingOptions& to = target_positions->options;
+    ATTNOPS_CHECK_SHAPING(kModelChecks, source_dim);
+    ATTNOPS_CHECK_SHAPING(kModelChecks, source_vocab_size,
+                          source_embedding ? source_embedding->weight.size(0) : rows);
+    ATTNOPS_CHECK_SHAPING(kModelChecks, target_vocab_size, rows,
+                          output ? output->weight.size(0) : rows);
+    ATTNOPS_CHECK_SHAPING(kModelChecks, num_encoder_layers, encoder->options.num_layers());
+    ATTNOPS_CHECK_SHAPING(kModelChecks, num_decoder_layers, decoder->options.num_layers());
+    ATTNOPS_CHECK_SHAPING(kModelChecks, positions, from.kind(), to.kind());
+    ATTNOPS_CHECK_SHAPING(kModelChecks, max_source_length, from.max_length());
+    ATTNOPS_CHECK_SHAPING(kModelChecks, max_length, to.max_length(),
+                          options.max_source_length() ? to.max_length() : from.max_length());
+    ATTNOPS_CHECK_SHAPING(kModelChecks, share_embeddings, !source_embedding && !source_dim);
+    ATTNOPS_CHECK_SHAPING(kModelChecks, tie_output, output.is_empty());
+  }
+  detail::check_members(
+      kModelChecks, *this,
+      {{"source_embedding", source_embedding, !options.share_embeddings() && !source_dim},
+       {"source_projection", source_projection,
+        source_dim && source_dim != options.layer().embed_dim()},
+       {"output", output, !options.tie_output()}});
+}
+
+void EncoderDecoderImpl::pack_into(detail::PackedWeights& packed) const {
+  packed.add(output ? output->weight : target_embedding->weight);
 }
 
 }  // namespace attnops::nn

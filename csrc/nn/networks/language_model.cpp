@@ -2,50 +2,52 @@
 
 #include <cmath>
 
-#include "nn/assembly.h"
-#include "nn/networks/embeddings.h"
-#include "nn/layers/layer_blocks.h"
+#include "nn/generation/search.h"
+#include "nn/generation/token_model.h"
+#include "nn/layers/dropout.h"
+#include "nn/layers/layer_steps.h"
 #include "nn/layers/linear.h"
-#include "nn/generation/ragged_step.h"
+#include "nn/layers/options.h"
+#include "nn/networks/embeddings.h"
+#include "nn/networks/stack.h"
 #include "nn/networks/tokens.h"
+#include "nn/parts.h"
+#include "nn/weights/packed_weights.h"
 
 namespace attnops::nn {
 namespace {
 
 constexpr detail::Checks kLanguageChecks("LanguageModel");
 
-class LanguageModelSearch : public Searchable {
+}  // namespace
+
+class LanguageModelImpl::Decoding : public detail::TokenModel {
  public:
-  LanguageModelSearch(LanguageModelImpl& model, int64_t max_tokens)
-      : model_(model), max_tokens_(max_tokens) {}
+  explicit Decoding(LanguageModelImpl& model) : TokenModel(kLanguageChecks), model_(model) {}
 
-  Attended start(const at::Tensor& prompts, const at::Tensor& lengths, bool with_weights) override {
-    kLanguageChecks.require(!with_weights,
-                            "with_alignment needs a source, got a model that has none");
-    if (const at::Tensor& learned = model_.positions->weight;
-        learned.defined() && lengths.numel() > 0) {
-      // The last token is never read.
-      const auto longest = lengths.max().item<int64_t>();
-      kLanguageChecks.require(longest + max_tokens_ - 1 <= learned.size(0),
-                              "a prompt and max_tokens must fit the learned positions (",
-                              learned.size(0), "), got ", longest, " and ", max_tokens_);
-    }
-    cache_ = RaggedCache(prompts.size(0));
-    return {model_.step(prompts, cache_, lengths), {}};
+  const at::Tensor& embeddings() override {
+    model_.check_parts();
+    return model_.embedding->weight;
   }
-
-  Attended advance(const at::Tensor& rows, const at::Tensor& tokens, bool) override {
-    cache_.select(rows);
-    return {model_.step(tokens.unsqueeze(1), cache_), {}};
+  Attended features(detail::RaggedStep& pass, const at::Tensor& tokens,
+                    bool with_weights) override {
+    checks.require(!with_weights, "with_alignment needs a source, got a model that has none");
+    const at::Tensor x =
+        detail::drop_out(detail::add_positions(*model_.positions, pass, model_.look_up(tokens)),
+                         model_.options.layer().dropout(), model_.is_training());
+    return {detail::step_through(*model_.stack, pass, x), {}};
+  }
+  at::Tensor logits(const at::Tensor& x) override { return model_.logits(x); }
+  bool drops_out() const override {
+    return model_.is_training() && model_.options.layer().dropout() > 0;
+  }
+  std::optional<int64_t> learned_positions() const override {
+    return detail::learned_length(model_.positions);
   }
 
  private:
   LanguageModelImpl& model_;
-  int64_t max_tokens_;
-  RaggedCache cache_{0};
 };
-
-}  // namespace
 
 LanguageModelImpl::LanguageModelImpl(LanguageModelOptions module_options)
     : options(std::move(module_options)), built_with_(options) {
@@ -58,7 +60,7 @@ void LanguageModelImpl::reset() {
   kLanguageChecks.positive("vocab_size", options.vocab_size());
   kLanguageChecks.positive("num_layers", options.num_layers());
   kLanguageChecks.positive("max_length", options.max_length());
-  kLanguageChecks.layer_options(layer);
+  detail::check_options(kLanguageChecks, layer);
 
   packed_weights.reset();
   // Tied logits, too, need a table of small values to start with unit variance.
@@ -80,7 +82,7 @@ void LanguageModelImpl::pretty_print(std::ostream& stream) const {
 }
 
 at::Tensor LanguageModelImpl::forward(const at::Tensor& tokens, const at::Tensor& lengths) {
-  detail::Assembly::check(*this);
+  check_parts();
   const at::Tensor no_mask;
   const auto checked =
       detail::checked_tokens(kLanguageChecks, {"tokens", tokens},
@@ -93,32 +95,31 @@ at::Tensor LanguageModelImpl::forward(const at::Tensor& tokens, const at::Tensor
 Hypotheses LanguageModelImpl::generate(const at::Tensor& prompts,
                                        const GenerationOptions& generation,
                                        const at::Tensor& lengths) {
-  detail::Assembly::check(*this);
-  kLanguageChecks.may_search(is_training() && options.layer().dropout() > 0);
-  LanguageModelSearch model(*this, generation.max_tokens());
-  return search(model, prompts, generation, lengths);
+  auto model = std::make_unique<Decoding>(*this);
+  model->check_may_search();
+  detail::check_options(kLanguageChecks, generation);
+  kLanguageChecks.tokens({"prompts", prompts}, embedding->weight);
+  kLanguageChecks.lengths({"lengths", lengths}, {"prompts", prompts});
+  if (prompts.size(0) > 0) {
+    // The last token is never read.
+    model->check_room(lengths.defined() ? lengths.max().item<int64_t>() : prompts.size(1),
+                      generation.max_tokens() - 1, generation);
+  }
+  return search(*detail::searchable(std::move(model), RaggedCache(prompts.size(0))), prompts,
+                generation, lengths);
+}
+
+Hypotheses LanguageModelImpl::generate(const at::Tensor& prompts,
+                                       const GenerationOptions& generation, RaggedCache& cache,
+                                       const at::Tensor& lengths) {
+  return Decoding(*this).search_from(prompts, generation, cache, lengths);
 }
 
 at::Tensor LanguageModelImpl::step(const at::Tensor& tokens, RaggedCache& cache,
                                    const at::Tensor& lengths) {
-  detail::Assembly::check(*this);
-  detail::Assembly::check(*stack);
-  const at::NoGradGuard no_grad;
-  detail::RaggedStep step(kLanguageChecks, cache, stack->layers->size(), tokens, lengths,
-                          embedding->weight);
-  at::Tensor x = detail::drop_out(detail::add_positions(*positions, look_up(step.tokens), step),
-                                  options.layer().dropout(), is_training());
-  for (size_t index = 0; index < stack->layers->size(); ++index) {
-    auto& layer = stack->layers->at<EncoderLayerImpl>(index);
-    detail::Assembly::check(layer);
-    x = detail::encode(layer, x, [&](const at::Tensor& input) {
-      return step.attend_to_past(*layer.self_attn, index, input);
-    });
-  }
-  x = step.last_of_each_row(x);
-  at::Tensor result = logits(stack->norm ? stack->norm(x) : x);
-  step.commit();
-  return result;
+  return Decoding(*this)
+      .step_to_last({"tokens", tokens}, cache, lengths, /*with_weights=*/false)
+      .output;
 }
 
 at::Tensor LanguageModelImpl::look_up(const at::Tensor& tokens) {
@@ -129,6 +130,27 @@ at::Tensor LanguageModelImpl::look_up(const at::Tensor& tokens) {
 at::Tensor LanguageModelImpl::logits(const at::Tensor& features) {
   return output ? detail::linear(*this, features, output)
                 : detail::linear(*this, features, embedding->weight);
+}
+
+void LanguageModelImpl::check_parts() const {
+  detail::check_members(kLanguageChecks, *this,
+                        {{"embedding", embedding}, {"positions", positions}, {"stack", stack}});
+  if (options != built_with_) {
+    const int64_t rows = embedding->weight.size(0);
+    detail::check_shaping(kLanguageChecks, options.layer(), built_with_.layer(),
+                          stack->options.layer());
+    ATTNOPS_CHECK_SHAPING(kLanguageChecks, vocab_size, rows,
+                          output ? output->weight.size(0) : rows);
+    ATTNOPS_CHECK_SHAPING(kLanguageChecks, num_layers, stack->options.num_layers());
+    ATTNOPS_CHECK_SHAPING(kLanguageChecks, positions, positions->options.kind());
+    ATTNOPS_CHECK_SHAPING(kLanguageChecks, max_length, positions->options.max_length());
+    ATTNOPS_CHECK_SHAPING(kLanguageChecks, tie_output, output.is_empty());
+  }
+  detail::check_members(kLanguageChecks, *this, {{"output", output, !options.tie_output()}});
+}
+
+void LanguageModelImpl::pack_into(detail::PackedWeights& packed) const {
+  packed.add(output ? output->weight : embedding->weight);
 }
 
 }  // namespace attnops::nn

@@ -3,13 +3,15 @@
 #include <utility>
 #include <vector>
 
-#include "nn/assembly.h"
 #include "nn/checks.h"
+#include "nn/generation/search.h"
+#include "nn/generation/token_model.h"
+#include "nn/layers/cached_attention.h"
 #include "nn/layers/dropout.h"
 #include "nn/layers/linear.h"
-#include "nn/generation/ragged_cache.h"
-#include "nn/generation/search.h"
+#include "nn/layers/options.h"
 #include "nn/networks/tokens.h"
+#include "nn/parts.h"
 
 namespace attnops::nn {
 namespace {
@@ -31,81 +33,73 @@ at::Tensor stack_steps(const std::vector<at::Tensor>& steps, const at::Tensor& l
 
 }  // namespace
 
-class RecurrentEncoderDecoderImpl::Decoding : public Searchable {
+/// Each is (N, T, ...): what the logits are read from, the states and, on request, the weights.
+struct RecurrentEncoderDecoderImpl::Decoded {
+  at::Tensor features, states, weights;
+};
+
+/// The cache's one layer holds the state after each token, as a single head.
+class RecurrentEncoderDecoderImpl::Decoding : public detail::TokenModel {
  public:
-  Decoding(RecurrentEncoderDecoderImpl& model, RecurrentCache encoded)
-      : model_(model), encoded_(std::move(encoded)) {}
+  explicit Decoding(RecurrentEncoderDecoderImpl& model)
+      : TokenModel(kRecurrentChecks), model_(model) {}
 
-  Attended start(const at::Tensor& prompts, const at::Tensor& lengths, bool with_weights) override {
-    const at::NoGradGuard no_grad;
-    kRecurrentChecks.require(!with_weights || model_.options.score(),
-                             "an alignment needs a score, got a model with a fixed context");
-    const at::Tensor no_mask;
-    const auto [rows, is_real] = detail::checked_tokens(kRecurrentChecks, {"prompts", prompts},
-                                                        {{"lengths", lengths}, {"", no_mask}},
-                                                        model_.target_embedding->weight);
-    kRecurrentChecks.same_batch_size({"source", encoded_.state}, {"prompts", prompts});
-    live_ = encoded_;
-    const Attended all = model_.decode(rows, is_real, live_, with_weights);
-    const at::Tensor each = at::arange(rows.size(0), rows.options().dtype(at::kLong));
-    const at::Tensor last =
-        lengths.defined() ? lengths.to(at::kLong) - 1 : at::full_like(each, rows.size(1) - 1);
-    sources_ = detail::to_indices(each);
-    return {all.output.index({each, last}),
-            with_weights ? all.weights.index({each, last}) : all.weights};
+  const at::Tensor& embeddings() override {
+    model_.check_parts();
+    return model_.target_embedding->weight;
   }
 
-  Attended advance(const at::Tensor& rows, const at::Tensor& tokens, bool with_weights) override {
-    const detail::Indices parents =
-        detail::checked_rows(kRecurrentChecks, rows, std::ssize(sources_));
-    kRecurrentChecks.rank({"tokens", tokens}, 1, "(rows)");
-    kRecurrentChecks.same_batch_size({"rows", rows}, {"tokens", tokens});
-    kRecurrentChecks.require(live_.state.defined(), "advance must follow start, got no such call");
-    const int64_t sources = follow(parents);
-    // A step takes the same number of rows for each source.
-    const detail::Placement grid(sources_, sources, live_.state.device());
-    RecurrentCache cache{grid.spread(live_.state.index_select(0, rows)), {}, live_.memory};
-    const std::array sizes{cache.state.size(0), cache.state.size(1)};
-    cache.state = cache.state.flatten(0, 1);
-    cache.summary = live_.summary.repeat_interleave(sizes[1], 0);
-    const Attended next = model_.step(grid.spread(tokens).reshape({-1, 1}), cache, with_weights);
-    const auto by_row = [&](const at::Tensor& x) {
-      return x.defined() ? grid.collect(x.flatten(1).unflatten(0, sizes)) : x;
-    };
-    live_.state = by_row(cache.state);
-    return {by_row(next.output), by_row(next.weights)};
+  Attended features(detail::RaggedStep& pass, const at::Tensor& tokens,
+                    bool with_weights) override {
+    checks.require(!with_weights || model_.attention,
+                   "an alignment needs a score, got a model with a fixed context");
+    const detail::Sources& sources = pass.cache().sources;
+    checks.require(sources.summaries.defined(), "cache must come from make_cache, got another");
+    checks.multipliable({"cache", sources.summaries}, model_.bridge->weight, "hidden_size");
+    pass.expect_layers(1, /*memories=*/model_.attention ? 1 : 0);
+
+    detail::Indices of_rows;
+    for (const detail::RaggedRows::Row& row : pass.cache().rows) {
+      of_rows.push_back(row.source);
+    }
+    const at::Tensor own =
+        sources.summaries.index_select(0, detail::to_tensor(of_rows, tokens.device()));
+    // A row's state is not read after its last real token, so padding need not leave it alone.
+    const Decoded all = model_.decode(
+        pass.pad(tokens), /*is_real=*/{}, last_states(pass, own.narrow(1, 1, 1)), own.select(1, 0),
+        sources, detail::Placement(of_rows, sources.count, tokens.device()), with_weights);
+    pass.store(0, pass.pack(all.states).unsqueeze(1));
+    return {pass.pack(all.features), pass.pack(all.weights)};
   }
+
+  at::Tensor logits(const at::Tensor& x) override { return model_.logits(x); }
+  bool drops_out() const override { return model_.is_training() && model_.options.dropout() > 0; }
 
  private:
-  /// Gives each new row its parent's source, and drops the sources that have no row left.
-  int64_t follow(const detail::Indices& parents) {
-    detail::Indices sources;
-    for (const int64_t parent : parents) {
-      sources.push_back(sources_[parent]);
+  /// (N, hidden_size). A row that is empty has its state of `first`, (N, 1, hidden_size).
+  static at::Tensor last_states(const detail::RaggedStep& pass, const at::Tensor& first) {
+    if (pass.cache().is_blank()) {
+      return first.squeeze(1);
     }
-    detail::Indices kept = sources;
-    std::ranges::sort(kept);
-    kept.erase(std::unique(kept.begin(), kept.end()), kept.end());
-    if (std::ssize(kept) < live_.summary.size(0)) {
-      const at::Tensor index = detail::to_tensor(kept, live_.summary.device());
-      ProjectedMemory& memory = live_.memory;
-      for (at::Tensor* part :
-           {&live_.summary, &memory.keys, &memory.values, &memory.lengths, &memory.mask}) {
-        *part = part->defined() ? part->index_select(0, index) : *part;
+    const at::Tensor& buffer = pass.stored(0, first);
+    detail::Indices places;
+    detail::Indices empty_rows;
+    for (const detail::RaggedRows::Row& row : pass.cache().rows) {
+      if (row.length == 0) {
+        empty_rows.push_back(std::ssize(places));
       }
-      for (int64_t& source : sources) {
-        source = std::ranges::lower_bound(kept, source) - kept.begin();
-      }
+      places.push_back(row.slot * buffer.size(2) + std::max<int64_t>(row.length - 1, 0));
     }
-    sources_ = std::move(sources);
-    return std::ssize(kept);
+    at::Tensor states =
+        buffer.flatten(0, 2).index_select(0, detail::to_tensor(places, buffer.device()));
+    if (!empty_rows.empty()) {
+      const at::Tensor index = detail::to_tensor(empty_rows, buffer.device());
+      states.index_copy_(0, index, first.squeeze(1).index_select(0, index));
+    }
+    return states;
   }
 
   RecurrentEncoderDecoderImpl& model_;
-  RecurrentCache encoded_;
-  /// Its state is for each row, and the rest for each source that has a row.
-  RecurrentCache live_;
-  detail::Indices sources_;  // of the rows
 };
 
 RecurrentEncoderDecoderImpl::RecurrentEncoderDecoderImpl(
@@ -137,7 +131,7 @@ void RecurrentEncoderDecoderImpl::reset() {
   bridge = register_module("bridge", Linear(hidden, hidden));
   if (const std::optional<std::string>& score = options.score()) {
     const auto chosen = MultiheadAttentionOptions(hidden, options.num_heads()).score(*score);
-    kRecurrentChecks.attention_options(chosen);
+    detail::check_options(kRecurrentChecks, chosen);
     attention = register_module("attention", MultiheadAttention(chosen));
   }
   decoder = register_module("decoder", GRUCell(width + hidden, hidden));
@@ -155,61 +149,60 @@ void RecurrentEncoderDecoderImpl::pretty_print(std::ostream& stream) const {
 
 at::Tensor RecurrentEncoderDecoderImpl::forward(const at::Tensor& source, const at::Tensor& target,
                                                 const SequenceMasks& masks) {
-  detail::Assembly::check(*this);
+  check_parts();
   kRecurrentChecks.untraced("forward");
   const auto tokens =
       detail::checked_tokens(kRecurrentChecks, {"target", target}, detail::target_padding(masks),
                              target_embedding->weight);
-  RecurrentCache cache = encode(source, masks);
+  const detail::Sources sources = encode(source, masks);
   kRecurrentChecks.same_batch_size({"source", source}, {"target", target});
-  return decode(tokens.rows, tokens.is_real, cache, /*with_weights=*/false).output;
+  const std::vector<at::Tensor> summaries = sources.summaries.unbind(1);
+  return logits(decode(tokens.rows, tokens.is_real, summaries[1], summaries[0], sources,
+                       detail::Placement(sources.count, 1), /*with_weights=*/false)
+                    .features);
 }
 
 Generated RecurrentEncoderDecoderImpl::generate(const at::Tensor& source,
                                                 const SearchOptions& search,
                                                 const SequenceMasks& masks) {
-  detail::Assembly::check(*this);
-  kRecurrentChecks.search_options(search, target_embedding->weight.size(0),
-                                  is_training() && options.dropout() > 0);
-  return detail::search_for_best(*searchable(source, masks), source, search);
+  Decoding(*this).check_may_search();
+  const GenerationOptions generation =
+      detail::checked_options(kRecurrentChecks, search, target_embedding->weight.size(0));
+  return detail::search_for_best(*searchable(source, masks), source, search.start_token(),
+                                 generation);
+}
+
+Hypotheses RecurrentEncoderDecoderImpl::generate(const at::Tensor& prompts,
+                                                 const GenerationOptions& generation,
+                                                 RecurrentCache& cache, const at::Tensor& lengths) {
+  return Decoding(*this).search_from(prompts, generation, cache, lengths);
 }
 
 std::unique_ptr<Searchable> RecurrentEncoderDecoderImpl::searchable(const at::Tensor& source,
                                                                     const SequenceMasks& masks) {
-  kRecurrentChecks.may_search(is_training() && options.dropout() > 0);
-  return std::make_unique<Decoding>(*this, make_cache(source, masks));
+  Decoding(*this).check_may_search();
+  return detail::searchable(std::make_unique<Decoding>(*this), make_cache(source, masks));
 }
 
 RecurrentCache RecurrentEncoderDecoderImpl::make_cache(const at::Tensor& source,
                                                        const SequenceMasks& masks, int64_t beams) {
-  detail::Assembly::check(*this);
+  check_parts();
   kRecurrentChecks.untraced("make_cache");
   const at::NoGradGuard no_grad;
-  kRecurrentChecks.cache_size(beams, /*capacity=*/0);
-  RecurrentCache cache = encode(source, masks);
-  cache.state = cache.state.repeat_interleave(beams, 0);
-  cache.summary = cache.summary.repeat_interleave(beams, 0);
+  RecurrentCache cache;
+  detail::RaggedRows::of(cache).start(kRecurrentChecks, encode(source, masks), beams,
+                                      /*capacity_hint=*/0);
   return cache;
 }
 
 Attended RecurrentEncoderDecoderImpl::step(const at::Tensor& target, RecurrentCache& cache,
-                                           bool with_weights) {
-  detail::Assembly::check(*this);
-  kRecurrentChecks.untraced("step");
-  const at::NoGradGuard no_grad;
-  const auto tokens = detail::checked_tokens(kRecurrentChecks, {"target", target},
-                                             detail::target_padding({}), target_embedding->weight);
-  for (const at::Tensor* stored : {&cache.state, &cache.summary}) {
-    kRecurrentChecks.packed_features({"cache", *stored}, bridge->weight, "hidden_size");
-    kRecurrentChecks.same_batch_size({"the cache", *stored}, {"target", target});
-  }
-  kRecurrentChecks.require(!with_weights || options.score(),
-                           "an alignment needs a score, got a model with a fixed context");
-  return decode(tokens.rows, tokens.is_real, cache, with_weights);
+                                           bool with_weights, const at::Tensor& lengths) {
+  return Decoding(*this).step({"target", target}, cache, lengths, with_weights);
 }
 
-RecurrentCache RecurrentEncoderDecoderImpl::encode(const at::Tensor& source,
-                                                   const SequenceMasks& masks) {
+// Each source's summaries are (2, hidden_size): its fixed context C, and the first state s_0.
+detail::Sources RecurrentEncoderDecoderImpl::encode(const at::Tensor& source,
+                                                    const SequenceMasks& masks) {
   kRecurrentChecks.require(!masks.source_attn_mask().defined() && !masks.source_is_causal(),
                            "source_attn_mask and source_is_causal need an encoder that attends, "
                            "got a recurrent one");
@@ -230,52 +223,80 @@ RecurrentCache RecurrentEncoderDecoderImpl::encode(const at::Tensor& source,
     backward_states[last] = behind;
   }
 
-  RecurrentCache cache;
-  cache.summary = at::cat({ahead, behind}, 1);
-  cache.state = bridge(cache.summary).tanh().to(cache.summary.scalar_type());
+  const at::Tensor summary = at::cat({ahead, behind}, 1);
+  detail::Sources sources{
+      .count = source.size(0),
+      .memories = {},
+      .summaries = at::stack({summary, bridge(summary).tanh().to(summary.scalar_type())}, 1)};
   if (attention) {
     const at::Tensor memory =
         at::cat({stack_steps(forward_states, ahead), stack_steps(backward_states, behind)}, 2);
-    cache.memory =
-        attention->project_memory(memory, memory, masks.source_lengths(), masks.source_mask());
+    sources.memories.push_back(
+        attention->project_memory(memory, memory, masks.source_lengths(), masks.source_mask()));
   }
-  return cache;
+  return sources;
 }
 
-Attended RecurrentEncoderDecoderImpl::decode(const at::Tensor& target, const at::Tensor& is_real,
-                                             RecurrentCache& cache, bool with_weights) {
+RecurrentEncoderDecoderImpl::Decoded RecurrentEncoderDecoderImpl::decode(
+    const at::Tensor& target, const at::Tensor& is_real, at::Tensor state,
+    const at::Tensor& summary, const detail::Sources& sources, const detail::Placement& grid,
+    bool with_weights) {
   const at::Tensor embedded =
       detail::drop_out(target_embedding(target), options.dropout(), is_training());
   std::vector<at::Tensor> states;
   std::vector<at::Tensor> contexts;
   std::vector<at::Tensor> weights;
   for (const at::Tensor& input : embedded.unbind(1)) {
-    at::Tensor context = cache.summary;
-    if (attention) {
-      const Attended attended =
-          attention->attend(cache.state.unsqueeze(1), cache.memory, with_weights);
-      context = attended.output.squeeze(1);
-      if (with_weights) {
-        weights.push_back(attended.weights.squeeze(1));
-      }
-    }
-    cache.state = advance_state(decoder, at::cat({input, context}, 1), cache.state, is_real,
-                                std::ssize(states));
-    states.push_back(cache.state);
-    contexts.push_back(context);
+    const Attended context = attention
+                                 ? detail::CachedAttention::to_memory(
+                                       *attention, sources.memories[0], grid, state, with_weights)
+                                 : Attended{summary, {}};
+    state = advance_state(decoder, at::cat({input, context.output}, 1), state, is_real,
+                          std::ssize(states));
+    states.push_back(state);
+    contexts.push_back(context.output);
+    weights.push_back(context.weights);
   }
 
-  const at::Tensor features =
-      at::cat({stack_steps(states, cache.state), stack_steps(contexts, cache.state), embedded}, 2);
-  Attended result;
-  result.output = detail::linear(
-      detail::drop_out(detail::linear(features, readout).tanh(), options.dropout(), is_training()),
-      output);
+  Decoded result;
+  result.states = stack_steps(states, state);
+  result.features = at::cat({result.states, stack_steps(contexts, state), embedded}, 2);
   if (with_weights) {
-    result.weights =
-        stack_steps(weights, embedded.new_empty({target.size(0), cache.memory.keys.size(2)}));
+    result.weights = stack_steps(
+        weights, embedded.new_empty({target.size(0), sources.memories[0].keys.size(2)}));
   }
   return result;
+}
+
+at::Tensor RecurrentEncoderDecoderImpl::logits(const at::Tensor& features) {
+  return detail::linear(
+      detail::drop_out(detail::linear(features, readout).tanh(), options.dropout(), is_training()),
+      output);
+}
+
+void RecurrentEncoderDecoderImpl::check_parts() const {
+  detail::check_members(kRecurrentChecks, *this,
+                        {{"source_embedding", source_embedding},
+                         {"target_embedding", target_embedding},
+                         {"forward_encoder", forward_encoder},
+                         {"backward_encoder", backward_encoder},
+                         {"bridge", bridge},
+                         {"decoder", decoder},
+                         {"readout", readout},
+                         {"output", output}});
+  if (options != built_with_) {
+    ATTNOPS_CHECK_SHAPING(kRecurrentChecks, hidden_size);
+    ATTNOPS_CHECK_SHAPING(kRecurrentChecks, embed_dim);
+    ATTNOPS_CHECK_SHAPING(kRecurrentChecks, source_vocab_size, source_embedding->weight.size(0));
+    ATTNOPS_CHECK_SHAPING(kRecurrentChecks, target_vocab_size, target_embedding->weight.size(0),
+                          output->weight.size(0));
+    ATTNOPS_CHECK_SHAPING(kRecurrentChecks, score,
+                          attention ? std::optional(attention->options.score()) : std::nullopt);
+    ATTNOPS_CHECK_SHAPING(kRecurrentChecks, num_heads,
+                          attention ? attention->options.num_heads() : 0);
+  }
+  detail::check_members(kRecurrentChecks, *this,
+                        {{"attention", attention, options.score().has_value()}});
 }
 
 }  // namespace attnops::nn

@@ -1,46 +1,22 @@
 #include "nn/weights/running_parameters.h"
 
 #include <torch/nn/modules/embedding.h>
+#include <torch/nn/modules/linear.h>
 #include <torch/nn/modules/rnn.h>
 
 #include <unordered_map>
 #include <unordered_set>
 
-#include "attnops/nn/graph_attention.h"
-#include "attnops/nn/multihead_attention.h"
-#include "attnops/nn/neighborhood_attention.h"
-#include "attnops/nn/norm.h"
-#include "attnops/nn/position_embedding.h"
+#include "attnops/nn/storable.h"
 #include "nn/checks.h"
 
 namespace attnops::nn::detail {
 namespace {
 
-using TensorMembers = std::vector<std::pair<const char*, const at::Tensor*>>;
-
 /// Of each kind of module that ours are made of.
 TensorMembers tensor_members_of(const torch::nn::Module& module) {
-  if (const auto* attention = module.as<MultiheadAttention>()) {
-    return {{"in_proj_weight", &attention->in_proj_weight},
-            {"q_proj_weight", &attention->q_proj_weight},
-            {"k_proj_weight", &attention->k_proj_weight},
-            {"v_proj_weight", &attention->v_proj_weight},
-            {"in_proj_bias", &attention->in_proj_bias},
-            {"score_weight", &attention->score_weight},
-            {"relative_bias", &attention->relative_bias}};
-  }
-  if (const auto* attention = module.as<NeighborhoodAttention>()) {
-    return {{"score_weight", &attention->score_weight},
-            {"relative_bias", &attention->relative_bias}};
-  }
-  if (const auto* attention = module.as<GraphAttention>()) {
-    return {{"score_weight", &attention->score_weight}, {"bias", &attention->bias}};
-  }
-  if (const auto* norm = module.as<Norm>()) {
-    return {{"weight", &norm->weight}, {"bias", &norm->bias}};
-  }
-  if (const auto* positions = module.as<PositionEmbedding>()) {
-    return {{"weight", &positions->weight}};
+  if (const auto* ours = dynamic_cast<const OwnsParts*>(&module)) {
+    return ours->tensor_members();
   }
   if (const auto* linear = module.as<torch::nn::Linear>()) {
     return {{"weight", &linear->weight}, {"bias", &linear->bias}};

@@ -7,8 +7,8 @@
 #include <iterator>
 #include <vector>
 
-#include "nn/assembly.h"
 #include "nn/checks.h"
+#include "nn/parts.h"
 #include "nn/weights/packed_weights.h"
 #include "nn/weights/running_parameters.h"
 #include "nn/weights/safetensors.h"
@@ -73,7 +73,7 @@ StateDict read_state_dict(const std::string& path) {
 
 void load_state_dict(torch::nn::Module& module, const StateDict& weights,
                      const std::string& prefix) {
-  detail::Assembly::check_tree(module);
+  detail::check_tree(module);
   detail::check_loadable("load_state_dict", module);
   auto places = module.named_parameters();
   places.update(module.named_buffers());

@@ -1,9 +1,11 @@
 #include "attnops/nn/storable.h"
 
 #include <c10/util/ScopeExit.h>
+#include <torch/nn/modules/embedding.h>
+#include <torch/nn/modules/linear.h>
 #include <torch/nn/modules/rnn.h>
 
-#include "nn/assembly.h"
+#include "nn/parts.h"
 #include "nn/weights/running_parameters.h"
 #include "torch_internals/write_watch.h"
 
@@ -18,7 +20,7 @@ bool is_from_torch(const torch::nn::Module& part) {
 }
 
 void copy_assigned_values(const torch::nn::Module& module, torch::nn::Module& copy) {
-  Assembly::check_any(module);
+  check_if_ours(module);
   const auto registered = module.named_parameters(/*recurse=*/false);
   const auto targets = copy.named_parameters(/*recurse=*/false);
   for (const auto& parameter : running_parameters("clone", module)) {
@@ -39,7 +41,7 @@ void copy_assigned_values(const torch::nn::Module& module, torch::nn::Module& co
 
 // The archive is that of Module::save.
 void save_module(const torch::nn::Module& module, torch::serialize::OutputArchive& archive) {
-  Assembly::check_any(module);
+  check_if_ours(module);
   for (const auto& parameter : running_parameters("save", module)) {
     archive.write(parameter.key(), WriteWatch::for_reading(parameter.value()));
   }
@@ -60,7 +62,7 @@ void load_module(torch::nn::Module& module, torch::serialize::InputArchive& arch
   // A member may be tied to a parameter outside its own part, so only the outermost module checks.
   thread_local int depth = 0;
   if (depth == 0) {
-    Assembly::check_tree(module);
+    check_tree(module);
     check_loadable("load", module);
   }
   ++depth;

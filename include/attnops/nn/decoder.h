@@ -29,13 +29,16 @@ class ATTNOPS_API DecoderImpl : public detail::Storable<DecoderImpl> {
   at::Tensor forward(const at::Tensor& target, const at::Tensor& memory,
                      const SequenceMasks& masks = {});
 
-  /// A cache for `beams` outputs of up to `capacity` positions for each sample of the memory.
-  DecoderCache make_cache(const at::Tensor& memory, int64_t capacity,
+  /// A cache with `beams` empty rows for each sample of the memory. `capacity` is a hint of how
+  /// long they will get.
+  DecoderCache make_cache(const at::Tensor& memory, int64_t capacity = 0,
                           const SequenceMasks& masks = {}, int64_t beams = 1);
 
-  /// What `forward` gives for the next positions, (B * beams, T, E), and on request the last
-  /// layer's mean weights on the memory, (B * beams, T, S). Records no gradient.
-  Attended step(const at::Tensor& target, DecoderCache& cache, bool with_weights = false);
+  /// What `forward` gives for the next positions of the cache's N rows, (N, T, E), and on request
+  /// the last layer's mean weights on the memory, (N, T, S). `lengths` (N) count the real
+  /// positions. Records no gradient.
+  Attended step(const at::Tensor& target, DecoderCache& cache, bool with_weights = false,
+                const at::Tensor& lengths = {});
 
   StackOptions options;
   torch::nn::ModuleList layers{nullptr};
@@ -45,7 +48,7 @@ class ATTNOPS_API DecoderImpl : public detail::Storable<DecoderImpl> {
   FORWARD_HAS_DEFAULT_ARGS({2, torch::nn::AnyValue(SequenceMasks())})
 
  private:
-  friend class detail::Assembly;
+  void check_parts() const override;
 
   StackOptions built_with_;
 };

@@ -33,9 +33,10 @@ class ATTNOPS_API DecoderLayerImpl : public detail::Packable<DecoderLayerImpl> {
                      const SequenceMasks& masks = {});
 
   /// These two are as Decoder's.
-  DecoderLayerCache make_cache(const at::Tensor& memory, int64_t capacity,
-                               const SequenceMasks& masks = {}, int64_t beams = 1);
-  Attended step(const at::Tensor& target, DecoderLayerCache& cache, bool with_weights = false);
+  DecoderCache make_cache(const at::Tensor& memory, int64_t capacity = 0,
+                          const SequenceMasks& masks = {}, int64_t beams = 1);
+  Attended step(const at::Tensor& target, DecoderCache& cache, bool with_weights = false,
+                const at::Tensor& lengths = {});
 
   LayerOptions options;
   MultiheadAttention self_attn{nullptr};
@@ -50,7 +51,8 @@ class ATTNOPS_API DecoderLayerImpl : public detail::Packable<DecoderLayerImpl> {
   FORWARD_HAS_DEFAULT_ARGS({2, torch::nn::AnyValue(SequenceMasks())})
 
  private:
-  friend class detail::Assembly;
+  void check_parts() const override;
+  void pack_into(detail::PackedWeights& packed) const override;
 
   LayerOptions built_with_;
 };

@@ -7,6 +7,7 @@
 #include <ostream>
 
 #include "attnops/export.h"
+#include "attnops/nn/cache.h"
 #include "attnops/nn/layer_options.h"
 #include "attnops/nn/masks.h"
 #include "attnops/nn/norm.h"
@@ -26,6 +27,10 @@ class ATTNOPS_API EncoderImpl : public detail::Storable<EncoderImpl> {
   /// source (B, S, E) -> (B, S, E).
   at::Tensor forward(const at::Tensor& source, const SequenceMasks& masks = {});
 
+  /// What `forward` with source_is_causal gives for the next positions, (N, T, E), which it adds to
+  /// the cache. `lengths` (N) count the real ones. Records no gradient.
+  at::Tensor step(const at::Tensor& source, RaggedCache& cache, const at::Tensor& lengths = {});
+
   StackOptions options;
   torch::nn::ModuleList layers{nullptr};
   Norm norm{nullptr};  // if final_norm
@@ -34,7 +39,7 @@ class ATTNOPS_API EncoderImpl : public detail::Storable<EncoderImpl> {
   FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(SequenceMasks())})
 
  private:
-  friend class detail::Assembly;
+  void check_parts() const override;
 
   StackOptions built_with_;
 };

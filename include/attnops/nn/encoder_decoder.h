@@ -81,21 +81,29 @@ class ATTNOPS_API EncoderDecoderImpl : public detail::Packable<EncoderDecoderImp
   at::Tensor decode(const at::Tensor& target, const at::Tensor& memory,
                     const SequenceMasks& masks = {});
 
-  /// The best output for each source, by greedy or beam search. Dropout must be off.
+  /// One output for each source: the best that the search finds, or a sample. Dropout must be off.
   Generated generate(const at::Tensor& source, const SearchOptions& search,
                      const SequenceMasks& masks = {});
+
+  /// Goes on from a cache of B rows: row b's prompt, of at least 1 token, follows what it holds.
+  /// Afterwards row b * n + i holds all that and the whole of output i. If the search fails, the
+  /// cache is as it was.
+  Hypotheses generate(const at::Tensor& prompts, const GenerationOptions& generation,
+                      DecoderCache& cache, const at::Tensor& lengths = {});
 
   /// Encodes the source for any number of calls of `search`, whose prompts start the B outputs. It
   /// refers to this model. Dropout must be off.
   std::unique_ptr<Searchable> searchable(const at::Tensor& source, const SequenceMasks& masks = {});
 
-  /// Encodes source (B, S) into a cache for `beams` outputs each, of up to `capacity` tokens.
-  DecoderCache make_cache(const at::Tensor& source, int64_t capacity,
+  /// Encodes source (B, S) into a cache with `beams` empty rows for each sample. `capacity` is a
+  /// hint of how long they will get.
+  DecoderCache make_cache(const at::Tensor& source, int64_t capacity = 0,
                           const SequenceMasks& masks = {}, int64_t beams = 1);
 
-  /// The next tokens, (B * beams, T) -> their logits (B * beams, T, V) and, on request, their
-  /// alignment (B * beams, T, S). Records no gradient.
-  Attended step(const at::Tensor& target, DecoderCache& cache, bool with_weights = false);
+  /// The next tokens of the cache's N rows, (N, T) -> their logits (N, T, V) and, on request, their
+  /// alignment (N, T, S). `lengths` (N) count the real tokens. Records no gradient.
+  Attended step(const at::Tensor& target, DecoderCache& cache, bool with_weights = false,
+                const at::Tensor& lengths = {});
 
   EncoderDecoderOptions options;
   torch::nn::Embedding source_embedding{nullptr};  // for tokens, unless shared
@@ -111,7 +119,8 @@ class ATTNOPS_API EncoderDecoderImpl : public detail::Packable<EncoderDecoderImp
   FORWARD_HAS_DEFAULT_ARGS({2, torch::nn::AnyValue(SequenceMasks())})
 
  private:
-  friend class detail::Assembly;
+  void check_parts() const override;
+  void pack_into(detail::PackedWeights& packed) const override;
 
   class Decoding;
 

@@ -28,6 +28,9 @@ class ATTNOPS_API EncoderLayerImpl : public detail::Packable<EncoderLayerImpl> {
   /// source (B, S, E) -> (B, S, E).
   at::Tensor forward(const at::Tensor& source, const SequenceMasks& masks = {});
 
+  /// As Encoder's.
+  at::Tensor step(const at::Tensor& source, RaggedCache& cache, const at::Tensor& lengths = {});
+
   LayerOptions options;
   MultiheadAttention self_attn{nullptr};
   torch::nn::Linear linear1{nullptr};
@@ -39,7 +42,8 @@ class ATTNOPS_API EncoderLayerImpl : public detail::Packable<EncoderLayerImpl> {
   FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(SequenceMasks())})
 
  private:
-  friend class detail::Assembly;
+  void check_parts() const override;
+  void pack_into(detail::PackedWeights& packed) const override;
 
   LayerOptions built_with_;
 };

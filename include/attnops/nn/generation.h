@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "attnops/export.h"
@@ -79,25 +80,60 @@ struct TokenRules {
   bool operator==(const TokenRules&) const = default;
 };
 
-struct GenerationOptions {
+namespace detail {
+
+/// The options of every search.
+struct SearchValues {
+ protected:
+  /// How many outputs, ended or not, each prompt keeps at each step. 1 is greedy. Up to 65,536.
+  int64_t beam_size_ = 1;
+  /// An output's score is its log-probability over length^length_penalty. From 0 to 6.
+  double length_penalty_ = 0.0;
+  /// Draws each token. beam_size must then be 1.
+  std::optional<SamplingOptions> sampling_;
+  TokenRules rules_;
+  bool with_alignment_ = false;
+  LogitsHook logits_hook_;
+  TokenCallback on_token_;
+};
+
+/// Gives those values the methods that TORCH_ARG would, whose setters return an `Options`.
+template <typename Options>
+class WithSearchValues : public SearchValues {
+  friend Options;
+  WithSearchValues() = default;
+
+ public:
+#define ATTNOPS_SEARCH_ARG(name)                        \
+  Options& name(decltype(name##_) value) {              \
+    name##_ = std::move(value);                         \
+    return static_cast<Options&>(*this);                \
+  }                                                     \
+  const auto& name() const noexcept { return name##_; } \
+  auto& name() noexcept { return name##_; }
+
+  ATTNOPS_SEARCH_ARG(beam_size)
+  ATTNOPS_SEARCH_ARG(length_penalty)
+  ATTNOPS_SEARCH_ARG(sampling)
+  ATTNOPS_SEARCH_ARG(rules)
+  ATTNOPS_SEARCH_ARG(with_alignment)
+  ATTNOPS_SEARCH_ARG(logits_hook)
+  ATTNOPS_SEARCH_ARG(on_token)
+#undef ATTNOPS_SEARCH_ARG
+};
+
+}  // namespace detail
+
+/// For a search from prompts. It also has the options of every search, above.
+struct GenerationOptions : detail::WithSearchValues<GenerationOptions> {
   explicit GenerationOptions(int64_t max_tokens) : max_tokens_(max_tokens) {}
 
   /// The most tokens in an output, its end token among them. From 1 to 1,048,576.
   TORCH_ARG(int64_t, max_tokens);
   /// Any of these ends an output.
   TORCH_ARG(std::vector<int64_t>, end_tokens);
-  /// How many outputs, ended or not, each prompt keeps at each step. 1 is greedy. Up to 65,536.
-  TORCH_ARG(int64_t, beam_size) = 1;
   /// n. At most beam_size, unless they are sampled.
   TORCH_ARG(int64_t, num_outputs) = 1;
-  /// An output's score is its log-probability over length^length_penalty. From 0 to 6.
-  TORCH_ARG(double, length_penalty) = 0.0;
-  /// Draws each token. beam_size must then be 1.
-  TORCH_ARG(std::optional<SamplingOptions>, sampling);
-  TORCH_ARG(TokenRules, rules);
-  TORCH_ARG(bool, with_alignment) = false;
-  TORCH_ARG(LogitsHook, logits_hook);
-  TORCH_ARG(TokenCallback, on_token);
 };
 
 /// n outputs for each prompt: the best first, or samples in no order. T is the greatest length.

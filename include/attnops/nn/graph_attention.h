@@ -14,10 +14,6 @@
 
 namespace attnops::nn {
 
-namespace detail {
-class Assembly;
-}
-
 struct GraphAttentionOptions {
   GraphAttentionOptions(int64_t input_dim, int64_t head_dim, int64_t num_heads = 1)
       : input_dim_(input_dim), head_dim_(head_dim), num_heads_(num_heads) {}
@@ -75,7 +71,8 @@ class ATTNOPS_API GraphAttentionImpl : public detail::Storable<GraphAttentionImp
                            {3, torch::nn::AnyValue(at::Tensor())})
 
  private:
-  friend class detail::Assembly;
+  void check_parts() const override;
+  detail::TensorMembers tensor_members() const override;
 
   at::Tensor attend(const at::Tensor& x, const at::Tensor& edge_index,
                     const at::Tensor& edge_features, const at::Tensor& sources, bool gives_weights);

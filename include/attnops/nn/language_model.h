@@ -58,6 +58,12 @@ class ATTNOPS_API LanguageModelImpl : public detail::Packable<LanguageModelImpl>
   Hypotheses generate(const at::Tensor& prompts, const GenerationOptions& generation,
                       const at::Tensor& lengths = {});
 
+  /// Goes on from a cache of B rows: row b's prompt, of at least 1 token, follows what it holds.
+  /// Afterwards row b * n + i holds all that and the whole of output i. If the search fails, the
+  /// cache is as it was.
+  Hypotheses generate(const at::Tensor& prompts, const GenerationOptions& generation,
+                      RaggedCache& cache, const at::Tensor& lengths = {});
+
   /// Adds tokens (N, T), at least 1 for each row, to the cache's N rows. Gives (N, V), the logits
   /// of the token after each row's last. Records no gradient.
   at::Tensor step(const at::Tensor& tokens, RaggedCache& cache, const at::Tensor& lengths = {});
@@ -72,7 +78,10 @@ class ATTNOPS_API LanguageModelImpl : public detail::Packable<LanguageModelImpl>
   FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(at::Tensor())})
 
  private:
-  friend class detail::Assembly;
+  void check_parts() const override;
+  void pack_into(detail::PackedWeights& packed) const override;
+
+  class Decoding;
 
   at::Tensor look_up(const at::Tensor& tokens);
   at::Tensor logits(const at::Tensor& features);

@@ -19,6 +19,9 @@
 #include "attnops/options.h"
 
 namespace attnops::nn {
+namespace detail {
+struct CachedAttention;
+}  // namespace detail
 
 struct MultiheadAttentionOptions {
   MultiheadAttentionOptions(int64_t embed_dim, int64_t num_heads)
@@ -77,12 +80,12 @@ class ATTNOPS_API MultiheadAttentionImpl : public detail::Packable<MultiheadAtte
   at::Tensor forward_packed(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                             const Packing& queries, const Packing& keys, bool is_causal = false);
 
-  /// An empty cache, in the dtype that the projections give under the present autocast state.
-  KeyValueCache make_cache(int64_t rows, int64_t capacity) const;
+  /// Empty rows for `extend`: RaggedCache(rows, capacity).
+  RaggedCache make_cache(int64_t rows, int64_t capacity = 0) const;
 
-  /// Causal self-attention for the next positions, (N, L, E), which it adds to the cache.
-  /// Records no gradient.
-  at::Tensor extend(const at::Tensor& input, KeyValueCache& cache);
+  /// Causal self-attention for the next positions, (N, L, E), which it adds to the cache. `lengths`
+  /// (N) count the real ones. Records no gradient.
+  at::Tensor extend(const at::Tensor& input, RaggedCache& cache, const at::Tensor& lengths = {});
 
   /// Projects keys and values for many calls of `attend`. The module must have no window and no
   /// positions. key_lengths and key_mask are those of AttentionMasks.
@@ -106,8 +109,11 @@ class ATTNOPS_API MultiheadAttentionImpl : public detail::Packable<MultiheadAtte
   FORWARD_HAS_DEFAULT_ARGS({3, torch::nn::AnyValue(AttentionMasks())})
 
  private:
-  friend class detail::Assembly;
-  friend class detail::RaggedStep;
+  friend struct detail::CachedAttention;
+
+  void check_parts() const override;
+  detail::TensorMembers tensor_members() const override;
+  void pack_into(detail::PackedWeights& packed) const override;
 
   /// The query, the key and the value, in that order.
   using Parts = std::array<at::Tensor, 3>;
@@ -119,8 +125,8 @@ class ATTNOPS_API MultiheadAttentionImpl : public detail::Packable<MultiheadAtte
   Prepared prepare(const Parts& inputs, const AttentionMasks& masks) const;
   /// Each defined input (..., width) -> (..., heads, D).
   Parts project(const Parts& inputs) const;
-  /// Each defined input (B, length, width), starting at position `offset` -> (B, heads, length, D).
-  Parts project_at(const Parts& inputs, int64_t offset) const;
+  /// Each defined input (B, length, width) -> (B, heads, length, D), turned by its positions.
+  Parts project_sequences(const Parts& inputs) const;
   /// All that the options and the parameters decide, but for dropout.
   AttentionOptions operator_options(const at::Tensor& query) const;
   double dropout_p() const { return is_training() ? options.dropout() : 0.0; }

@@ -16,10 +16,6 @@
 
 namespace attnops::nn {
 
-namespace detail {
-class Assembly;
-}
-
 struct NeighborhoodAttentionOptions {
   NeighborhoodAttentionOptions(int64_t embed_dim, int64_t num_heads,
                                std::vector<int64_t> kernel_size)
@@ -71,7 +67,8 @@ class ATTNOPS_API NeighborhoodAttentionImpl : public detail::Storable<Neighborho
   FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(at::Tensor())})
 
  private:
-  friend class detail::Assembly;
+  void check_parts() const override;
+  detail::TensorMembers tensor_members() const override;
 
   NeighborhoodAttentionOptions built_with_;
 };

@@ -29,6 +29,8 @@ class ATTNOPS_API NormImpl : public detail::Storable<NormImpl> {
   at::Tensor bias;  // of a LayerNorm that has one
 
  private:
+  detail::TensorMembers tensor_members() const override;
+
   LayerOptions layer_;
 };
 

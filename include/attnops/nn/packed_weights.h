@@ -24,7 +24,12 @@ namespace detail {
 
 class PackedWeights;
 
-struct HoldsPackedWeights {
+struct ATTNOPS_API HoldsPackedWeights {
+  virtual ~HoldsPackedWeights() = default;
+
+  /// Adds the matrices that the module itself multiplies with.
+  virtual void pack_into(PackedWeights& packed) const = 0;
+
   std::shared_ptr<PackedWeights> packed_weights;
 };
 

@@ -8,6 +8,7 @@
 #include <ostream>
 
 #include "attnops/export.h"
+#include "attnops/nn/cache.h"
 #include "attnops/nn/positions.h"
 #include "attnops/nn/storable.h"
 
@@ -40,6 +41,11 @@ class ATTNOPS_API PositionEmbeddingImpl : public detail::Storable<PositionEmbedd
   /// input (B, L, E), whose first position is `offset` -> (B, L, E).
   at::Tensor forward(const at::Tensor& input, int64_t offset = 0);
 
+  /// input (N, L, E), whose row i follows what the cache's row i holds -> (N, L, E). Call it before
+  /// the step that adds the input to the cache. `lengths` (N) count the real positions.
+  at::Tensor step(const at::Tensor& input, const RaggedCache& cache,
+                  const at::Tensor& lengths = {});
+
   PositionEmbeddingOptions options;
   at::Tensor weight;  // (max_length, E), if learned
 
@@ -47,7 +53,8 @@ class ATTNOPS_API PositionEmbeddingImpl : public detail::Storable<PositionEmbedd
   FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(int64_t{0})})
 
  private:
-  friend class detail::Assembly;
+  void check_parts() const override;
+  detail::TensorMembers tensor_members() const override;
 
   PositionEmbeddingOptions built_with_;
 };

@@ -5,9 +5,6 @@
 #include <cstdint>
 
 namespace attnops::nn {
-namespace detail {
-class Assembly;  // which every module befriends
-}  // namespace detail
 
 /// Vectors that are added to the inputs: see PositionEmbedding.
 enum class AbsolutePositions : uint8_t { kNone, kSinusoidal, kLearned };

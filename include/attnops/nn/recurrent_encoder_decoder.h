@@ -20,6 +20,10 @@
 #include "attnops/nn/storable.h"
 
 namespace attnops::nn {
+namespace detail {
+class Placement;
+struct Sources;
+}  // namespace detail
 
 struct RecurrentEncoderDecoderOptions {
   RecurrentEncoderDecoderOptions(int64_t source_vocab_size, int64_t target_vocab_size,
@@ -65,12 +69,13 @@ class ATTNOPS_API RecurrentEncoderDecoderImpl
                      const SequenceMasks& masks = {});
   Generated generate(const at::Tensor& source, const SearchOptions& search,
                      const SequenceMasks& masks = {});
+  Hypotheses generate(const at::Tensor& prompts, const GenerationOptions& generation,
+                      RecurrentCache& cache, const at::Tensor& lengths = {});
   std::unique_ptr<Searchable> searchable(const at::Tensor& source, const SequenceMasks& masks = {});
-
-  /// The state does not grow, so the cache needs no capacity.
   RecurrentCache make_cache(const at::Tensor& source, const SequenceMasks& masks = {},
                             int64_t beams = 1);
-  Attended step(const at::Tensor& target, RecurrentCache& cache, bool with_weights = false);
+  Attended step(const at::Tensor& target, RecurrentCache& cache, bool with_weights = false,
+                const at::Tensor& lengths = {});
 
   RecurrentEncoderDecoderOptions options;
   torch::nn::Embedding source_embedding{nullptr};
@@ -87,13 +92,17 @@ class ATTNOPS_API RecurrentEncoderDecoderImpl
   FORWARD_HAS_DEFAULT_ARGS({2, torch::nn::AnyValue(SequenceMasks())})
 
  private:
-  friend class detail::Assembly;
+  void check_parts() const override;
 
   class Decoding;
+  struct Decoded;
 
-  RecurrentCache encode(const at::Tensor& source, const SequenceMasks& masks);
-  Attended decode(const at::Tensor& target, const at::Tensor& is_real, RecurrentCache& cache,
-                  bool with_weights);
+  detail::Sources encode(const at::Tensor& source, const SequenceMasks& masks);
+  /// target (N, T), after `state`. Row i reads the source in whose line of `grid` it lies.
+  Decoded decode(const at::Tensor& target, const at::Tensor& is_real, at::Tensor state,
+                 const at::Tensor& summary, const detail::Sources& sources,
+                 const detail::Placement& grid, bool with_weights);
+  at::Tensor logits(const at::Tensor& features);
 
   RecurrentEncoderDecoderOptions built_with_;
 };

@@ -6,10 +6,13 @@
 #include <cstdint>
 #include <optional>
 
+#include "attnops/nn/generation.h"
+
 namespace attnops::nn {
 
-/// For a model's `generate`.
-struct SearchOptions {
+/// For an encoder-decoder's `generate` from a source. It also has the options of every search, such
+/// as beam_size, sampling and on_token: see generation.h.
+struct SearchOptions : detail::WithSearchValues<SearchOptions> {
   SearchOptions(int64_t start_token, std::optional<int64_t> end_token, int64_t max_length)
       : start_token_(start_token), end_token_(end_token), max_length_(max_length) {}
 
@@ -19,14 +22,9 @@ struct SearchOptions {
   TORCH_ARG(std::optional<int64_t>, end_token);
   /// The most tokens in an output, its end token among them. From 1 to 1,048,576.
   TORCH_ARG(int64_t, max_length);
-  /// How many outputs, ended or not, each source keeps at each step. 1 is greedy. Up to 65,536.
-  TORCH_ARG(int64_t, beam_size) = 1;
-  /// An output's score is its log-probability over length^length_penalty. From 0 to 6.
-  TORCH_ARG(double, length_penalty) = 0.0;
-  TORCH_ARG(bool, with_alignment) = false;
 };
 
-/// The best output found for each source. T is the greatest of the lengths.
+/// The best output found for each source, or its sample. T is the greatest of the lengths.
 struct Generated {
   /// (B, T), int64: without the start token, and padded with the end token.
   at::Tensor tokens;

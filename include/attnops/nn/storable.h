@@ -4,10 +4,26 @@
 
 #include <memory>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "attnops/export.h"
 
 namespace attnops::nn::detail {
+
+using TensorMembers = std::vector<std::pair<const char*, const at::Tensor*>>;
+
+/// Users may change a module's members and options after it is built, so each of our modules
+/// speaks for its own.
+struct ATTNOPS_API OwnsParts {
+  virtual ~OwnsParts() = default;
+
+  /// Refuses a change that the next call would ignore: a member that is not the registered part of
+  /// its name, a part of a subclass, or an option that no longer describes the parts it shaped.
+  virtual void check_parts() const {}
+  /// The members that hold the module's own parameters, under the parameters' names.
+  virtual TensorMembers tensor_members() const { return {}; }
+};
 
 ATTNOPS_API void save_module(const torch::nn::Module& module,
                              torch::serialize::OutputArchive& archive);
@@ -18,7 +34,7 @@ ATTNOPS_API void copy_assigned_members(const torch::nn::Module& module, torch::n
 /// A module runs with its members, such as `in_proj_weight`, and a user may assign another tensor
 /// to one. torch::nn would still store the registered parameter. This stores what runs.
 template <typename Derived>
-class Storable : public torch::nn::Cloneable<Derived> {
+class Storable : public torch::nn::Cloneable<Derived>, public OwnsParts {
  public:
   void save(torch::serialize::OutputArchive& archive) const override {
     save_module(*this, archive);

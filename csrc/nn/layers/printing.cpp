@@ -1,7 +1,7 @@
-#include "nn/printing.h"
-
-#include <array>
 #include <optional>
+
+#include "nn/layers/options.h"
+#include "nn/option_names.h"
 
 namespace attnops::nn::detail {
 namespace {
@@ -31,22 +31,6 @@ void print_attention_choices(std::ostream& stream, const Options& options) {
 }
 
 }  // namespace
-
-std::string name_of(AbsolutePositions kind) {
-  return std::array{"none", "sinusoidal", "learned"}.at(static_cast<size_t>(kind));
-}
-
-std::string name_of(RelativePositions kind) {
-  return std::array{"none", "rotary", "clipped", "buckets", "alibi"}.at(static_cast<size_t>(kind));
-}
-
-std::string name_of(Normalization kind) {
-  return kind == Normalization::kRmsNorm ? "rms_norm" : "layer_norm";
-}
-
-std::string name_of(Activation activation) {
-  return std::array{"relu", "gelu", "gelu_tanh", "silu"}.at(static_cast<size_t>(activation));
-}
 
 void print_options(std::ostream& stream, const MultiheadAttentionOptions& options) {
   stream << "embed_dim=" << options.embed_dim() << ", num_heads=" << options.num_heads()

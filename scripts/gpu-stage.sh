@@ -80,7 +80,7 @@ stage_primitives() {
 }
 
 stage_bench() {
-  "$python" "$root/benchmarks/python/gpu_bench.py" "$ATTNOPS_LIBRARY" \
+  "$python" "$root/benchmarks/python/gpu_bench.py" "$ATTNOPS_LIBRARY" --targets \
     --json "$results/bench.json" $([[ $rehearses == OFF ]] || echo --rehearse)
 }
 

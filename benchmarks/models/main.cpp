@@ -127,22 +127,23 @@ std::vector<double> time_decoding(double budget) {
 }
 
 /// Prints each row as it ends, and returns them all.
-nlohmann::ordered_json measure_rows(double seconds) {
+nlohmann::ordered_json measure_rows(double seconds, bool with_targets) {
   const Baseline baseline = confirm_baseline();
   nlohmann::ordered_json rows;
-  fmt::print("{}\n\n{:32} {:>9} {:>10} {:>6} {:>6}\n", baseline.line(), "case", "stock ms",
-             "attnops ms", "ratio", "target");
+  fmt::print("{}\n\n{:32} {:>9} {:>10} {:>8}\n", baseline.line(), "case", "stock ms", "attnops ms",
+             "speed-up");
   const auto report = [&](const std::string& name, const std::vector<double>& times) {
     const double ratio = times[0] / times[1];
-    fmt::print("{:32} {:9.1f} {:10.1f} {:6.2f} {:6} {}\n", name, 1e3 * times[0], 1e3 * times[1],
-               ratio, kTargetRatio, ratio >= kTargetRatio ? "met" : "MISSED");
+    const std::string verdict =
+        fmt::format(" / {} {}", kTargetRatio, ratio >= kTargetRatio ? "met" : "MISSED");
+    fmt::print("{:32} {:9.1f} {:10.1f} {:7.2f}x{}\n", name, 1e3 * times[0], 1e3 * times[1], ratio,
+               with_targets ? verdict : "");
     std::fflush(stdout);
     rows.push_back({{"case", name},
                     {"baseline", baseline.name},
                     {"stock_seconds", times[0]},
                     {"attnops_seconds", times[1]},
-                    {"ratio", ratio},
-                    {"target", kTargetRatio}});
+                    {"ratio", ratio}});
   };
   for (const int64_t length : {16, 256, 1024}) {
     report(fmt::format("training step, length {}", length), time_training(length, seconds));
@@ -158,6 +159,7 @@ int main(int argc, char** argv) {
   using namespace attnops::bench;
   int threads = 2;
   int seconds = 15;
+  bool with_targets = false;
   std::string json_path;
   CLI::App app("Times attnops::nn::EncoderDecoder beside torch::nn::Transformer, on the CPU.");
   app.footer(kBaselineHelp);
@@ -165,6 +167,7 @@ int main(int argc, char** argv) {
   app.add_option("--threads", threads)->check(CLI::Range(1, 1024));
   app.add_option("--seconds", seconds, "For each row, which has at least 3 rounds")
       ->check(CLI::Range(0, 3600));
+  app.add_flag("--targets", with_targets, "Also judge each row by the developers' target");
   app.add_option("--json", json_path, "Also write the rows to this file");
   return examples::exit_status_of("attnops_model_bench", [&] {
     CLI11_PARSE(app, argc, argv);
@@ -172,7 +175,7 @@ int main(int argc, char** argv) {
         "--json", json_path, {"a report of this program", "[\n  {\n", {"\"attnops_seconds\""}});
     at::set_num_threads(threads);
     settle_allocator();
-    report.write(measure_rows(seconds).dump(2) + "\n");
+    report.write(measure_rows(seconds, with_targets).dump(2) + "\n");
     return 0;
   });
 }

@@ -1,7 +1,8 @@
 # Runs BENCH against each baseline, and checks the JSON that it writes to REPORT. Speed is not judged.
 cmake_minimum_required(VERSION 3.25)
 
-# run(<argument of cmake -E env> <the baseline that it selects> <arguments of BENCH>...) sets `report`.
+# run(<argument of cmake -E env> <the baseline that it selects> <arguments of BENCH>...) sets `report`
+# and `table`.
 function(run setting baseline)
   file(REMOVE ${REPORT})
   execute_process(
@@ -13,6 +14,7 @@ function(run setting baseline)
   file(READ ${REPORT} report)
   expect("baseline" STREQUAL ${baseline})
   set(report "${report}" PARENT_SCOPE)
+  set(table "${table}" PARENT_SCOPE)
 endfunction()
 
 # expect(<path of keys and indices> <operator of if()> <operand>). A missing field is fatal too.
@@ -24,6 +26,9 @@ function(expect path operator operand)
 endfunction()
 
 run(--unset=ATTNOPS_BASELINE fair --shape 2,4,9,13,8 --causal --key-heads 2)
+if(table MATCHES "target|MISSED| met")
+  message(SEND_ERROR "The table shows targets, which nobody asked for")
+endif()
 expect("cpu" MATCHES ".")
 expect("threads" EQUAL 2)
 expect("build_info" MATCHES "CPU path: ")
@@ -37,8 +42,8 @@ foreach(row "rows;0" "rows;1")
   expect("${row};dtype" STREQUAL float32)
   expect("${row};native_way" MATCHES "^(sdpa-gqa|plain)$")
   expect("${row};ratio" GREATER 0)
-  expect("${row};target_ratio" EQUAL 1)
-  expect("${row};met" MATCHES "^(ON|OFF)$")
+  expect("${row};target_ratio" MATCHES "^$")
+  expect("${row};met" MATCHES "^$")
   expect("${row};share_of_peak" GREATER 0)
   expect("${row};target_share_of_peak" MATCHES "^$")
   foreach(side ours native)
@@ -51,7 +56,12 @@ foreach(row "rows;0" "rows;1")
   endforeach()
 endforeach()
 
-run(ATTNOPS_BASELINE=stock stock --case short --mode forward --time-only)
+run(ATTNOPS_BASELINE=stock stock --case short --mode forward --time-only --targets)
+if(NOT table MATCHES "[01] of 1 rows met their targets")
+  message(SEND_ERROR "The table does not judge its row")
+endif()
+expect("rows;0;target_ratio" EQUAL 1)
+expect("rows;0;met" MATCHES "^(ON|OFF)$")
 expect("rows;0;target_share_of_peak" EQUAL 0.45)
 
 run(--unset=ATTNOPS_BASELINE fair --sweep --draws 12 --seed 1)

@@ -156,9 +156,9 @@ std::variant<Settings, int> parse_command_line(int argc, char** argv) {
       ->type_name("FILE");
   ShapeFlags shape_flags(app);
   CLI::Option* shape = shape_flags.shape_option()->excludes(cases);
-  CLI::Option* memory = app.add_flag("--memory", settings.memory,
-                                     "Check the limit on training memory, with each option")
-                            ->excludes(shape, dtypes, modes, seconds, time_only);
+  CLI::Option* memory =
+      app.add_flag("--memory", settings.memory, "Measure the memory of training, with each option")
+          ->excludes(shape, dtypes, modes, seconds, time_only);
   CLI::Option* scaling =
       app.add_flag("--scaling", settings.scaling,
                    "Model the efficiency on --threads threads, from times on one")
@@ -177,6 +177,9 @@ std::variant<Settings, int> parse_command_line(int argc, char** argv) {
       ->check(CLI::NonNegativeNumber)
       ->needs(sweep)
       ->capture_default_str();
+  app.add_flag("--targets", settings.method.with_targets,
+               "Also judge each row by the developers' targets")
+      ->excludes(scaling);
   app.add_flag("--quick", quick, "Six telling rows, in seconds")
       ->excludes(cases, shape, modes, memory, sweep);
 

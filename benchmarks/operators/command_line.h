@@ -16,7 +16,7 @@ struct Settings {
   std::vector<Layout> layouts{Layout::Bhld};
   int threads = 2;
   Method method;
-  /// Checks the limit on memory instead of timing.
+  /// Measures memory in training instead of timing.
   bool memory = false;
   /// Models the call on `threads` threads instead of timing it on them.
   bool scaling = false;

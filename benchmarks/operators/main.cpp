@@ -47,7 +47,7 @@ Row measure_draw(const Case& drawn, const Setup& setup, const Method& method,
 Row measure_row(const Case& bench_case, const Setup& setup, const Settings& settings,
                 const Machine& machine) {
   if (settings.memory) {
-    return measure_memory(bench_case, setup);
+    return measure_memory(bench_case, setup, settings.method);
   }
   if (settings.scaling) {
     return model_scaling(bench_case, setup, settings.method);
@@ -58,7 +58,7 @@ Row measure_row(const Case& bench_case, const Setup& setup, const Settings& sett
 
 Table table_for(const Settings& settings) {
   if (settings.memory) {
-    return Table::for_memory();
+    return Table::for_memory(settings.method);
   }
   return settings.scaling ? Table::for_scaling() : Table::for_speed(settings.method);
 }

@@ -13,16 +13,16 @@ PEERS = {"ONNX Runtime": "s", "OpenVINO": "D", "zentorch": "v", "FlexAttention":
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("targets", type=Path, help="from attnops_bench --case targets --json")
+    parser.add_argument("native", type=Path, help="from attnops_bench --json")
     parser.add_argument("peers", type=Path, help="from peers_bench.py --json")
     parser.add_argument(
         "chart", type=output_holding("ONNX Runtime</text>"), help="the picture to write"
     )
     arguments = parser.parse_args()
-    report = json.loads(arguments.targets.read_text())
+    report = json.loads(arguments.native.read_text())
     rows = [row for row in report["rows"] if row["dtype"] == "float32"]
     peers = json.loads(arguments.peers.read_text())
-    for path, parts in [(arguments.targets, [report]), (arguments.peers, peers.values())]:
+    for path, parts in [(arguments.native, [report]), (arguments.peers, peers.values())]:
         if any(part.get("baseline") != "fair" for part in parts):
             parser.error(f"{path} was not measured against the fair baseline")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import baseline
 import pretrained_cases as cases
 from program_rates import Command, compare, print_header, rival
+from verdict import add_targets_flag
 
 TARGET = 1.5
 MAX_TOKENS = 64
@@ -14,7 +15,9 @@ MAX_TOKENS = 64
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=baseline.HELP)
     parser.add_argument("program", type=Path, help="build/bin/generate")
-    program = parser.parse_args().program
+    add_targets_flag(parser)
+    arguments = parser.parse_args()
+    program = arguments.program
     print(baseline.confirm(), end="\n\n")
     folder = cases.folder_of(cases.SMOL_LM)
     print_header("prompts", "transformers")
@@ -30,6 +33,7 @@ def main() -> None:
             ours,
             rival("generate", model=folder, prompts=prompts, max_tokens=MAX_TOKENS),
             target,
+            arguments.targets,
         )
 
 

@@ -13,6 +13,7 @@ import torch
 from gpu_cases import Case, all_cases, ways_of
 from interleaving import interleaved_medians
 from outputs import output_holding
+from verdict import add_targets_flag, speed_up
 
 SKIPPED = 77
 
@@ -32,7 +33,7 @@ def median_seconds(case: Case, device: torch.device) -> dict[str, float]:
     return interleaved_medians(ways, 0.02, synchronize)
 
 
-def measure(case: Case, device: torch.device) -> dict[str, object]:
+def measure(case: Case, device: torch.device, with_target: bool) -> dict[str, object]:
     seconds = median_seconds(case, device)
     native = {name: value for name, value in seconds.items() if name != "attnops"}
     other = (
@@ -41,11 +42,9 @@ def measure(case: Case, device: torch.device) -> dict[str, object]:
     ratio = None if other is None else other / seconds["attnops"]
     mode = "train" if case.train else "forward"
     times = "  ".join(f"{name} {value * 1e3:.3f}" for name, value in seconds.items())
-    verdict = "-" if ratio is None else f"{ratio:.2f} {'met' if ratio >= case.target else 'MISSED'}"
-    print(
-        f"{case.kind:16}{case.shape!s:29}{mode:8}{case.target:>5} of {case.against:10}"
-        f"{verdict:13}ms: {times}"
-    )
+    verdict = "-" if ratio is None else speed_up(ratio, case.target, with_target)
+    print(f"{case.kind:16}{case.shape!s:29}{mode:8}{verdict:>8} over {case.against:10}ms: {times}")
+    judgement = {"target": case.target, "met": ratio is not None and ratio >= case.target}
     return {
         "case": case.kind,
         "shape": case.shape,
@@ -53,8 +52,7 @@ def measure(case: Case, device: torch.device) -> dict[str, object]:
         "seconds": seconds,
         "against": case.against,
         "ratio": ratio,
-        "target": case.target,
-        "met": ratio is not None and ratio >= case.target,
+        **(judgement if with_target else {}),
     }
 
 
@@ -75,6 +73,7 @@ def main() -> None:
     parser.add_argument(
         "--rehearse", action="store_true", help="run on the CPU, at a 64th of each size"
     )
+    add_targets_flag(parser)
     arguments = parser.parse_args()
     if not arguments.library.is_file():
         parser.error(f"the library {arguments.library} does not exist")
@@ -96,13 +95,15 @@ def main() -> None:
     failures = 0
     for case in most_telling_first(case for case in all_cases() if case.kind in arguments.case):
         try:
-            rows.append(measure(case.shrunk(64) if arguments.rehearse else case, device))
+            sized = case.shrunk(64) if arguments.rehearse else case
+            rows.append(measure(sized, device, arguments.targets))
         except RuntimeError as error:
             failures += 1
             print(f"FAILED {case}: {error}")
         if arguments.json:
             arguments.json.write_text(json.dumps(report, indent=1))
-    print(f"Total: {sum(bool(row['met']) for row in rows)} of {len(rows)} targets met")
+    if arguments.targets:
+        print(f"Total: {sum(bool(row['met']) for row in rows)} of {len(rows)} targets met")
     sys.exit(1 if failures else 0)
 
 

@@ -15,21 +15,23 @@ from graph_cases import CASES, GraphCase, geometric_way, ours
 from interleaving import interleaved_medians
 from neighborhood_cases import step
 from torch_geometric.nn import GATv2Conv
-from verdict import against_target
+from verdict import add_targets_flag, speed_up
 
 import attnops
 
 CPU = torch.device("cpu")
 
 
-def report(label: str, steps: Mapping[str, Callable[[], object]], target: float) -> None:
+def report(
+    label: str, steps: Mapping[str, Callable[[], object]], target: float, with_target: bool
+) -> None:
     seconds = interleaved_medians(steps, round_seconds=0.2)
-    verdict = against_target(seconds["stock"] / seconds["attnops"], target)
+    verdict = speed_up(seconds["stock"] / seconds["attnops"], target, with_target)
     times = "  ".join(f"{way} {1e3 * value:8.2f}" for way, value in seconds.items())
-    print(f"{label:22}{verdict} ms: {times}", flush=True)
+    print(f"{label:22}{verdict}   ms: {times}", flush=True)
 
 
-def compare(name: str, dtype: torch.dtype) -> None:
+def compare(name: str, dtype: torch.dtype, with_targets: bool) -> None:
     case = CASES[name]
     edges = case.edge_index(CPU)
     ways = {"attnops": partial(ours, edges), "stock": partial(geometric_way(), edges)}
@@ -40,10 +42,10 @@ def compare(name: str, dtype: torch.dtype) -> None:
             # In float32, the stock way's sums over a hub lose all but two digits.
             exact = ways["stock"](*(x.double() for x in inputs))
             torch.testing.assert_close(ways["attnops"](*inputs), exact.float(), rtol=0, atol=1e-4)
-        report(f"{name} {'train' if is_training else 'forward'}", steps, target)
+        report(f"{name} {'train' if is_training else 'forward'}", steps, target, with_targets)
 
 
-def compare_layers(name: str) -> None:
+def compare_layers(name: str, with_targets: bool) -> None:
     """A whole step of one layer: its projections, self loops, the loss and Adam."""
     case = CASES[name]
     edges, x = case.edge_index(CPU), torch.randn(case.nodes, case.heads * case.depth)
@@ -60,7 +62,8 @@ def compare_layers(name: str) -> None:
         return run
 
     layers = {"attnops": attnops.convert(copy.deepcopy(stock), graphs=True), "stock": stock}
-    report(f"GATv2Conv {name}", {way: training_step(layer) for way, layer in layers.items()}, 1)
+    steps = {way: training_step(layer) for way, layer in layers.items()}
+    report(f"GATv2Conv {name}", steps, 1, with_targets)
 
 
 def cost_of_training(case: GraphCase, is_ours: bool) -> tuple[float, float]:
@@ -87,6 +90,7 @@ def main() -> None:
     parser.add_argument(
         "--growth", action="store_true", help="also memory, and ten times the edges"
     )
+    add_targets_flag(parser)
     arguments = parser.parse_args()
     print(baseline.confirm(), end="\n\n")
     torch.manual_seed(0)
@@ -102,9 +106,9 @@ def main() -> None:
             f"{way}, {case.nodes} nodes, {case.edges} edges: {time:.0f} ns each, {memory:.0f} MiB"
         )
     for name in arguments.case:
-        compare(name, getattr(torch, arguments.dtype))
+        compare(name, getattr(torch, arguments.dtype), arguments.targets)
     for name in ["citations", "large"] if arguments.layer else []:
-        compare_layers(name)
+        compare_layers(name, arguments.targets)
 
 
 if __name__ == "__main__":

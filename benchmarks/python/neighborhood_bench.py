@@ -10,14 +10,14 @@ import baseline
 import torch
 from interleaving import interleaved_medians
 from neighborhood_cases import CASES, GridCase, flex_way, step, stock_way
-from verdict import against_target
+from verdict import add_targets_flag, speed_up
 
 import attnops  # noqa: F401 (registers the operators)
 
 CPU = torch.device("cpu")
 
 
-def compare(name: str, dtype: torch.dtype, with_flex: bool) -> None:
+def compare(name: str, dtype: torch.dtype, with_flex: bool, with_targets: bool) -> None:
     case = CASES[name]
     ways = {"attnops": case.ours, "stock": stock_way(case, CPU, dtype)}
     for is_training, target in zip((False, True), case.targets, strict=True):
@@ -35,9 +35,10 @@ def compare(name: str, dtype: torch.dtype, with_flex: bool) -> None:
             for run in steps.values():
                 torch.testing.assert_close(run(), steps["stock"](), rtol=0, atol=bound)
         seconds = interleaved_medians(steps, round_seconds=0.2)
-        verdict = against_target(seconds["stock"] / seconds["attnops"], target)
+        verdict = speed_up(seconds["stock"] / seconds["attnops"], target, with_targets)
         times = "  ".join(f"{way} {1e3 * value:8.2f}" for way, value in seconds.items())
-        print(f"{name:9}{'train' if is_training else 'forward':9}{verdict} ms: {times}", flush=True)
+        mode = "train" if is_training else "forward"
+        print(f"{name:9}{mode:9}{verdict}   ms: {times}", flush=True)
 
 
 def cost_of_a_pixel(case: GridCase) -> tuple[float, float]:
@@ -58,6 +59,7 @@ def main() -> None:
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--flex", action="store_true", help="also compile and time FlexAttention")
     parser.add_argument("--growth", action="store_true", help="also train on ten times the pixels")
+    add_targets_flag(parser)
     arguments = parser.parse_args()
     print(baseline.confirm(), end="\n\n")
     torch.manual_seed(0)
@@ -69,7 +71,7 @@ def main() -> None:
                 ).result()
             print(f"image at {sizes}, train: {time:.0f} ns and {memory:.0f} bytes a pixel")
     for name in arguments.case:
-        compare(name, getattr(torch, arguments.dtype), arguments.flex)
+        compare(name, getattr(torch, arguments.dtype), arguments.flex, arguments.targets)
 
 
 if __name__ == "__main__":

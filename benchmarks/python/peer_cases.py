@@ -1,4 +1,4 @@
-"""The target cases that a peer can run."""
+"""The main cases of attnops_bench that a peer can run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -9,7 +9,7 @@ from interleaving import interleaved_medians
 from outputs import output_holding
 from peer_cases import SHAPES, make_case
 from peer_ways import ways_of
-from verdict import against_target
+from verdict import add_targets_flag, speed_up
 
 TARGET = 1  # against the fastest of the others
 
@@ -36,18 +36,19 @@ def main() -> None:
         type=output_holding('\n    "attnops": '),
         help="also write the seconds to this file",
     )
+    add_targets_flag(parser)
     arguments = parser.parse_args()
     print(baseline.confirm(), end="\n\n")
-    print(f"{'case':14}the fastest other's time over ours / target")
+    print(f"{'case':14}speed-up over the fastest of the others")
     report = {}
     for name in arguments.case:
         seconds = measure(name, getattr(torch, arguments.dtype))
         ratio = (
             min(value for way, value in seconds.items() if way != "attnops") / seconds["attnops"]
         )
-        report[name] = {**seconds, "baseline": baseline.NAME, "ratio": ratio, "target": TARGET}
+        report[name] = {**seconds, "baseline": baseline.NAME, "ratio": ratio}
         times = "  ".join(f"{way} {1e3 * value:8.2f}" for way, value in seconds.items())
-        print(f"{name:14}{against_target(ratio, TARGET)} ms: {times}", flush=True)
+        print(f"{name:14}{speed_up(ratio, TARGET, arguments.targets)}   ms: {times}", flush=True)
     if arguments.json:
         arguments.json.write_text(json.dumps(report, indent=2) + "\n")
 

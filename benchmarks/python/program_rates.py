@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from verdict import against_target
+from verdict import speed_up
 
 ROUNDS = 3
 # Our rate over CTranslate2's.
@@ -55,23 +55,27 @@ def rival(name: str, **arguments: object) -> Command:
 
 
 def print_header(label: str, other: str) -> None:
-    print(f"{label:12}{'attnops':>9}{'MiB':>6}{other:>14}{'MiB':>6}  ratio / target")
+    print(f"{label:12}{'attnops':>9}{'MiB':>6}{other:>14}{'MiB':>6} speed-up")
 
 
-def compare(label: str, ours: Command, other: Command, target: float) -> float:
+def compare(label: str, ours: Command, other: Command, target: float, with_target: bool) -> float:
     """Prints the medians of rounds in which the two take turns. Returns the ratio of the rates."""
     rounds = [(*ours.measure(), *other.measure()) for _ in range(ROUNDS)]
     rate, peak, other_rate, other_peak = map(statistics.median, zip(*rounds, strict=True))
     figures = f"{label:12}{rate:9.1f}{peak:6.0f}{other_rate:14.1f}{other_peak:6.0f}"
-    print(figures, against_target(rate / other_rate, target), flush=True)
+    print(figures, speed_up(rate / other_rate, target, with_target), flush=True)
     return float(rate / other_rate)
 
 
-def compare_with_ctranslate2(commands: Callable[[int, int], tuple[Command, Command]]) -> None:
+def compare_with_ctranslate2(
+    commands: Callable[[int, int], tuple[Command, Command]], with_targets: bool
+) -> None:
     """`commands` gives ours and CTranslate2's, for a batch size and a beam."""
     print_header("batch, beam", "CTranslate2")
     ratios = [
-        compare(f"{size}, {beam}", *commands(size, beam), ROW_TARGET)
+        compare(f"{size}, {beam}", *commands(size, beam), ROW_TARGET, with_targets)
         for size, beam in [(1, 1), (1, 4), (16, 1), (16, 4)]
     ]
-    print("\nGeometric mean:", against_target(statistics.geometric_mean(ratios), MEAN_TARGET))
+    print(
+        "\nGeometric mean:", speed_up(statistics.geometric_mean(ratios), MEAN_TARGET, with_targets)
+    )

@@ -14,6 +14,7 @@ import numpy as np
 import pretrained_cases as cases
 import torch
 from program_rates import Command, compare_with_ctranslate2, rival
+from verdict import add_targets_flag
 
 
 def main() -> None:
@@ -22,6 +23,7 @@ def main() -> None:
     parser.add_argument(
         "clips", type=Path, nargs="+", help="English, 1 channel at 16 kHz, up to 30 s each"
     )
+    add_targets_flag(parser)
     arguments = parser.parse_args()
     print(baseline.confirm(), end="\n\n")
     environment = baseline.environment_for(arguments.program)
@@ -45,7 +47,8 @@ def main() -> None:
                     size=size,
                     beam=beam,
                 ),
-            )
+            ),
+            arguments.targets,
         )
 
 

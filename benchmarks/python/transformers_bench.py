@@ -10,7 +10,7 @@ import baseline
 import pretrained_cases as cases
 import torch
 from interleaving import interleaved_medians
-from verdict import against_target
+from verdict import add_targets_flag, speed_up
 
 IMPLEMENTATIONS = ["attnops", "sdpa"]
 TARGET = 1
@@ -34,14 +34,15 @@ def fine_tuning(model: Any, inputs: dict[str, Any]) -> Callable[[], object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=baseline.HELP)
     parser.add_argument("clip", type=Path, help="speech in English: one channel, at 16 kHz")
-    clip = parser.parse_args().clip
+    add_targets_flag(parser)
+    arguments = parser.parse_args()
     print(baseline.confirm(), end="\n\n")
-    audio = cases.whisper_inputs(clip)
+    audio = cases.whisper_inputs(arguments.clip)
     transcript = cases.load_whisper("sdpa").generate(**audio, language="en")
     prompts = cases.gpt2_inputs(cases.SENTENCES[::7]) | {"max_new_tokens": 32, "do_sample": False}
     text = cases.gpt2_inputs([" ".join(cases.SENTENCES * 2)])["input_ids"][:, :1024]
 
-    print(f"{'':32}{'attnops ms':>11}{'sdpa ms':>9}{'ratio':>7} / target")
+    print(f"{'':32}{'attnops ms':>11}{'sdpa ms':>9}{'speed-up':>9}")
     for name, load, task, inputs in [
         ("whisper-tiny, transcribing", cases.load_whisper, generation, audio | {"language": "en"}),
         (
@@ -60,7 +61,7 @@ def main() -> None:
     ]:
         ways = {way: task(load(way), inputs) for way in IMPLEMENTATIONS}
         ours, native = interleaved_medians(ways, round_seconds=1).values()
-        verdict = against_target(native / ours, TARGET)
+        verdict = speed_up(native / ours, TARGET, arguments.targets)
         print(f"{name:32}{1e3 * ours:11.0f}{1e3 * native:9.0f} {verdict}", flush=True)
 
 

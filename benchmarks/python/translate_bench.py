@@ -11,12 +11,15 @@ import pretrained_cases as cases
 import torch
 import transformers
 from program_rates import Command, compare_with_ctranslate2, rival
+from verdict import add_targets_flag
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=baseline.HELP)
     parser.add_argument("program", type=Path, help="build/bin/translate")
-    program = parser.parse_args().program
+    add_targets_flag(parser)
+    arguments = parser.parse_args()
+    program = arguments.program
     print(baseline.confirm(), end="\n\n")
     environment = baseline.environment_for(program)
     folder = cases.folder_of(cases.T5)
@@ -40,7 +43,8 @@ def main() -> None:
                     beam=beam,
                     max_length=cases.T5_MAX_LENGTH,
                 ),
-            )
+            ),
+            arguments.targets,
         )
 
 

@@ -16,7 +16,7 @@ import transformers
 from interleaving import interleaved_medians
 from pretrained_cases import SENTENCES
 from torch import Tensor
-from verdict import against_target
+from verdict import add_targets_flag, speed_up
 
 import attnops
 
@@ -143,13 +143,14 @@ CASES = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=baseline.HELP)
     parser.add_argument("--case", nargs="+", choices=CASES, default=list(CASES))
-    names = parser.parse_args().case
+    add_targets_flag(parser)
+    arguments = parser.parse_args()
     print(baseline.confirm(), end="\n\n")
-    print(f"{'':40}{'attnops ms':>11}{'stock ms':>9}{'ratio':>7} / target")
+    print(f"{'':40}{'attnops ms':>11}{'stock ms':>9}{'speed-up':>9}")
     torch.manual_seed(0)
-    for name in names:
+    for name in arguments.case:
         for label, ours, stock, target in CASES[name]():
-            verdict = against_target(stock / ours, target)
+            verdict = speed_up(stock / ours, target, arguments.targets)
             print(f"{label:40}{1e3 * ours:11.1f}{1e3 * stock:9.1f} {verdict}", flush=True)
 
 

@@ -19,7 +19,7 @@ add_python_tests(runtime cpu cuda)
 if(Python_EXECUTABLE)
   add_test(NAME runtime.gpu_bench_rehearsal
     COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/benchmarks/python/gpu_bench.py
-            $<TARGET_FILE:attnops> --rehearse)
+            $<TARGET_FILE:attnops> --rehearse --targets)
   set_tests_properties(runtime.gpu_bench_rehearsal PROPERTIES
     LABELS runtime ENVIRONMENT "${python_environment}")
 endif()

@@ -95,11 +95,15 @@ Row speed_row(const Case& bench_case, const Setup& setup, const Method& method,
   if (native) {
     row.native.seconds = medians.back();
     row.native_way = native->name;
-    row.target_ratio = bench_case.targets.ratio(setup, machine.bfloat16_targets_apply);
   }
   if (problem.op != Operator::Merge) {
     const double flops = visible_pairs(problem, inputs) * flops_per_pair(problem, setup.mode);
     row.share_of_peak = flops / our_seconds / machine.peak.for_dtype(setup.dtype);
+  }
+  if (method.with_targets) {
+    if (native) {
+      row.target_ratio = bench_case.targets.ratio(setup, machine.bfloat16_targets_apply);
+    }
     row.target_share_of_peak = bench_case.targets.share_of_peak(
         setup.dtype, machine.bfloat16_targets_apply, machine.threads);
   }
@@ -118,7 +122,7 @@ Row speed_row(const Case& bench_case, const Setup& setup, const Method& method,
   return row;
 }
 
-Row memory_row(const Case& bench_case, const Setup& setup) {
+Row memory_row(const Case& bench_case, const Setup& setup, const Method& method) {
   const Problem& problem = bench_case.problem;
   spare_bytes(problem, setup.dtype);
   warm_up_on_miniature(problem, setup);
@@ -130,7 +134,9 @@ Row memory_row(const Case& bench_case, const Setup& setup) {
   }
   Row row{bench_case.name, problem, setup};
   row.ours.peak_bytes = rise;
-  row.limit_bytes = memory_limit_bytes(at::get_num_threads());
+  if (method.with_targets) {
+    row.limit_bytes = memory_limit_bytes(at::get_num_threads());
+  }
   if (problem.mask == Mask::Learned) {
     row.ours.peak_bytes = *rise - static_cast<double>(inputs.mask.nbytes());
     row.note = "the mask's own gradient aside";
@@ -204,8 +210,8 @@ Row model_scaling(const Case& bench_case, const Setup& setup, const Method& meth
   return without_backtrace([&] { return scaling_row(bench_case, setup, method); });
 }
 
-Row measure_memory(const Case& bench_case, const Setup& setup) {
-  return without_backtrace([&] { return memory_row(bench_case, setup); });
+Row measure_memory(const Case& bench_case, const Setup& setup, const Method& method) {
+  return without_backtrace([&] { return memory_row(bench_case, setup, method); });
 }
 
 }  // namespace attnops::bench

@@ -14,6 +14,8 @@ struct Method {
   bool ours_only = false;
   /// Skips memory and error.
   bool time_only = false;
+  /// Gives each row its targets, by which the reports then judge it.
+  bool with_targets = false;
 };
 
 /// Sets LibTorch's thread count, and inspects the machine with it. Throws as confirm_baseline does.
@@ -25,7 +27,7 @@ Row measure_speed(const Case& bench_case, const Setup& setup, const Method& meth
 /// Models our call on the machine's number of threads, which may exceed its cores.
 Row model_scaling(const Case& bench_case, const Setup& setup, const Method& method);
 
-/// Our peak memory alone, against memory_limit_bytes.
-Row measure_memory(const Case& bench_case, const Setup& setup);
+/// Our peak memory alone. Its target is memory_limit_bytes.
+Row measure_memory(const Case& bench_case, const Setup& setup, const Method& method);
 
 }  // namespace attnops::bench

@@ -74,43 +74,48 @@ Table::Table()
                {"dtype", -8, [](const Row& row) { return name_of(row.setup.dtype); }},
                {"mode", -7, [](const Row& row) { return name_of(row.setup.mode); }}} {}
 
+void Table::add(bool is_shown, Column column) {
+  if (is_shown) {
+    columns_.push_back(std::move(column));
+  }
+}
+
 Table Table::for_speed(const Method& method) {
-  Table table;
-  const auto add = [&](bool shown, Column column) {
-    if (shown) {
-      table.columns_.push_back(std::move(column));
-    }
-  };
   const bool native = !method.ours_only;
   const bool extras = !method.time_only;
-  add(true, {"ours ms", 9, [](const Row& row) { return time_cell(row.ours.seconds); }});
-  add(native, {"native ms", 9, [](const Row& row) { return time_cell(row.native.seconds); }});
-  add(native, {"native way", -13, [](const Row& row) { return row.native_way; }});
-  add(native, {"ratio", 6, [](const Row& row) { return number_cell(row.ratio(), "{:.2f}"); }});
-  add(native, {"target", 6, [](const Row& row) { return number_cell(row.target_ratio, "{:g}"); }});
-  add(true, {"of peak", 7, [](const Row& row) { return share_cell(row.share_of_peak); }});
-  add(true,
-      {"peak target", 11, [](const Row& row) { return share_cell(row.target_share_of_peak); }});
-  add(true, {"result", -6, verdict_cell});
-  add(extras, {"ours MiB", 8, [](const Row& row) { return memory_cell(row.ours.peak_bytes); }});
-  add(extras && native,
-      {"native MiB", 10, [](const Row& row) { return memory_cell(row.native.peak_bytes); }});
-  add(extras,
-      {"ours err", 8, [](const Row& row) { return number_cell(row.ours.error, "{:.1e}"); }});
-  add(extras && native,
-      {"native err", 10, [](const Row& row) { return number_cell(row.native.error, "{:.1e}"); }});
-  add(true, {"notes", -1, remarks_of});
+  const bool targets = method.with_targets;
+  Table table;
+  table.add(true, {"ours ms", 9, [](const Row& row) { return time_cell(row.ours.seconds); }});
+  table.add(native, {"native ms", 9, [](const Row& row) { return time_cell(row.native.seconds); }});
+  table.add(native, {"native way", -13, [](const Row& row) { return row.native_way; }});
+  table.add(native,
+            {"speed-up", 8, [](const Row& row) { return number_cell(row.ratio(), "{:.2f}x"); }});
+  table.add(targets && native,
+            {"target", 6, [](const Row& row) { return number_cell(row.target_ratio, "{:g}"); }});
+  table.add(targets, {"of peak", 7, [](const Row& row) { return share_cell(row.share_of_peak); }});
+  table.add(targets, {"peak target", 11,
+                      [](const Row& row) { return share_cell(row.target_share_of_peak); }});
+  table.add(targets, {"result", -6, verdict_cell});
+  table.add(extras,
+            {"ours MiB", 8, [](const Row& row) { return memory_cell(row.ours.peak_bytes); }});
+  table.add(extras && native,
+            {"native MiB", 10, [](const Row& row) { return memory_cell(row.native.peak_bytes); }});
+  table.add(extras,
+            {"ours err", 8, [](const Row& row) { return number_cell(row.ours.error, "{:.1e}"); }});
+  table.add(extras && native, {"native err", 10, [](const Row& row) {
+                                 return number_cell(row.native.error, "{:.1e}");
+                               }});
+  table.add(true, {"notes", -1, remarks_of});
   return table;
 }
 
-Table Table::for_memory() {
+Table Table::for_memory(const Method& method) {
   Table table;
-  table.columns_.insert(
-      table.columns_.end(),
-      {{"ours MiB", 8, [](const Row& row) { return memory_cell(row.ours.peak_bytes); }},
-       {"limit MiB", 9, [](const Row& row) { return memory_cell(row.limit_bytes); }},
-       {"result", -6, verdict_cell},
-       {"notes", -1, remarks_of}});
+  table.add(true, {"ours MiB", 8, [](const Row& row) { return memory_cell(row.ours.peak_bytes); }});
+  table.add(method.with_targets,
+            {"limit MiB", 9, [](const Row& row) { return memory_cell(row.limit_bytes); }});
+  table.add(method.with_targets, {"result", -6, verdict_cell});
+  table.add(true, {"notes", -1, remarks_of});
   return table;
 }
 

@@ -14,7 +14,7 @@ namespace attnops::bench {
 class Table {
  public:
   static Table for_speed(const Method& method);
-  static Table for_memory();
+  static Table for_memory(const Method& method);
   static Table for_scaling();
 
   std::string text_header(const Machine& machine) const;
@@ -31,6 +31,7 @@ class Table {
 
   /// Starts with the columns that say what a row is.
   Table();
+  void add(bool is_shown, Column column);
   std::string text_line(const std::function<std::string(const Column&)>& text_of) const;
   std::string markdown_line(const std::function<std::string(const Column&)>& text_of) const;
 

@@ -10,6 +10,8 @@
 #   ATTNOPS_TORCH               a PyTorch release to take in place of the pinned one. Its Python
 #                               environment is then in the build folder, and not in .venv
 #   CMAKE_BUILD_PARALLEL_LEVEL  compile jobs (default: one a core)
+#   CUDAARCHS                   the GPU architectures of a new build folder (default: those of the
+#                               GPUs present, or with no GPU sm_90 alone)
 #   PYTHON                      the interpreter that creates .venv (default: python3)
 #   CI=true                     makes compiler warnings errors, and builds CUDA for sm_90 alone
 set -euo pipefail
@@ -85,6 +87,9 @@ configure_build() {
   local warnings_are_errors=OFF
   if [[ ${CI:-} == true ]]; then
     warnings_are_errors=ON
+  fi
+  # Without a GPU the kernels are only compiled, and one architecture shows that they do.
+  if [[ ${CI:-} == true ]] || ! nvidia-smi --list-gpus &>/dev/null; then
     export CUDAARCHS=${CUDAARCHS:-90}
   fi
   cmake -S "$root" -B "$build_dir" -G Ninja --log-level=WARNING -U 'SKBUILD*' \

@@ -7,6 +7,7 @@ set(ATTNOPS_DICTIONARY "" CACHE FILEPATH "cmudict.dict, which `seq2seq train` re
 add_library(examples_text STATIC
   classifier/digits.cpp
   common/heat_map.cpp
+  common/progress.cpp
   common/text.cpp
   common/vocabulary.cpp
   graph/fields.cpp

@@ -3,10 +3,11 @@ set -euo pipefail
 
 usage() {
   cat <<EOF
-Usage: scripts/demo.sh [--seconds N] [--seed N]
+Usage: scripts/demo.sh [--steps N | --seconds N] [--seed N]
 
-Sets up and builds attnops, trains an encoder-decoder to pronounce English words (90 seconds by
-default), exports it, runs the archive from C++, and times the operator against PyTorch's own.
+Sets up and builds attnops, trains an encoder-decoder to pronounce English words, exports it, runs
+the archive from C++, and times the operator against PyTorch's own. Training takes a fixed number of
+steps, so a busy machine is slower but learns the same.
 
 The arguments go to \`seq2seq train\`, whose --help lists more.
 scripts/setup.sh lists the environment variables.
@@ -43,5 +44,5 @@ heading "Exporting it as TorchScript, and running that on a few letters"
 "$build_dir/bin/seq2seq" export --model "$model" --out "$build_dir/pronounce_script.pt"
 "$build_dir/bin/run_torchscript" "$build_dir/pronounce_script.pt" --tokens 3 4 5 6
 
-heading "Speed against PyTorch's scaled_dot_product_attention"
-"$build_dir/bin/attnops_bench" --quick
+heading "How many times as fast attnops is as PyTorch's own attention, on this machine"
+"$build_dir/bin/attnops_bench" --quick --time-only

@@ -78,7 +78,7 @@ int main(int argc, char** argv) {
   using namespace examples::classifier;
   CLI::App app("Trains a classifier of 8x8 digits, and scores it on every fifth.", "classifier");
   CommonFlags common;
-  TrainingOptions options{.seconds = 30, .learning_rate = 6e-3, .batch_size = 32};
+  TrainingOptions options{.steps = 2000, .learning_rate = 6e-3, .batch_size = 32};
   std::string path;
   common.add_to(app);
   app.add_option("--data", path, "Lines of 64 pixels from 0 to 16 and a label: digits.csv.gz")

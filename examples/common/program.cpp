@@ -34,11 +34,12 @@ at::Device CommonFlags::start() const {
 }
 
 void add_training_flags(CLI::App& app, TrainingOptions& options) {
-  auto* seconds = app.add_option("--seconds", options.seconds, "How long to train")
-                      ->check(number_within(0.001, 1e8));
-  app.add_option("--steps", options.steps, "Train for this many steps instead, repeatably")
-      ->check(CLI::Range(1, INT32_MAX))
-      ->excludes(seconds);
+  auto* steps = app.add_option("--steps", options.steps, "How many batches to train on")
+                    ->check(CLI::Range(1, INT32_MAX));
+  app.add_option("--seconds", options.seconds,
+                 "Train for this long instead, which is not repeatable")
+      ->check(number_within(0.001, 1e8))
+      ->excludes(steps);
   app.add_option("--learning-rate", options.learning_rate, "Its peak")
       ->check(number_within(1e-9, 1));
   app.add_option("--batch-size", options.batch_size, "Examples a step")

@@ -2,13 +2,13 @@
 
 #include <fmt/format.h>
 #include <torch/nn/utils/clip_grad.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <cstdio>
 #include <stdexcept>
+
+#include "common/progress.h"
 
 namespace examples {
 namespace {
@@ -21,36 +21,6 @@ constexpr double kMaxGradientNorm = 1.0;
 double rate_factor(double progress) {
   return std::min(progress / kWarmUpShare, (1 - progress) / (1 - kWarmUpShare));
 }
-
-/// One line that rewrites itself on a terminal; elsewhere, such as in a log, a line now and then.
-class ProgressLine {
- public:
-  explicit ProgressLine(double seconds) : last_print_(seconds) {}
-
-  void record_step(double progress, double seconds, int64_t step, size_t examples, double loss) {
-    examples_ += examples;
-    steps_ += 1;
-    loss_sum_ += loss;
-    const bool is_last = progress >= 1;
-    if (!is_last && seconds < last_print_ + (is_terminal_ ? 0.5 : 10.0)) {
-      return;
-    }
-    fmt::print("{:3.0f}% {:5.0f} s   step {:5}   loss {:6.3f}   {:6.0f} examples/s{}",
-               100 * std::min(progress, 1.0), seconds, step, loss_sum_ / steps_,
-               static_cast<double>(examples_) / (seconds - last_print_),
-               is_terminal_ && !is_last ? '\r' : '\n');
-    std::fflush(stdout);
-    *this = ProgressLine(seconds);
-  }
-
- private:
-  bool is_terminal_ = isatty(STDOUT_FILENO) != 0;
-  double last_print_;
-  // Since the last print.
-  size_t examples_ = 0;
-  int steps_ = 0;
-  double loss_sum_ = 0;
-};
 
 }  // namespace
 
@@ -65,7 +35,7 @@ void Trainer::run(const std::vector<size_t>& lengths, const TrainingOptions& opt
   const auto start = Clock::now() - std::chrono::duration<double>(seconds);
   torch::optim::OptimizerParamGroup& group = optimizer.param_groups()[0];
   replicas.copy_from_first(group.params());
-  ProgressLine line(seconds);
+  ProgressReport report(progress(options), seconds);
   // Every epoch has as many batches, so the step alone says which batch comes next.
   std::vector<Batch> epoch = plan_epoch(lengths, options.batch_size, seed);
   const int64_t epoch_steps = std::ssize(epoch);
@@ -88,7 +58,7 @@ void Trainer::run(const std::vector<size_t>& lengths, const TrainingOptions& opt
     const std::chrono::duration<double> elapsed = Clock::now() - start;
     seconds = replicas.sum(replicas.rank == 0 ? elapsed.count() : 0);  // one clock for all
     if (replicas.rank == 0) {
-      line.record_step(progress(options), seconds, steps, batch.size(), loss);
+      report.record_step(progress(options), seconds, steps, loss);
     }
     if (after_step && !after_step()) {
       return;
@@ -97,8 +67,8 @@ void Trainer::run(const std::vector<size_t>& lengths, const TrainingOptions& opt
 }
 
 double Trainer::progress(const TrainingOptions& options) const {
-  return options.steps > 0 ? static_cast<double>(steps) / static_cast<double>(options.steps)
-                           : seconds / options.seconds;
+  return options.seconds ? seconds / *options.seconds
+                         : static_cast<double>(steps) / static_cast<double>(options.steps);
 }
 
 double Trainer::differentiate(const Batch& batch,

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "common/batches.h"
@@ -13,16 +14,16 @@
 namespace examples {
 
 struct TrainingOptions {
-  double seconds = 90;
-  /// If above 0, the budget, in place of `seconds`.
-  int64_t steps = 0;
+  int64_t steps = 2000;
+  /// A budget in place of `steps`. The result then depends on the machine's speed and load.
+  std::optional<double> seconds{};
   double learning_rate = 4e-3;
   /// Over all the replicas.
   size_t batch_size = 128;
 };
 
-/// AdamW on a budget of time or of steps. The learning rate follows the budget, so it has decayed
-/// by the end on a machine of any speed.
+/// AdamW on a budget of steps or of time. The learning rate follows the share of the budget that is
+/// spent, so it has decayed by the end.
 struct Trainer {
   explicit Trainer(const std::vector<at::Tensor>& parameters);
 

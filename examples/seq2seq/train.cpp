@@ -153,7 +153,7 @@ bool train_and_save(Model& model, Trainer& trainer, const Pairs& pairs, const Pa
     const bool goes_on = !is_interrupted && trainer.progress(flags.training) < 1;
     if (replicas.rank == 0 && !valid.sources.empty() &&
         (trainer.steps % flags.valid_every == 0 || trainer.progress(flags.training) >= 1)) {
-      fmt::print("Validation loss at step {}: {:<32.4f}\n", trainer.steps,
+      fmt::print("Validation loss at step {}: {:.4f}\n", trainer.steps,
                  best.challenge(model, valid.sources, valid.targets, trainer.steps));
     }
     if (replicas.rank == 0 && (!goes_on || trainer.seconds >= next_save)) {
@@ -174,13 +174,14 @@ bool train_and_save(Model& model, Trainer& trainer, const Pairs& pairs, const Pa
 void require_one_run(const Trainer& trainer, const Pairs& pairs, const TrainFlags& flags,
                      uint64_t seed) {
   const TrainingOptions& training = flags.training;
+  const std::string budget = training.seconds ? fmt::format("--seconds {}", *training.seconds)
+                                              : fmt::format("--steps {}", training.steps);
   trainer.replicas.require_same("the data", fmt::format("{} pairs, with checksum {:08x}",
                                                         pairs.sources.size(), pairs.data_checksum));
   trainer.replicas.require_same(
       "the flags",
-      fmt::format("{} --seconds {} --steps {} --learning-rate {} --batch-size {} --seed {}",
-                  as_flags(flags.model), training.seconds, training.steps, training.learning_rate,
-                  training.batch_size, seed));
+      fmt::format("{} {} --learning-rate {} --batch-size {} --seed {}", as_flags(flags.model),
+                  budget, training.learning_rate, training.batch_size, seed));
   trainer.replicas.require_same("the model to resume (every machine needs rank 0's --out)",
                                 fmt::format("step {}, after {} s", trainer.steps, trainer.seconds));
 }

@@ -124,7 +124,7 @@ int main(int argc, char** argv) {
   CLI::App app("Trains a part-of-speech tagger, and scores it beside the most frequent tag.",
                "tagger");
   CommonFlags common;
-  TrainingOptions options{.seconds = 60, .learning_rate = 4e-3, .batch_size = 64};
+  TrainingOptions options{.steps = 2000, .learning_rate = 4e-3, .batch_size = 64};
   std::string training_path;
   std::string test_path;
   std::string text = "I saw a saw";

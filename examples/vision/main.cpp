@@ -62,7 +62,7 @@ int main(int argc, char** argv) {
   using namespace examples::vision;
   CLI::App app("Trains a classifier of images, and draws where one pixel looked.", "vision");
   CommonFlags common;
-  TrainingOptions options{.seconds = 300, .learning_rate = 6e-3, .batch_size = 64};
+  TrainingOptions options{.steps = 2000, .learning_rate = 6e-3, .batch_size = 64};
   std::string folder = "/usr/share/datasets/fashion-mnist";
   std::string picture = "gaze.svg";
   int64_t image = 0;

@@ -31,6 +31,9 @@ for package in ZLIB SentencePiece Oniguruma FFmpeg; do
 done
 export PATH=$venv/bin:$PATH
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+# The packages are installed without bytecode. With this set, as in many containers, every Python
+# process of the build and the tests would compile PyTorch's sources again.
+unset PYTHONDONTWRITEBYTECODE
 
 pip_install() {
   "$python" -m pip install --disable-pip-version-check \

@@ -15,11 +15,13 @@ TARGET = 1  # against the fastest of the others
 
 
 @torch.no_grad()
-def measure(name: str, dtype: torch.dtype) -> dict[str, float]:
+def measure(name: str, dtype: torch.dtype, with_flex: bool) -> dict[str, float]:
     """Seconds by library, once each is seen to give native's result."""
     torch.manual_seed(0)
     case = make_case(name, dtype)
     ways = ways_of(case)
+    if not with_flex:
+        del ways["FlexAttention"]
     expected = ways["sdpa"]() * case.is_real
     bound = 1e-4 if dtype == torch.float32 else 0.03 * expected.abs().max().item()
     for way in ways.values():
@@ -36,13 +38,16 @@ def main() -> None:
         type=output_holding('\n    "attnops": '),
         help="also write the seconds to this file",
     )
+    parser.add_argument(
+        "--no-flex", action="store_true", help="skip FlexAttention, which is slow to compile"
+    )
     add_targets_flag(parser)
     arguments = parser.parse_args()
     print(baseline.confirm(), end="\n\n")
     print(f"{'case':14}speed-up over the fastest of the others")
     report = {}
     for name in arguments.case:
-        seconds = measure(name, getattr(torch, arguments.dtype))
+        seconds = measure(name, getattr(torch, arguments.dtype), not arguments.no_flex)
         ratio = (
             min(value for way, value in seconds.items() if way != "attnops") / seconds["attnops"]
         )

@@ -142,7 +142,13 @@ Outputs softmax_of(const at::Tensor& query, const at::Tensor& key, const Attenti
                                  .masked_fill(sees_no_key, 0);
     return {terms, terms.sum(-1)};
   }
-  return {scores.softmax(-1).masked_fill(sees_no_key, 0), lse.squeeze(-1)};
+  at::Tensor weights = scores.softmax(-1);
+  if (weights.scalar_type() == at::kDouble) {
+    // This divides by 1, but its derivative centres each row's gradient before softmax's does so
+    // again. Where the values share a mean, once leaves ten times the kernels' float64 error.
+    weights = weights.div(weights.sum(-1, true));
+  }
+  return {weights.masked_fill(sees_no_key, 0), lse.squeeze(-1)};
 }
 
 /// `kept` is the dropout mask with the batch flattened, or undefined without dropout.

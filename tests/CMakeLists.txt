@@ -70,6 +70,8 @@ set(python_environment
   ATTNOPS_TORCHSCRIPT=$<BOOL:${ATTNOPS_TORCHSCRIPT}>
   TORCHINDUCTOR_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/inductor
   PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/support/python:${PROJECT_SOURCE_DIR}/benchmarks/python
+  # .venv holds no bytecode, so without this cache every test would compile PyTorch again.
+  PYTHONDONTWRITEBYTECODE=
   PYTHONPYCACHEPREFIX=${CMAKE_CURRENT_BINARY_DIR}/pycache)
 
 option(ATTNOPS_PACKAGE_TESTS "Test the Python package, which scripts/test.sh installs" OFF)

@@ -1,38 +1,41 @@
 # The operators, as objects so that the tests can link them with other builds of the kernels.
-set(autograd_sources ops/attention_autograd.cpp ops/derivatives.cpp ops/formulas.cpp ops/merge.cpp
-  ops/neighborhood_ops.cpp ops/public_ops.cpp ops/graph/autograd.cpp ops/graph/formula.cpp
-  ops/graph/operators.cpp)
-set(other_sources cpu/aten_runtime.cpp ops/api.cpp ops/attention_kernels.cpp ops/attention_vmap.cpp
-  ops/binding.cpp ops/boxing.cpp ops/call.cpp ops/direct.cpp ops/outputs.cpp ops/placeholders.cpp
-  ops/neighborhood.cpp ops/private_ops.cpp ops/samples.cpp ops/schemas.cpp ops/validate.cpp
-  ops/argument_checks.cpp ops/graph/call.cpp ops/graph/kernels.cpp ops/graph/validate.cpp
-  ops/graph/vmap.cpp)
+set(autograd_sources ops/common/formulas.cpp ops/common/operators.cpp
+  torch_internals/autograd_state.cpp torch_internals/functorch.cpp)
+set(other_sources ops/build_info.cpp ops/common/argument_checks.cpp ops/common/samples.cpp
+  ops/common/views.cpp ops/graph/vmap.cpp ops/merge/vmap.cpp ops/sequence/binding.cpp
+  ops/sequence/results.cpp ops/sequence/vmap.cpp torch_internals/cpu_runtime.cpp
+  torch_internals/python_objects.cpp)
+foreach(family IN ITEMS sequence grid graph merge)
+  list(APPEND autograd_sources ops/${family}/operators.cpp)
+  list(APPEND other_sources
+    ops/${family}/formula.cpp ops/${family}/kernels.cpp ops/${family}/validate.cpp)
+endforeach()
 add_library(attnops_ops OBJECT ${autograd_sources} ${other_sources})
 # Most of the time to compile or lint a file goes to LibTorch's headers, above all autograd's.
 set_target_properties(attnops_ops PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${autograd_sources} PROPERTIES UNITY_GROUP autograd)
 set_source_files_properties(${other_sources} PROPERTIES UNITY_GROUP other)
 target_include_directories(attnops_ops PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-target_include_directories(attnops_ops PRIVATE ops/unshipped)
+target_include_directories(attnops_ops PRIVATE torch_internals/unshipped)
 target_link_libraries(attnops_ops PUBLIC attnops::libtorch
   PRIVATE attnops::fmt attnops_warnings ${CMAKE_DL_LIBS})
 target_compile_definitions(attnops_ops PRIVATE ATTNOPS_VERSION="${PROJECT_VERSION}")
 target_compile_options(attnops_ops PRIVATE $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O2>)
 
-# The object library NAME: an implementation of ops/cuda_call.h.
+# The object library NAME: an implementation of ops/common/cuda/call.h.
 function(attnops_add_cuda_call name)
   add_library(${name} OBJECT ${ARGN})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
   target_link_libraries(${name} PRIVATE attnops::libtorch attnops_warnings)
 endfunction()
 
-attnops_add_cuda_call(attnops_without_cuda ops/without_cuda.cpp)
+attnops_add_cuda_call(attnops_without_cuda ops/common/cuda/without_cuda.cpp)
 # pip hides what configuring said, so build_info() says it again.
 string(REGEX REPLACE "[^-A-Za-z0-9 _.,:/+()]" "" cuda_fault "${attnops_cuda_fault}")
 target_compile_definitions(attnops_without_cuda PRIVATE "ATTNOPS_CUDA_FAULT=\"${cuda_fault}\"")
 if(attnops_has_cuda)
   attnops_add_cuda_objects(attnops_cuda_kernels ${attnops_cuda_kernels})
-  attnops_add_cuda_call(attnops_with_cuda ops/with_cuda.cpp ${attnops_cuda_plan})
+  attnops_add_cuda_call(attnops_with_cuda ops/common/cuda/with_cuda.cpp ${attnops_cuda_plan})
   target_link_libraries(attnops_with_cuda PUBLIC attnops::libtorch_cuda)
   list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
   target_compile_definitions(attnops_with_cuda PRIVATE ATTNOPS_CUDA_ARCHITECTURES="${architectures}")

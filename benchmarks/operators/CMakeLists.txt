@@ -8,14 +8,14 @@ set(other_sources
   report/json_report.cpp report/table.cpp)
 
 add_executable(attnops_bench ${tensor_sources} ${other_sources} measure/peak.cpp
-  ${PROJECT_SOURCE_DIR}/csrc/cpu/aten_runtime.cpp ${attnops_schedule_sources})
+  ${PROJECT_SOURCE_DIR}/csrc/torch_internals/cpu_runtime.cpp ${attnops_schedule_sources})
 target_include_directories(attnops_bench PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
 target_link_libraries(attnops_bench PRIVATE attnops_bench_common ${CMAKE_DL_LIBS})
 
 # Parsing LibTorch's headers once, and optimising only lightly what merely calls into it, keeps the
 # build short. The FMA loops must be optimised and fused in every build type.
 set_target_properties(attnops_bench PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-set_source_files_properties(${tensor_sources} ${PROJECT_SOURCE_DIR}/csrc/cpu/aten_runtime.cpp
+set_source_files_properties(${tensor_sources} ${PROJECT_SOURCE_DIR}/csrc/torch_internals/cpu_runtime.cpp
   PROPERTIES UNITY_GROUP tensors)
 set_source_files_properties(${other_sources} PROPERTIES UNITY_GROUP other)
 target_compile_options(attnops_bench PRIVATE -Og)

@@ -5,20 +5,20 @@
 #include <sstream>
 #include <string>
 
-#include "ops/check.h"
-#include "ops/validate.h"
+#include "ops/common/argument_checks.h"
 
 namespace attnops::distributed {
 namespace {
 
 constexpr std::string_view kOp = "ring_attention";
+constexpr size_t kFieldCount = ops::count_members<sequence::Call>([](auto) { return true; });
 
 /// What a rank tells the others.
 struct Statement {
   SliceLengths lengths;
   int64_t is_error;
   /// The error, or a line of "name=value" for all that the ranks must share.
-  std::array<char, 128 * ops::kFieldCount> text;
+  std::array<char, 128 * kFieldCount> text;
 };
 
 bool serves(const c10d::ProcessGroup& group, c10::DeviceType device) {
@@ -36,7 +36,7 @@ at::Device meeting_place(const c10d::ProcessGroup& group, const at::Tensor& quer
              : group.getBoundDeviceId().value_or(group.getDeviceTypes().at(0));
 }
 
-void check_call(c10d::ProcessGroup& group, const ops::Call& call) {
+void check_call(c10d::ProcessGroup& group, const sequence::Call& call) {
   ops::for_each_tensor(call, [&](const ops::Declaration& declared, const at::Tensor& tensor) {
     if (declared.role == ops::Role::Input) {
       const std::string_view name = declared.name;
@@ -49,9 +49,10 @@ void check_call(c10d::ProcessGroup& group, const ops::Call& call) {
                     ops::shape_text(tensor), ops::shape_text(call.query));
     }
   });
-  ops::refuse_options_of_others(call, ops::kRing);
-  ops::validate(call);
-  ops::refuse_gradients_of_fixed(call);
+  ops::refuse_options_of_others(kOp, call, ring_takes);
+  ops::refuse_placeholders(call);
+  sequence::Family::validate(call);
+  sequence::Family::check_above_autograd(call);
   const c10::DeviceType device = call.query.device().type();
   ATTNOPS_CHECK(kOp, serves(group, device),
                 "query must be on a kind of device that the group serves, got {}",
@@ -60,7 +61,7 @@ void check_call(c10d::ProcessGroup& group, const ops::Call& call) {
                 "query must be on the CPU in a Gloo group, got {}", ops::text(call.query.device()));
 }
 
-std::string describe(const ops::Call& call, Layout layout) {
+std::string describe(const sequence::Call& call, Layout layout) {
   std::string lines = fmt::format("layout={}\nthe kind of device={}\n",
                                   layout == Layout::kZigzag ? "zigzag" : "contiguous",
                                   ops::text(call.query.device().type()));
@@ -83,7 +84,7 @@ std::string describe(const ops::Call& call, Layout layout) {
   return lines;
 }
 
-Statement state(c10d::ProcessGroup& group, const ops::Call& call, Layout layout) {
+Statement state(c10d::ProcessGroup& group, const sequence::Call& call, Layout layout) {
   Statement statement{};
   std::string text;
   try {
@@ -121,7 +122,8 @@ void check_alike(const Statement& first, const Statement& other, size_t rank) {
 
 }  // namespace
 
-std::vector<SliceLengths> agree(c10d::ProcessGroup& group, const ops::Call& call, Layout layout) {
+std::vector<SliceLengths> agree(c10d::ProcessGroup& group, const sequence::Call& call,
+                                Layout layout) {
   const std::vector<Statement> statements =
       gather(group, state(group, call, layout), meeting_place(group, call.query));
   std::vector<SliceLengths> slices;

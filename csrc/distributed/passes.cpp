@@ -31,7 +31,7 @@ Block cut_block(const std::vector<Piece>& segments, const Tensor& keys, const Te
   return block;
 }
 
-Block allocate_block(const std::vector<Piece>& segments, const ops::Call& call,
+Block allocate_block(const std::vector<Piece>& segments, const sequence::Call& call,
                      at::ScalarType dtype) {
   Block block;
   for (const Piece& segment : segments) {
@@ -57,7 +57,7 @@ struct Step {
 
 /// Calls visit(step, block) for this rank's own block, and then for each other rank's.
 template <class Visit>
-void for_each_block(const Ring& ring, const ops::Call& call, const Visit& visit) {
+void for_each_block(const Ring& ring, const sequence::Call& call, const Visit& visit) {
   const int rank = ring.group->getRank();
   Block block = cut_block(ring.plan.block(rank, rank), call.key, call.value);
   for (int number = 1; number < ring.group->getSize(); ++number) {
@@ -76,7 +76,8 @@ void for_each_block(const Ring& ring, const ops::Call& call, const Visit& visit)
   visit(Step(ring, ring.group->getSize() - 1), block);
 }
 
-ops::Call call_for(ops::Call call, const Step& step, const Block& block, const Meeting& meeting) {
+sequence::Call call_for(sequence::Call call, const Step& step, const Block& block,
+                        const Meeting& meeting) {
   call.op = "attention_with_lse";
   call.query = rows_of(call.query, meeting.query_rows);
   call.key = rows_of(block[2 * meeting.segment], meeting.key_rows);
@@ -93,7 +94,7 @@ ops::Call call_for(ops::Call call, const Step& step, const Block& block, const M
 }
 
 /// Joins a result over other keys into these rows of the whole.
-void absorb(const ops::ForwardOutputs& whole, core::Range rows, const ops::ForwardOutputs& part) {
+void absorb(const sequence::Results& whole, core::Range rows, const sequence::Results& part) {
   const Tensor out = rows_of(whole.out, rows);
   const Tensor lse = rows_of(whole.lse, rows);
   const Tensor softmax = rows_of(whole.softmax, rows);
@@ -115,34 +116,36 @@ void add_heads(const Tensor& sum, const Tensor& gradient) {
 
 }  // namespace
 
-ops::ForwardOutputs ring_forward(const Ring& ring, const ops::Call& call) {
+sequence::Results ring_forward(const Ring& ring, const sequence::Call& call) {
   const Tensor& query = call.query;
   const at::TensorOptions sums = query.options().dtype(ops::accumulation_type(query.scalar_type()));
   const auto [batch, heads, queries] = std::tuple(query.size(0), query.size(1), query.size(2));
   // The result over no keys.
-  ops::ForwardOutputs whole{at::zeros({batch, heads, queries, call.value.size(3)}, sums),
-                            at::full({batch, heads, queries}, -INFINITY, sums),
-                            at::zeros({batch, heads, queries, 2}, sums)};
+  sequence::Results whole{at::zeros({batch, heads, queries, call.value.size(3)}, sums),
+                          at::full({batch, heads, queries}, -INFINITY, sums),
+                          at::zeros({batch, heads, queries, 2}, sums)};
   whole.softmax.select(3, 0).copy_(whole.lse);
 
   for_each_block(ring, call, [&](const Step& step, const Block& block) {
     for (const Meeting& meeting : ring.plan.meetings(step.owner, step.rank)) {
-      absorb(whole, meeting.query_rows, ops::call_forward(call_for(call, step, block, meeting)));
+      absorb(whole, meeting.query_rows,
+             sequence::Dispatch::forward(call_for(call, step, block, meeting)));
     }
   });
   whole.out = whole.out.to(query.scalar_type());
   return whole;
 }
 
-ops::InputGradients ring_backward(const Ring& ring, const ops::BackwardCall& whole) {
-  const ops::Call& call = whole.call;
+ops::Tensors ring_backward(const Ring& ring, const sequence::Backward& whole) {
+  const sequence::Call& call = whole.call;
   const at::ScalarType sums = ops::accumulation_type(call.query.scalar_type());
-  ops::WantedGradients wanted = whole.wanted;
-  const bool returns_blocks = wanted[1] = wanted[2] = wanted[1] || wanted[2];
-  ops::InputGradients totals;
+  ops::Wanted wanted = whole.wanted;
+  const bool returns_blocks = wanted[1] || wanted[2];
+  wanted[1] = wanted[2] = returns_blocks;
+  ops::Tensors totals(wanted.size());
   for (size_t n = 0; n < totals.size(); ++n) {
     if (wanted[n]) {
-      totals[n] = at::zeros_like(call.*ops::kDifferentiable[n], sums);
+      totals[n] = at::zeros_like(call.*ops::kInputs<sequence::Call>[n], sums);
     }
   }
 
@@ -167,13 +170,13 @@ ops::InputGradients ring_backward(const Ring& ring, const ops::BackwardCall& who
     }
     for (const Meeting& meeting : ring.plan.meetings(step.owner, step.rank)) {
       const core::Range rows = meeting.query_rows;
-      const ops::InputGradients part = ops::call_backward({call_for(call, step, block, meeting),
-                                                           rows_of(whole.out, rows),
-                                                           rows_of(whole.softmax, rows),
-                                                           rows_of(whole.out_gradient, rows),
-                                                           {},
-                                                           wanted,
-                                                           /*is_part=*/true});
+      const ops::Tensors part = sequence::Dispatch::backward({call_for(call, step, block, meeting),
+                                                              rows_of(whole.out, rows),
+                                                              rows_of(whole.softmax, rows),
+                                                              rows_of(whole.out_gradient, rows),
+                                                              {},
+                                                              wanted,
+                                                              /*is_part=*/true});
       for (size_t n = 0; n < part.size(); ++n) {
         if (!wanted[n]) {
           continue;

@@ -2,12 +2,12 @@
 
 #include <ATen/TensorOperators.h>
 
-#include "ops/validate.h"
+#include "ops/common/formulas.h"
 
 namespace attnops::distributed {
 namespace {
 
-void widen(ops::Call& call) {
+void widen(sequence::Call& call) {
   ops::for_each_tensor(call, [](const ops::Declaration&, at::Tensor& tensor) {
     if (tensor.defined() && at::isReducedFloatingType(tensor.scalar_type())) {
       tensor = tensor.to(at::kFloat);
@@ -28,9 +28,9 @@ at::Tensor norms_of(const at::Tensor& rows) {
 }
 
 /// A query's gradient errs by its baseline's error times a mean of the score's slopes.
-bool may_be_spoilt(c10d::ProcessGroup& group, const ops::BackwardCall& whole,
+bool may_be_spoilt(c10d::ProcessGroup& group, const sequence::Backward& whole,
                    const at::Tensor& query_gradient) {
-  const ops::Call& call = whole.call;
+  const sequence::Call& call = whole.call;
   const double eps = call.query.scalar_type() == at::kBFloat16 ? 0x1p-7 : 0x1p-10;
   // Rounding errs by about a fifth of eps. Three times that allows for chance.
   at::Tensor errors = norms_of(whole.out.to(at::kFloat) * whole.out_gradient) *
@@ -55,7 +55,7 @@ bool may_be_spoilt(c10d::ProcessGroup& group, const ops::BackwardCall& whole,
 
 }  // namespace
 
-void widen_for_parameters(ops::Call& call) {
+void widen_for_parameters(sequence::Call& call) {
   bool learns = false;
   ops::for_each_tensor(call, [&](const ops::Declaration& declared, const at::Tensor& tensor) {
     learns |= declared.role == ops::Role::Learned && tensor.defined() && tensor.requires_grad();
@@ -65,8 +65,8 @@ void widen_for_parameters(ops::Call& call) {
   }
 }
 
-ops::InputGradients accurate_ring_backward(const Ring& ring, const ops::BackwardCall& whole) {
-  ops::InputGradients gradients = ring_backward(ring, whole);
+ops::Tensors accurate_ring_backward(const Ring& ring, const sequence::Backward& whole) {
+  ops::Tensors gradients = ring_backward(ring, whole);
   // The ranks have agreed on all of this.
   const at::Tensor& query = whole.call.query;
   if (!at::isReducedFloatingType(query.scalar_type()) || !query.requires_grad() ||
@@ -74,9 +74,9 @@ ops::InputGradients accurate_ring_backward(const Ring& ring, const ops::Backward
       !may_be_spoilt(*ring.group, whole, gradients[0])) {
     return gradients;
   }
-  ops::BackwardCall wide = whole;
+  sequence::Backward wide = whole;
   widen(wide.call);
-  const ops::ForwardOutputs outputs = ring_forward(ring, wide.call);
+  const sequence::Results outputs = ring_forward(ring, wide.call);
   wide.out = outputs.out;
   wide.softmax = outputs.softmax;
   wide.out_gradient = whole.out_gradient.to(at::kFloat);

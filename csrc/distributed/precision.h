@@ -7,10 +7,10 @@
 namespace attnops::distributed {
 
 /// Widens a call that learns a parameter, whose gradient adds up that rounding.
-void widen_for_parameters(ops::Call& call);
+void widen_for_parameters(sequence::Call& call);
 
 /// ring_backward. If the rounding could have spoilt the queries' gradients on any rank, all ranks
 /// run both passes again in float32.
-ops::InputGradients accurate_ring_backward(const Ring& ring, const ops::BackwardCall& whole);
+ops::Tensors accurate_ring_backward(const Ring& ring, const sequence::Backward& whole);
 
 }  // namespace attnops::distributed

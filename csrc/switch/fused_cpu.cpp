@@ -1,17 +1,17 @@
 // Stands in for the fused CPU operator to which PyTorch decomposes scaled_dot_product_attention.
 // Compiled and exported graphs hold that operator, so they follow the switch as they run. Its
 // results are PyTorch's in shape, layout and meaning, so either side's backward pass can follow.
-#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward_native.h>
-#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_native.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/nan_to_num.h>
 #include <ATen/ops/ones_like.h>
 #include <ATen/ops/stack.h>
-#include <torch/csrc/autograd/function.h>
 
 #include "attnops/attention.h"
-#include "ops/private_ops.h"
+#include "ops/sequence/declarations.h"
 #include "switch/routing.h"
+#include "torch_internals/autograd_state.h"
+#include "torch_internals/dispatch.h"
+#include "torch_internals/native_attention.h"
 
 namespace attnops::switching {
 namespace {
@@ -28,7 +28,7 @@ AttentionOptions fused_options(const std::optional<Tensor>& attn_mask, bool is_c
 }
 
 /// The operator has no broadcasting, dropout or bool mask.
-bool is_covered_fused(const ops::Call& call, double dropout_p) {
+bool is_covered_fused(const sequence::Call& call, double dropout_p) {
   const Tensor& mask = call.attn_mask;
   return dropout_p == 0 && call.query.dim() == 4 && call.key.dim() == 4 &&
          call.key.sizes() == call.value.sizes() && call.key.size(0) == call.query.size(0) &&
@@ -48,11 +48,8 @@ Tensor as_native_lse(const Tensor& lse) {
 
 /// A compiled graph may copy the lse, and holds no pinned call that we could know of.
 bool follows_our_forward(const Tensor& lse) {
-  if (lse.storage().nbytes() == lse.nbytes() + lse.itemsize()) {
-    return true;
-  }
-  const auto node = torch::autograd::get_current_node();
-  return node && node->name().starts_with("Compiled") && !is_pinned(/*is_cuda=*/false);
+  return lse.storage().nbytes() == lse.nbytes() + lse.itemsize() ||
+         (torch_internals::is_in_compiled_backward() && !is_pinned(/*is_cuda=*/false));
 }
 
 std::tuple<Tensor, Tensor> fused_forward(const Tensor& query, const Tensor& key,
@@ -61,13 +58,12 @@ std::tuple<Tensor, Tensor> fused_forward(const Tensor& query, const Tensor& key,
                                          std::optional<double> scale) {
   const AttentionOptions options = fused_options(attn_mask, is_causal, scale);
   const bool pinned = is_pinned(/*is_cuda=*/false);
-  if (pinned ||
-      !is_covered_fused(ops::call_with("attention", query, key, value, options), dropout_p)) {
+  if (pinned || !is_covered_fused(sequence::call_with(query, key, value, options), dropout_p)) {
     count(pinned ? Route::Pinned : Route::Unsupported);
-    return at::native::_scaled_dot_product_flash_attention_cpu(query, key, value, dropout_p,
-                                                               is_causal, attn_mask, scale);
+    return torch_internals::native_fused_cpu(query, key, value, dropout_p, is_causal, attn_mask,
+                                             scale);
   }
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const torch_internals::WithoutAutocast no_autocast;
   auto [out, lse] = attention_with_lse(query, key, value, options);
   count(Route::Taken);
   if (out.strides() != query.strides()) {
@@ -83,21 +79,21 @@ std::tuple<Tensor, Tensor, Tensor> fused_backward(const Tensor& out_gradient, co
                                                   double dropout_p, bool is_causal,
                                                   const std::optional<Tensor>& attn_mask,
                                                   std::optional<double> scale) {
-  const ops::Call call =
-      ops::call_with("attention", query, key, value, fused_options(attn_mask, is_causal, scale));
+  const sequence::Call call =
+      sequence::call_with(query, key, value, fused_options(attn_mask, is_causal, scale));
   if (!out_gradient.defined() || !follows_our_forward(lse) || !is_covered_fused(call, dropout_p)) {
-    return at::native::_scaled_dot_product_flash_attention_cpu_backward(
-        out_gradient, query, key, value, out, lse, dropout_p, is_causal, attn_mask, scale);
+    return torch_internals::native_fused_cpu_backward(out_gradient, query, key, value, out, lse,
+                                                      dropout_p, is_causal, attn_mask, scale);
   }
   // As a part, since context parallelism passes the results over all of its ranks' keys.
-  const ops::InputGradients gradients =
-      ops::call_backward({.call = call,
-                          .out = out,
-                          .softmax = at::stack({lse, at::ones_like(lse)}, -1),
-                          .out_gradient = out_gradient,
-                          .lse_gradient = {},
-                          .wanted = {true, true, true},
-                          .is_part = true});
+  const ops::Tensors gradients =
+      sequence::Dispatch::backward({.call = call,
+                                    .out = out,
+                                    .softmax = at::stack({lse, at::ones_like(lse)}, -1),
+                                    .out_gradient = out_gradient,
+                                    .lse_gradient = {},
+                                    .wanted = {true, true, true},
+                                    .is_part = true});
   const auto heads_inside = [](const Tensor& gradient) {
     return gradient.transpose(1, 2).contiguous().transpose(1, 2);
   };
@@ -107,9 +103,9 @@ std::tuple<Tensor, Tensor, Tensor> fused_backward(const Tensor& out_gradient, co
 }  // namespace
 
 void register_fused_cpu(torch::Library& library) {
-  library.impl("_scaled_dot_product_flash_attention_for_cpu",
+  library.impl(torch_internals::kFusedCpuOperator,
                torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(fused_forward)));
-  library.impl("_scaled_dot_product_flash_attention_for_cpu_backward",
+  library.impl(torch_internals::kFusedCpuBackwardOperator,
                torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(fused_backward)));
 }
 

@@ -1,11 +1,11 @@
 // Stands in for the operator that torch.nn's attention and encoder layers call in evaluation.
-#include <ATen/ops/_native_multi_head_attention_native.h>
-#include <ATen/ops/_nested_view_from_buffer.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/linear.h>
 
 #include "attnops/attention.h"
 #include "switch/routing.h"
+#include "torch_internals/dispatch.h"
+#include "torch_internals/native_attention.h"
 
 namespace attnops::switching {
 namespace {
@@ -61,14 +61,13 @@ std::optional<Tensor> visible_keys(Tensor mask, std::optional<int64_t> type, int
 
 /// Of a contiguous nested tensor, which an encoder makes of a padded batch.
 Tensor attend_nested(const Tensor& input, const Projections& projections) {
-  const Tensor sizes = input._nested_tensor_size();
+  const Tensor sizes = torch_internals::nested_sizes(input);
   const Tensor starts = at::constant_pad_nd(sizes.select(1, 0).cumsum(0), {1, 0});
   const Tensor tokens = input.values().view({-1, projections.width});
   const std::vector<Tensor> heads = projections.split(tokens, tokens, tokens);
   const Tensor out = projections.join(attention_packed(heads[0], heads[1], heads[2], starts, starts,
                                                        tokens.size(0), tokens.size(0)));
-  return at::_nested_view_from_buffer(out.view(-1), sizes, input._nested_tensor_strides(),
-                                      input._nested_tensor_storage_offsets());
+  return torch_internals::nested_like(out.view(-1), input);
 }
 
 std::optional<std::tuple<Tensor, Tensor>> attend_if_covered(
@@ -81,7 +80,7 @@ std::optional<std::tuple<Tensor, Tensor>> attend_if_covered(
     const bool is_covered =
         query.is_same(key) && key.is_same(value) && !mask.defined() && !need_weights &&
         query.is_contiguous() && query.values().numel() == query.numel() &&
-        query._nested_tensor_size().select(1, 1).eq(projections.width).all().item<bool>();
+        torch_internals::nested_sizes(query).select(1, 1).eq(projections.width).all().item<bool>();
     return is_covered ? std::optional(std::tuple(attend_nested(query, projections), Tensor()))
                       : std::nullopt;
   }
@@ -115,7 +114,7 @@ std::tuple<Tensor, Tensor> multihead(const Tensor& query, const Tensor& key, con
                                      std::optional<int64_t> mask_type) {
   const bool pinned = is_pinned(/*is_cuda=*/false);
   if (!pinned) {
-    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    const torch_internals::WithoutAutocast no_autocast;
     if (auto results = attend_if_covered(
             query, key, value, {width, heads, in_weight, in_bias, out_weight, out_bias},
             mask.value_or(Tensor()), mask_type, need_weights, average_weights)) {
@@ -124,16 +123,16 @@ std::tuple<Tensor, Tensor> multihead(const Tensor& query, const Tensor& key, con
     }
   }
   count(pinned ? Route::Pinned : Route::Unsupported);
-  return at::native::native_multi_head_attention_cpu(query, key, value, width, heads, in_weight,
-                                                     in_bias, out_weight, out_bias, mask,
-                                                     need_weights, average_weights, mask_type);
+  return torch_internals::native_multihead(query, key, value, width, heads, in_weight, in_bias,
+                                           out_weight, out_bias, mask, need_weights,
+                                           average_weights, mask_type);
 }
 
 }  // namespace
 
 void register_multihead(torch::Library& library) {
   for (const c10::DispatchKey key : {c10::DispatchKey::CPU, c10::DispatchKey::NestedTensorCPU}) {
-    library.impl("_native_multi_head_attention", torch::dispatch(key, TORCH_FN(multihead)));
+    library.impl(torch_internals::kMultiheadOperator, torch::dispatch(key, TORCH_FN(multihead)));
   }
 }
 

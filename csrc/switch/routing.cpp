@@ -5,7 +5,6 @@
 #include <atomic>
 
 #include "attnops/activation.h"
-#include "ops/validate.h"
 
 namespace attnops {
 namespace {
@@ -52,11 +51,11 @@ bool is_pinned(bool is_cuda) {
          (is_cuda && (!context.userEnabledMemEfficientSDP() || !context.userEnabledCuDNNSDP()));
 }
 
-bool is_covered(const ops::Call& call) {
-  ops::Call unseeded = call;
+bool is_covered(const sequence::Call& call) {
+  sequence::Call unseeded = call;
   unseeded.dropout_p = 0;
   try {
-    ops::validate(unseeded);
+    sequence::Family::validate(unseeded);
   } catch (const c10::Error&) {
     return false;
   }

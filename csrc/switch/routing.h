@@ -2,10 +2,12 @@
 
 #include <torch/library.h>
 
-#include "ops/call.h"
+#include "ops/sequence/declarations.h"
 
 // What the kernels that stand in for PyTorch's have in common.
 namespace attnops::switching {
+
+namespace sequence = ops::sequence;
 
 /// Where a call goes: to attnops, or on to PyTorch for a reason in docs/reference/switch.md.
 enum class Route : uint8_t { Taken, Pinned, Cuda, Traced, Checkpointed, Unsupported };
@@ -18,7 +20,7 @@ bool takes_cuda();
 bool is_pinned(bool is_cuda);
 
 /// Whether both attnops and PyTorch accept the call, and mean the same by it.
-bool is_covered(const ops::Call& call);
+bool is_covered(const sequence::Call& call);
 
 /// A view of a mask in which each expanded axis has size 1.
 inline at::Tensor without_repeats(at::Tensor mask) {

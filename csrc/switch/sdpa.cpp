@@ -1,15 +1,10 @@
 // Stands in for scaled_dot_product_attention, above autograd.
-#include <ATen/SDPBackend.h>
-#include <ATen/SavedTensorHooks.h>
-#include <ATen/ops/_fused_sdp_choice_native.h>
-#include <ATen/ops/scaled_dot_product_attention_native.h>
-#include <c10/core/AutogradState.h>
-#include <c10/core/impl/TorchDispatchModeTLS.h>
-#include <torch/csrc/autograd/graph_task.h>
-
 #include "attnops/attention.h"
 #include "cuda/device.h"
 #include "switch/routing.h"
+#include "torch_internals/autograd_state.h"
+#include "torch_internals/dispatch.h"
+#include "torch_internals/native_attention.h"
 
 namespace attnops::switching {
 namespace {
@@ -22,8 +17,8 @@ bool is_ordinary(const at::Tensor& tensor) {
 
 /// A compiler, an exporter or a tensor subclass must see PyTorch's operators. Ours would stay in
 /// its graph, and in its cache on disk, after the switch is off.
-bool is_traced(const ops::Call& call) {
-  bool found = c10::impl::dispatch_mode_enabled();
+bool is_traced(const sequence::Call& call) {
+  bool found = torch_internals::has_dispatch_mode();
   ops::for_each_tensor(call, [&](const ops::Declaration&, const at::Tensor& tensor) {
     found |= tensor.defined() && tensor.key_set().has(c10::DispatchKey::Python);
   });
@@ -33,29 +28,27 @@ bool is_traced(const ops::Call& call) {
 /// Activation checkpointing runs a call again, perhaps after the switch has moved. Both runs must
 /// save the same tensors and draw the same dropout mask, so both take PyTorch's route.
 bool may_be_checkpointed() {
-  const c10::AutogradState& state = c10::AutogradState::get_tls_state();
-  const bool is_in_custom_function = !state.get_fw_grad_mode() && !state.get_inference_mode();
-  return is_in_custom_function || !at::SavedTensorDefaultHooks::get_tls_state().stack.empty() ||
-         torch::autograd::get_current_graph_task_id() != -1;
+  return torch_internals::is_in_custom_function() || torch_internals::has_saved_tensor_hooks() ||
+         torch_internals::is_in_backward_pass();
 }
 
-std::optional<at::Tensor> mask_of(const ops::Call& call) {
+std::optional<at::Tensor> mask_of(const sequence::Call& call) {
   return call.attn_mask.defined() ? std::optional(call.attn_mask) : std::nullopt;
 }
 
 /// Whether PyTorch gives this call, which it accepts, to its fused CPU operator.
-bool is_fused_on_cpu(const ops::Call& call) {
+bool is_fused_on_cpu(const sequence::Call& call) {
   const auto is_empty = [](const at::Tensor& tensor) {
     return TORCH_GUARD_OR_FALSE(tensor.sym_numel().sym_eq(0));
   };
   return call.query.is_cpu() && !is_empty(call.query) && !is_empty(call.key) &&
          !is_empty(call.value) &&
-         at::native::_fused_sdp_choice_cpp(
-             call.query, call.key, call.value, mask_of(call), call.dropout_p, call.is_causal,
-             call.scale, call.enable_gqa) == static_cast<int64_t>(at::SDPBackend::flash_attention);
+         torch_internals::native_sdpa_fuses(call.query, call.key, call.value, mask_of(call),
+                                            call.dropout_p, call.is_causal, call.scale,
+                                            call.enable_gqa);
 }
 
-Route route_of(const ops::Call& call) {
+Route route_of(const sequence::Call& call) {
   const bool is_cuda = call.query.is_cuda();
   if (is_cuda && !takes_cuda()) {
     return Route::Cuda;
@@ -80,8 +73,8 @@ at::Tensor sdpa(const at::Tensor& query, const at::Tensor& key, const at::Tensor
                 const std::optional<at::Tensor>& attn_mask, double dropout_p, bool is_causal,
                 std::optional<double> scale, bool enable_gqa) {
   const auto native = [&] {
-    return at::native::scaled_dot_product_attention(query, key, value, attn_mask, dropout_p,
-                                                    is_causal, scale, enable_gqa);
+    return torch_internals::native_sdpa(query, key, value, attn_mask, dropout_p, is_causal, scale,
+                                        enable_gqa);
   };
   if (!is_ordinary(query) || !is_ordinary(key) || !is_ordinary(value) ||
       (attn_mask && attn_mask->defined() && !is_ordinary(*attn_mask))) {
@@ -93,7 +86,7 @@ at::Tensor sdpa(const at::Tensor& query, const at::Tensor& key, const at::Tensor
                      .is_causal(is_causal)
                      .scale(scale)
                      .enable_gqa(enable_gqa);
-  const ops::Call call = ops::call_with("attention", query, key, value, options);
+  const sequence::Call call = sequence::call_with(query, key, value, options);
   const Route route = route_of(call);
   if (route != Route::Taken) {
     at::Tensor out = native();

@@ -9,8 +9,8 @@
 #include <mutex>
 #include <vector>
 
-#include "ops/check.h"
-#include "ops/cuda_call.h"
+#include "ops/common/check.h"
+#include "ops/common/cuda/call.h"
 #include "switch/routing.h"
 
 namespace attnops {

@@ -10,7 +10,7 @@
 
 #include "attnops/attention.h"
 #include "attnops/graph.h"
-#include "ops/cuda_call.h"
+#include "ops/common/cuda/call.h"
 #include "support/accuracy.h"
 #include "support/device.h"
 

@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "cuda/primitives_kernel.h"
-#include "ops/cuda_call.h"
+#include "ops/common/cuda/call.h"
 #include "support/device.h"
 
 namespace attnops::test {

@@ -1,5 +1,5 @@
 // Sends CPU tensors to the emulated CUDA kernels.
-#include "ops/cuda_call.h"
+#include "ops/common/cuda/call.h"
 
 #include "emulator/emulator.h"
 

@@ -18,7 +18,8 @@ add_library(attnops_operator_tests OBJECT
   output_layout_test.cpp
   packed_test.cpp
   parts_test.cpp
-  routes_test.cpp)
+  routes_test.cpp
+  torch_internals_test.cpp)
 target_include_directories(attnops_operator_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
 target_link_libraries(attnops_operator_tests PUBLIC attnops_test_support)
 target_compile_definitions(attnops_operator_tests PRIVATE ATTNOPS_PROJECT_VERSION="${PROJECT_VERSION}")
@@ -36,6 +37,8 @@ if(ATTNOPS_SANITIZED_TESTS)
 endif()
 
 add_operator_test(operators.quick quick attnops_tests --seed_count=200 --gtest_filter=-Large/*)
+# The first to run after an upgrade of PyTorch.
+add_operator_test(operators.torch_internals operators attnops_tests --gtest_filter=TorchInternals.*)
 # A test of the accuracy rule itself, which one path is enough for.
 add_operator_test(operators.planted_errors operators attnops_tests --gtest_filter=*/PlantedError.*)
 sample_test(operators.planted_errors 3 0)

@@ -2,7 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
-#include "ops/cuda_call.h"
+#include "ops/common/cuda/call.h"
 #include "support/device.h"
 
 namespace attnops::test {

@@ -213,7 +213,7 @@ TEST(Graph, ErrorsNameTheArgumentTheRuleAndTheValue) {
                "edge_key must have a row of key for each edge, [3, 4, 8], got [5, 4, 8]");
   with_options(GraphOptions().edge_value(x.to(at::kDouble)),
                "edge_value must have query's dtype, Float, got Double");
-  expect_message("_weights: dropout_p is only for graph_attention, got 0.5",
+  expect_message("_weights: dropout_p is not an option of this operator, got 0.5",
                  [&] { graph_attention_weights(x, x, edges, GraphOptions().dropout_p(0.5)); });
 }
 

@@ -5,7 +5,7 @@
 #include <tuple>
 #include <vector>
 
-#include "ops/private_ops.h"
+#include "ops/sequence/declarations.h"
 #include "support/accuracy.h"
 #include "support/device.h"
 
@@ -15,28 +15,29 @@ namespace {
 /// For a call without grouped heads, masks or lengths.
 Results evaluate_in_parts(const Call& given, int64_t part_keys) {
   const Call call = map_tensors(given, [](const at::Tensor& x) { return x.to(tested_device); });
-  const ops::Call whole =
-      ops::call_with("attention_with_lse", call.query, call.key, call.value, call.options);
-  const ops::ForwardOutputs saved = ops::call_forward(whole);
-  ops::WantedGradients wanted{};
-  for (size_t n = 0; n < wanted.size(); ++n) {
-    wanted[n] = (whole.*ops::kDifferentiable[n]).defined();
+  ops::sequence::Call whole =
+      ops::sequence::call_with(call.query, call.key, call.value, call.options);
+  whole.op = "attention_with_lse";
+  const ops::sequence::Results saved = ops::sequence::Dispatch::forward(whole);
+  ops::Wanted wanted;
+  for (const at::Tensor& input : ops::inputs_of(whole)) {
+    wanted.push_back(input.defined());
   }
 
-  std::vector<ops::InputGradients> parts;
+  std::vector<ops::Tensors> parts;
   for (int64_t first = 0; first < call.key.size(2); first += part_keys) {
-    ops::Call part = whole;
+    ops::sequence::Call part = whole;
     part.key = whole.key.slice(2, first, first + part_keys);
     part.value = whole.value.slice(2, first, first + part_keys);
     part.query_offset = whole.query_offset - first;
-    parts.push_back(ops::call_backward(
+    parts.push_back(ops::sequence::Dispatch::backward(
         {part, saved.out, saved.softmax, call.grad_output, {}, wanted, /*is_part=*/true}));
   }
 
   Results results{{"output", saved.out.cpu()}};
-  const auto join = [&](const char* name, ops::TensorMember input, bool is_sliced) {
+  const auto join = [&](const char* name, ops::sequence::TensorMember input, bool is_sliced) {
     std::vector<at::Tensor> gradients;
-    for (const ops::InputGradients& part : parts) {
+    for (const ops::Tensors& part : parts) {
       if (const at::Tensor& gradient = part[ops::gradient_index(input)]; gradient.defined()) {
         gradients.push_back(is_sliced ? gradient : gradient.to(at::kDouble).unsqueeze(0));
       }
@@ -46,11 +47,11 @@ Results evaluate_in_parts(const Call& given, int64_t part_keys) {
       results[name] = total.to(at::kCPU, call.query.scalar_type());
     }
   };
-  join("grad query", &ops::Call::query, false);
-  join("grad key", &ops::Call::key, true);
-  join("grad value", &ops::Call::value, true);
-  join("grad score_weight", &ops::Call::score_weight, false);
-  join("grad relative_bias", &ops::Call::relative_bias, false);
+  join("grad query", &ops::sequence::Call::query, false);
+  join("grad key", &ops::sequence::Call::key, true);
+  join("grad value", &ops::sequence::Call::value, true);
+  join("grad score_weight", &ops::sequence::Call::score_weight, false);
+  join("grad relative_bias", &ops::sequence::Call::relative_bias, false);
   return results;
 }
 

@@ -9,7 +9,8 @@
 #include <bit>
 
 #include "nn/weights/packed_weights.h"
-#include "ops/direct.h"
+#include "torch_internals/autograd_state.h"
+#include "torch_internals/dispatch.h"
 #include "torch_internals/tracing.h"
 
 namespace attnops::nn::detail {
@@ -34,13 +35,14 @@ bool is_plain_float(const at::Tensor& tensor) {
 
 bool is_plain_inference(const at::Tensor& input) {
   return !at::GradMode::is_enabled() && input.numel() > 0 && input.dim() > 0 &&
-         !input._fw_grad(0).defined() && is_plain_float(input) && ops::is_plain_cpu_use(input);
+         !torch_internals::has_tangent(input) && is_plain_float(input) &&
+         torch_internals::is_plain_cpu_use(input);
 }
 
 bool is_plain_parameter(const at::Tensor& parameter) {
   return !parameter.defined() ||
          (is_plain_float(parameter) && parameter.is_contiguous() &&
-          !parameter._fw_grad(0).defined() && ops::is_plain_cpu_use(parameter));
+          !torch_internals::has_tangent(parameter) && torch_internals::is_plain_cpu_use(parameter));
 }
 
 at::Tensor packed_linear(const HoldsPackedWeights& owner, const at::Tensor& input,

@@ -1,18 +1,15 @@
-// The device kernels of the two private operators.
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/searchsorted.h>
 #include <ATen/ops/stack.h>
-#include <torch/library.h>
 
 #include "cpu/edge_groups.h"
 #include "cpu/paths.h"
-#include "ops/binding.h"
-#include "ops/check.h"
-#include "ops/cuda_call.h"
-#include "ops/graph/call.h"
-#include "ops/index_rule.h"
-#include "ops/placeholders.h"
+#include "ops/common/argument_checks.h"
+#include "ops/common/cuda/index_rule.h"
+#include "ops/common/formulas.h"
+#include "ops/common/views.h"
+#include "ops/graph/declarations.h"
 
 namespace attnops::ops::graph {
 namespace {
@@ -24,42 +21,37 @@ core::View view_of(const Tensor& tensor) {
   return by_row(tensor.defined() && tensor.dim() == 2 ? tensor.unsqueeze(1) : tensor);
 }
 
-core::GraphTensors views_of(const Tensors& tensors) {
-  return {view_of(tensors[kQuery]),    view_of(tensors[kKey]),     view_of(tensors[kValue]),
-          view_of(tensors[kEdgeBias]), view_of(tensors[kEdgeKey]), view_of(tensors[kEdgeValue])};
+core::GraphTensors views_of(const Call& call) {
+  return {view_of(call.query),     view_of(call.key),      view_of(call.value),
+          view_of(call.edge_bias), view_of(call.edge_key), view_of(call.edge_value)};
 }
 
 /// A call's core::GraphProblem, with the converted score_weight that it points to.
 class BoundGraph {
  public:
-  BoundGraph(const GraphCall& call, const Tensor& out, const Tensor& weights) {
-    for (size_t n = 0; n < kInputs; ++n) {
-      if (call.tensors[n].defined()) {
-        check_has_elements(call.op(), kInputNames[n], call.tensors[n]);
-      }
-    }
-    problem = {.queries = call[kQuery].size(0),
-               .keys = call[kKey].size(0),
-               .edges = call[kEdgeIndex].size(1),
-               .heads = call[kQuery].size(1),
-               .key_heads = call[kKey].size(1),
-               .value_heads = call.is_weights() ? 1 : call[kValue].size(1),
-               .depth = call[kQuery].size(2),
-               .value_depth = call.is_weights() ? 0 : call[kValue].size(2),
-               .inputs = views_of(call.tensors),
-               .key_of_edge = bind_lengths(call[kEdgeIndex][0]),
-               .query_of_edge = bind_lengths(call[kEdgeIndex][1]),
+  BoundGraph(const Call& call, const Tensor& out, const Tensor& weights) {
+    problem = {.queries = call.query.size(0),
+               .keys = call.key.size(0),
+               .edges = call.edge_index.size(1),
+               .heads = call.query.size(1),
+               .key_heads = call.key.size(1),
+               .value_heads = call.is_weights() ? 1 : call.value.size(1),
+               .depth = call.query.size(2),
+               .value_depth = call.is_weights() ? 0 : call.value.size(2),
+               .inputs = views_of(call),
+               .key_of_edge = bind_lengths(call.edge_index[0]),
+               .query_of_edge = bind_lengths(call.edge_index[1]),
                .score = call.score_kind(),
-               .scale = call.scale_value(),
+               .scale = scale_of(call, call.query.size(2)),
                .softcap = call.softcap.value_or(0),
                .negative_slope = call.negative_slope,
                .score_weight = {},
                .dropout_p = call.dropout_p,
-               .seed = call[kSeed].defined() ? call[kSeed].const_data_ptr<int64_t>() : nullptr,
+               .seed = call.seed.defined() ? call.seed.const_data_ptr<int64_t>() : nullptr,
                .is_weights = call.is_weights(),
                .out = view_of(out),
                .weights = view_of(weights).first};
-    if (const Tensor& given = call[kScoreWeight]; given.defined()) {
+    if (const Tensor& given = call.score_weight; given.defined()) {
       score_weight_ = given.to(weights.scalar_type()).contiguous();
       problem.score_weight = {score_weight_.const_data_ptr(), given.dim() == 2 ? problem.depth : 0};
     }
@@ -86,81 +78,43 @@ struct SortedEdges {
   core::EdgeGroups groups;
 };
 
-SortedEdges sort_by_query(const GraphCall& call, const core::GraphProblem& problem, CudaCall& gpu) {
+SortedEdges sort_by_query(const Call& call, const core::GraphProblem& problem, CudaCall& gpu) {
   const auto of_end = [&](int row, const core::Lengths& nodes, int64_t count) {
     return index_rule(
         {nodes, problem.edges, count - 1},
         "attnops::{}: edge_index[{}] must be at least 0 and under the node count of {}, {}",
-        call.op(), row, row == 0 ? "key" : "query", count);
+        call.name(), row, row == 0 ? "key" : "query", count);
   };
   gpu.kernels.assert_rules(gpu, of_end(0, problem.key_of_edge, problem.keys),
                            of_end(1, problem.query_of_edge, problem.queries));
-  return {call[kEdgeIndex][1], call[kEdgeIndex][0], problem.queries};
+  return {call.edge_index[1], call.edge_index[0], problem.queries};
 }
 
 template <class Run>
-void run_on_cpu(const GraphCall& call, const core::GraphProblem& problem, const Run& run) {
+void run_on_cpu(const Call& call, const core::GraphProblem& problem, const Run& run) {
   try {
     run(*cpu::current_path().kernels);
   } catch (const cpu::EdgeOutOfRange& fault) {
     const int64_t key = problem.key_of_edge[fault.edge];
     const bool is_key = key < 0 || key >= problem.keys;
     ATTNOPS_CHECK(
-        call.op(), false,
+        call.name(), false,
         "edge_index[{}, {}] must be at least 0 and under the node count of {}, {}, got {}",
         is_key ? 0 : 1, fault.edge, is_key ? "key" : "query",
         is_key ? problem.keys : problem.queries, is_key ? key : problem.query_of_edge[fault.edge]);
   }
 }
 
-void graph_forward_kernel(const c10::OperatorHandle&, torch::jit::Stack* stack) {
-  const GraphCall call = GraphCall::pop_from(*stack);
-  const Tensor& query = call[kQuery];
-  const Tensor out = at::empty_symint(validate_call(call), query.options());
-  const Tensor weights = at::empty_symint(
-      {call.edges(), call.heads()}, query.options().dtype(accumulation_type(query.scalar_type())));
-  const std::unique_ptr<CudaCall> gpu = start_cuda_call(query);
-  if ((gpu || has_cpu_data(call.op(), "query", query)) && query.size(1) > 0) {
-    const BoundGraph bound(call, out, weights);
-    const core::GraphProblem& problem = bound.problem;
-    gpu ? gpu->kernels.graph_forward(*gpu, problem, sort_by_query(call, problem, *gpu).groups)
-        : run_on_cpu(call, problem, [&](const auto& kernels) { kernels.graph_forward(problem); });
-  }
-  torch::jit::push(*stack, out, weights);
-}
-
-/// The two that may broadcast are made in full, and in the kernels' types.
-Tensors allocate_input_gradients(const GraphBackwardCall& backward) {
-  const GraphCall& call = backward.call;
-  Tensors gradients(kLearnedInputs);
-  for (size_t n = 0; n < kLearnedInputs; ++n) {
-    const Tensor& input = call.tensors[n];
-    if (!backward.wanted.at(n)) {
-      continue;
-    }
-    ATTNOPS_CHECK(call.op(), input.defined(), "{} must be given for its gradient, got None",
-                  kInputNames[n]);
-    if (n == kScoreWeight) {
-      gradients[n] = input.new_zeros_symint({call.heads(), input.sym_size(-1)}, at::kDouble);
-    } else {
-      const Tensor& model = n == kEdgeBias ? backward.weights : input;
-      gradients[n] = at::empty_symint(model.sym_sizes(), model.options());
-    }
-  }
-  return gradients;
-}
-
-void run_backward(const GraphBackwardCall& backward, const Tensors& gradients, CudaCall* gpu) {
-  const GraphCall& call = backward.call;
-  check_has_elements(call.op(), "out_gradient", backward.out_gradient);
-  check_has_elements(call.op(), "weights", backward.weights);
+/// `into` has each input's gradient in the input's place.
+void run_backward_kernels(const Backward& backward, const Call& into, CudaCall* gpu) {
+  const Call& call = backward.call;
   const Tensor weights = backward.weights.contiguous();
   const BoundGraph bound(call, backward.out_gradient, weights);
   const core::GraphProblem& problem = bound.problem;
-  const Tensor& of_weight = gradients[kScoreWeight];
-  const core::GraphGradients views{views_of(gradients), of_weight.defined() && of_weight.numel() > 0
-                                                            ? of_weight.mutable_data_ptr<double>()
-                                                            : nullptr};
+  const Tensor& of_weight = into.score_weight;
+  const core::GraphGradients views{views_of(into), of_weight.defined() && of_weight.numel() > 0
+                                                       ? of_weight.mutable_data_ptr<double>()
+                                                       : nullptr};
   if (gpu == nullptr) {
     run_on_cpu(call, problem, [&](const auto& kernels) { kernels.graph_backward(problem, views); });
     return;
@@ -174,44 +128,63 @@ void run_backward(const GraphBackwardCall& backward, const Tensors& gradients, C
                               by_key ? by_key->groups : core::EdgeGroups{});
 }
 
-void graph_backward_kernel(const c10::OperatorHandle&, torch::jit::Stack* stack) {
-  const GraphBackwardCall backward = GraphBackwardCall::pop_from(*stack);
-  const GraphCall& call = backward.call;
-  const Tensor& query = call[kQuery];
-  check_like(call.op(), "out_gradient", backward.out_gradient, validate_call(call),
-             query.scalar_type(), query.device());
-  check_like(call.op(), "weights", backward.weights, {call.edges(), call.heads()},
-             accumulation_type(query.scalar_type()), query.device());
-  Tensors gradients = allocate_input_gradients(backward);
-  const std::unique_ptr<CudaCall> gpu = start_cuda_call(query);
-  const bool has_data = gpu || has_cpu_data(call.op(), "query", query);
-  if (has_data && query.size(1) > 0) {
-    run_backward(backward, gradients, gpu.get());
-  }
-  for (size_t n = 0; n < kLearnedInputs; ++n) {
-    Tensor& gradient = gradients[n];
-    if (gradient.defined() && has_data && query.size(1) == 0) {
-      gradient.zero_();
-    }
-    if (gradient.defined() && kInputRoles[n] == Role::Learned) {
-      const Tensor& input = call.tensors[n];
-      gradient = gradient.sum_to_size_symint(input.sym_sizes()).to(input.scalar_type());
-    }
-  }
-  push_defined(*stack, gradients);
-}
-
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(attnops, library) {
-  for (const auto key : {c10::DispatchKey::CompositeExplicitAutograd, c10::DispatchKey::Meta}) {
-    library.impl(
-        "_graph_attention",
-        torch::dispatch(key, torch::CppFunction::makeFromBoxedFunction<&graph_forward_kernel>()));
-    library.impl(
-        "_graph_attention_backward",
-        torch::dispatch(key, torch::CppFunction::makeFromBoxedFunction<&graph_backward_kernel>()));
+Results Family::allocate_results(const Call& call, const Shapes& shapes, bool /*keeps_all*/) {
+  const at::TensorOptions options = call.query.options();
+  return {at::empty_symint(shapes, options),
+          at::empty_symint({call.edges(), call.heads()},
+                           options.dtype(accumulation_type(call.query.scalar_type())))};
+}
+
+Tensors Family::allocate_gradients(const Backward& backward, const Shapes& shapes) {
+  const Call& call = backward.call;
+  const Tensor& query = call.query;
+  check_like(call.name(), "out_gradient", backward.out_gradient, shapes, query.scalar_type(),
+             query.device());
+  check_like(call.name(), "weights", backward.weights, {call.edges(), call.heads()},
+             accumulation_type(query.scalar_type()), query.device());
+  Tensors gradients;
+  for_each_input(call, [&](const Declaration&, const Tensor& input) {
+    gradients.push_back(backward.wanted.at(gradients.size())
+                            ? at::empty_symint(input.sym_sizes(), input.options())
+                            : Tensor());
+  });
+  return gradients;
+}
+
+void Family::run_forward(const Call& call, const Shapes&, const Results& results, CudaCall* gpu) {
+  if (call.query.size(1) > 0) {
+    const BoundGraph bound(call, results.out, results.weights);
+    const core::GraphProblem& problem = bound.problem;
+    gpu ? gpu->kernels.graph_forward(*gpu, problem, sort_by_query(call, problem, *gpu).groups)
+        : run_on_cpu(call, problem, [&](const auto& kernels) { kernels.graph_forward(problem); });
   }
+}
+
+void Family::run_backward(const Backward& backward, const Shapes&, Tensors& gradients,
+                          CudaCall* gpu) {
+  const int64_t heads = backward.call.query.size(1);
+  Call into = with_inputs(Call(), gradients);
+  // The two that may broadcast are made in full, and in the kernels' types.
+  if (Tensor& bias = into.edge_bias; bias.defined()) {
+    bias = at::empty(backward.weights.sizes(), backward.weights.options());
+  }
+  if (Tensor& weight = into.score_weight; weight.defined()) {
+    weight = weight.new_zeros({heads, weight.size(-1)}, at::kDouble);
+  }
+  if (heads > 0) {
+    run_backward_kernels(backward, into, gpu);
+  }
+  auto next = gradients.begin();
+  for_each_input(into, [&](const Declaration&, const Tensor& made) {
+    Tensor& gradient = *next++;
+    if (gradient.defined() && heads == 0) {
+      gradient.zero_();
+    } else if (!made.is_same(gradient)) {
+      gradient = made.sum_to_size(gradient.sizes()).to(gradient.scalar_type());
+    }
+  });
 }
 
 }  // namespace attnops::ops::graph

@@ -1,14 +1,13 @@
 #include <cmath>
 
-#include "ops/argument_checks.h"
-#include "ops/check.h"
-#include "ops/graph/call.h"
+#include "ops/common/argument_checks.h"
+#include "ops/graph/declarations.h"
 
 namespace attnops::ops::graph {
 namespace {
 
-void check_score(const GraphCall& call) {
-  const char* op = call.op();
+void check_score(const Call& call) {
+  const std::string_view op = call.name();
   const bool is_weighted = call.score == "additive" || call.score == "leaky";
   ATTNOPS_CHECK(op, is_weighted || call.score == "dot" || call.score == "cosine",
                 R"(score must be "dot", "cosine", "additive" or "leaky", got "{}")", call.score);
@@ -17,7 +16,7 @@ void check_score(const GraphCall& call) {
   ATTNOPS_CHECK(op, call.score == "leaky" || call.negative_slope == kUsualSlope,
                 R"(negative_slope is only for score "leaky", got {} with score "{}")",
                 call.negative_slope, call.score);
-  const at::Tensor& weight = call[kScoreWeight];
+  const at::Tensor& weight = call.score_weight;
   ATTNOPS_CHECK(op, weight.defined() || !is_weighted,
                 R"(score "{}" needs a score_weight, got None)", call.score);
   if (weight.defined()) {
@@ -25,21 +24,14 @@ void check_score(const GraphCall& call) {
         op, is_weighted,
         R"(score_weight is only for scores "additive" and "leaky", got {} with score "{}")",
         shape_text(weight), call.score);
-    const c10::SymInt depth = call[kQuery].sym_size(2);
-    ATTNOPS_CHECK(op,
-                  (weight.dim() == 1 ||
-                   (weight.dim() == 2 && holds_equal(weight.sym_size(0), call.heads()))) &&
-                      holds_equal(weight.sym_size(-1), depth),
-                  "score_weight must have shape [{0}] or [{1}, {0}], got {2}", text(depth),
-                  text(call.heads()), shape_text(weight));
+    check_score_weight(op, weight, call.heads(), call.query.sym_size(2));
   }
 }
 
 /// Of the key or the value, and what the edges add to it.
-void check_source(const GraphCall& call, Input input, Input of_edges) {
-  const char* op = call.op();
-  const std::string_view name = kInputNames[input];
-  const at::Tensor& tensor = call[input];
+void check_source(const Call& call, std::string_view name, const at::Tensor& tensor,
+                  const at::Tensor& of_edges) {
+  const std::string_view op = call.name();
   const c10::SymInt heads = tensor.sym_size(1);
   if (call.enable_gqa) {
     ATTNOPS_CHECK(op,
@@ -53,29 +45,33 @@ void check_source(const GraphCall& call, Input input, Input of_edges) {
                   text(call.heads()), shape_text(tensor));
   }
   const c10::SymDimVector sizes{call.edges(), heads, tensor.sym_size(2)};
-  ATTNOPS_CHECK(op,
-                !call[of_edges].defined() || holds_equal_sizes(call[of_edges].sym_sizes(), sizes),
-                "{} must have a row of {} for each edge, {}, got {}", kInputNames[of_edges], name,
-                text(c10::SymIntArrayRef(sizes)), shape_text(call[of_edges]));
+  ATTNOPS_CHECK(op, !of_edges.defined() || holds_equal_sizes(of_edges.sym_sizes(), sizes),
+                "edge_{0} must have a row of {0} for each edge, {1}, got {2}", name,
+                text(c10::SymIntArrayRef(sizes)), shape_text(of_edges));
 }
 
 }  // namespace
 
-c10::SymDimVector validate_call(const GraphCall& call) {
-  const char* op = call.op();
-  const at::Tensor& query = call[kQuery];
-  const at::Tensor& key = call[kKey];
-  const at::Tensor& index = call[kEdgeIndex];
-  check_softmax_scalars(op, call.dropout_p, call[kSeed], call.scale, call.softcap);
-  check_floating(op, "query", query);
-  for (size_t n = 0; n < kInputs; ++n) {
-    if (const at::Tensor& tensor = call.tensors[n]; tensor.defined()) {
-      check_role(op, kInputNames[n], kInputRoles[n], tensor, query);
-      ATTNOPS_CHECK(op, n > kValue || tensor.dim() == 3,
-                    "{} must have 3 axes: nodes, heads and depth, got {}", kInputNames[n],
-                    shape_text(tensor));
-    }
+core::EdgeScore Call::score_kind() const {
+  if (score == "dot" || score == "cosine") {
+    return score == "dot" ? core::EdgeScore::Dot : core::EdgeScore::Cosine;
   }
+  return score == "additive" ? core::EdgeScore::Additive : core::EdgeScore::Leaky;
+}
+
+Shapes Family::validate(const Call& call) {
+  const std::string_view op = call.name();
+  const at::Tensor& query = call.query;
+  const at::Tensor& key = call.key;
+  const at::Tensor& index = call.edge_index;
+  check_softmax_scalars(op, call.dropout_p, call.seed, call.scale, call.softcap);
+  check_roles(call);
+  const auto check_axes = [&](std::string_view name, const at::Tensor& nodes) {
+    ATTNOPS_CHECK(op, nodes.dim() == 3, "{} must have 3 axes: nodes, heads and depth, got {}", name,
+                  shape_text(nodes));
+  };
+  check_axes("query", query);
+  check_axes("key", key);
   ATTNOPS_CHECK(op, index.dim() == 2 && holds_equal(index.sym_size(0), 2),
                 "edge_index must have shape [2, edges], got {}", shape_text(index));
   ATTNOPS_CHECK(op, holds_equal(key.sym_size(2), query.sym_size(2)),
@@ -85,9 +81,9 @@ c10::SymDimVector validate_call(const GraphCall& call) {
   check_limit(op, "the node count of key", key.sym_size(0), core::kMaxGraphSize);
   check_limit(op, "the edge count of edge_index", call.edges(), core::kMaxGraphSize);
   check_limit(op, "the head count of query", call.heads(), core::kMaxAxisSize);
-  check_source(call, kKey, kEdgeKey);
+  check_source(call, "key", key, call.edge_key);
   check_score(call);
-  if (const at::Tensor& bias = call[kEdgeBias]; bias.defined()) {
+  if (const at::Tensor& bias = call.edge_bias; bias.defined()) {
     ATTNOPS_CHECK(op,
                   bias.dim() == 2 && holds_equal(bias.sym_size(0), call.edges()) &&
                       broadcasts_to(bias.sym_size(1), call.heads()),
@@ -95,15 +91,16 @@ c10::SymDimVector validate_call(const GraphCall& call) {
                   text(call.heads()), shape_text(bias));
   }
   if (call.is_weights()) {
-    ATTNOPS_CHECK(op, !call[kEdgeValue].defined() && call.dropout_p == 0,
+    ATTNOPS_CHECK(op, !call.edge_value.defined() && call.dropout_p == 0,
                   "edge_value and dropout_p need a value, got None");
     return {call.edges(), call.heads()};
   }
-  const at::Tensor& value = call[kValue];
+  const at::Tensor& value = call.value;
+  check_axes("value", value);
   ATTNOPS_CHECK(op, holds_equal(value.sym_size(0), key.sym_size(0)),
                 "value must have key's node count, {}, got {}", text(key.sym_size(0)),
                 shape_text(value));
-  check_source(call, kValue, kEdgeValue);
+  check_source(call, "value", value, call.edge_value);
   return {query.sym_size(0), call.heads(), value.sym_size(2)};
 }
 

@@ -18,12 +18,10 @@ PROGRAM = """\
 
 #include <string_view>
 
-// Standard input is a socket to run_page.py.
-[[maybe_unused]] static void end_of_block() {{
+// Standard input is a socket to run_page.py, which closes it when no further block is to run.
+[[maybe_unused]] static bool wait_for_next_turn() {{
   char byte = 0;
-  if (write(STDIN_FILENO, &byte, 1) != 1 || read(STDIN_FILENO, &byte, 1) != 1) {{
-    _exit(1);
-  }}
+  return write(STDIN_FILENO, &byte, 1) == 1 && read(STDIN_FILENO, &byte, 1) == 1;
 }}
 
 {namespaces}
@@ -59,7 +57,8 @@ def as_program(block):
 
 
 def as_one_program(fragments):
-    scopes = "".join(f"{{\n{body(block)}end_of_block();\n" for block in fragments)
+    pause = "if (!wait_for_next_turn()) return 0;"
+    scopes = "".join(f"{{\n{body(block)}{pause}\n" for block in fragments)
     return f"int main() {{\n{scopes}{'}' * len(fragments)}\nreturn 0;\n}}"
 
 

@@ -34,7 +34,7 @@ class Fragments:
 
     def finish(self):
         if self.process is not None:
-            self.channel.sendall(b".")
+            self.channel.close()
             if status := self.process.wait():
                 sys.exit(f"The C++ blocks ran, but their process ended with status {status}")
 

@@ -13,18 +13,18 @@
 // is on, the dispatcher leads to ours, so a call that we pass on must go straight to these.
 namespace attnops::torch_internals {
 
-constexpr auto& native_sdpa = at::native::scaled_dot_product_attention;
+inline constexpr auto& native_sdpa = at::native::scaled_dot_product_attention;
 
 constexpr const char* kFusedCpuOperator = "_scaled_dot_product_flash_attention_for_cpu";
-constexpr auto& native_fused_cpu = at::native::_scaled_dot_product_flash_attention_cpu;
+inline constexpr auto& native_fused_cpu = at::native::_scaled_dot_product_flash_attention_cpu;
 
 constexpr const char* kFusedCpuBackwardOperator =
     "_scaled_dot_product_flash_attention_for_cpu_backward";
-constexpr auto& native_fused_cpu_backward =
+inline constexpr auto& native_fused_cpu_backward =
     at::native::_scaled_dot_product_flash_attention_cpu_backward;
 
 constexpr const char* kMultiheadOperator = "_native_multi_head_attention";
-constexpr auto& native_multihead = at::native::native_multi_head_attention_cpu;
+inline constexpr auto& native_multihead = at::native::native_multi_head_attention_cpu;
 
 /// Whether native_sdpa gives a call on the CPU, with these same arguments, to its fused operator.
 bool native_sdpa_fuses(const auto&... arguments) {

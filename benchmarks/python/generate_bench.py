@@ -5,8 +5,7 @@ from pathlib import Path
 
 import baseline
 import pretrained_cases as cases
-from program_rates import Command, compare, print_header, rival
-from verdict import add_targets_flag
+from program_rates import Command, add_flags, compare, print_header, rival
 
 TARGET = 1.5
 MAX_TOKENS = 64
@@ -15,7 +14,7 @@ MAX_TOKENS = 64
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=baseline.HELP)
     parser.add_argument("program", type=Path, help="build/bin/generate")
-    add_targets_flag(parser)
+    add_flags(parser)
     arguments = parser.parse_args()
     program = arguments.program
     print(baseline.confirm(), end="\n\n")
@@ -33,7 +32,7 @@ def main() -> None:
             ours,
             rival("generate", model=folder, prompts=prompts, max_tokens=MAX_TOKENS),
             target,
-            arguments.targets,
+            arguments,
         )
 
 

@@ -1,5 +1,6 @@
 """Compares programs that end by reporting "N tokens in S s". Each run is a fresh process."""
 
+import argparse
 import json
 import re
 import statistics
@@ -9,9 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from verdict import speed_up
+from verdict import add_targets_flag, speed_up
 
-ROUNDS = 3
 # Our rate over CTranslate2's.
 ROW_TARGET = 0.95
 MEAN_TARGET = 1.1
@@ -54,28 +54,38 @@ def rival(name: str, **arguments: object) -> Command:
     )
 
 
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    """Those that the comparisons below read."""
+    parser.add_argument(
+        "--rounds", type=int, choices=range(1, 10), default=3, help="runs of each side (default: 3)"
+    )
+    add_targets_flag(parser)
+
+
 def print_header(label: str, other: str) -> None:
     print(f"{label:12}{'attnops':>9}{'MiB':>6}{other:>14}{'MiB':>6} speed-up")
 
 
-def compare(label: str, ours: Command, other: Command, target: float, with_target: bool) -> float:
+def compare(
+    label: str, ours: Command, other: Command, target: float, flags: argparse.Namespace
+) -> float:
     """Prints the medians of rounds in which the two take turns. Returns the ratio of the rates."""
-    rounds = [(*ours.measure(), *other.measure()) for _ in range(ROUNDS)]
+    rounds = [(*ours.measure(), *other.measure()) for _ in range(flags.rounds)]
     rate, peak, other_rate, other_peak = map(statistics.median, zip(*rounds, strict=True))
     figures = f"{label:12}{rate:9.1f}{peak:6.0f}{other_rate:14.1f}{other_peak:6.0f}"
-    print(figures, speed_up(rate / other_rate, target, with_target), flush=True)
+    print(figures, speed_up(rate / other_rate, target, flags.targets), flush=True)
     return float(rate / other_rate)
 
 
 def compare_with_ctranslate2(
-    commands: Callable[[int, int], tuple[Command, Command]], with_targets: bool
+    commands: Callable[[int, int], tuple[Command, Command]], flags: argparse.Namespace
 ) -> None:
     """`commands` gives ours and CTranslate2's, for a batch size and a beam."""
     print_header("batch, beam", "CTranslate2")
     ratios = [
-        compare(f"{size}, {beam}", *commands(size, beam), ROW_TARGET, with_targets)
+        compare(f"{size}, {beam}", *commands(size, beam), ROW_TARGET, flags)
         for size, beam in [(1, 1), (1, 4), (16, 1), (16, 4)]
     ]
     print(
-        "\nGeometric mean:", speed_up(statistics.geometric_mean(ratios), MEAN_TARGET, with_targets)
+        "\nGeometric mean:", speed_up(statistics.geometric_mean(ratios), MEAN_TARGET, flags.targets)
     )

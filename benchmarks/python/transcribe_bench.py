@@ -13,8 +13,7 @@ import ctranslate2  # type: ignore[import-not-found, import-untyped, unused-igno
 import numpy as np
 import pretrained_cases as cases
 import torch
-from program_rates import Command, compare_with_ctranslate2, rival
-from verdict import add_targets_flag
+from program_rates import Command, add_flags, compare_with_ctranslate2, rival
 
 
 def main() -> None:
@@ -23,7 +22,7 @@ def main() -> None:
     parser.add_argument(
         "clips", type=Path, nargs="+", help="English, 1 channel at 16 kHz, up to 30 s each"
     )
-    add_targets_flag(parser)
+    add_flags(parser)
     arguments = parser.parse_args()
     print(baseline.confirm(), end="\n\n")
     environment = baseline.environment_for(arguments.program)
@@ -48,7 +47,7 @@ def main() -> None:
                     beam=beam,
                 ),
             ),
-            arguments.targets,
+            arguments,
         )
 
 

@@ -10,14 +10,13 @@ import ctranslate2  # type: ignore[import-not-found, import-untyped, unused-igno
 import pretrained_cases as cases
 import torch
 import transformers
-from program_rates import Command, compare_with_ctranslate2, rival
-from verdict import add_targets_flag
+from program_rates import Command, add_flags, compare_with_ctranslate2, rival
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=baseline.HELP)
     parser.add_argument("program", type=Path, help="build/bin/translate")
-    add_targets_flag(parser)
+    add_flags(parser)
     arguments = parser.parse_args()
     program = arguments.program
     print(baseline.confirm(), end="\n\n")
@@ -44,7 +43,7 @@ def main() -> None:
                     max_length=cases.T5_MAX_LENGTH,
                 ),
             ),
-            arguments.targets,
+            arguments,
         )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from matplotlib import pyplot  # type: ignore[import-not-found, unused-ignore]
 from outputs import output_holding
 
-TICKS = [1, 2, 4, 8, 16, 32, 64]
+TICKS = [0.5, 1, 2, 4, 8, 16, 32, 64]
 PEERS = {"ONNX Runtime": "s", "OpenVINO": "D", "zentorch": "v", "FlexAttention": "^"}
 
 

@@ -43,7 +43,7 @@ Builder::Builder(const torch::nn::Module& module, const std::string& type_name, 
 }
 
 Builder Builder::child(const std::string& name, const std::string& type_name) const {
-  return {*original_->named_children()[name], type_name, name, twin_._ivalue()->compilation_unit()};
+  return {*original_->named_children()[name], type_name, name, twin_.type()->compilation_unit()};
 }
 
 bool Builder::has_child(const std::string& name) const {

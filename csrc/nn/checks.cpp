@@ -1,8 +1,8 @@
 #include "nn/checks.h"
 
 #include <ATen/autocast_mode.h>
-#include <ATen/ops/_assert_async.h>
 
+#include "torch_internals/private_operators.h"
 #include "torch_internals/tracing.h"
 
 namespace attnops::nn::detail {
@@ -48,7 +48,7 @@ void Checks::probability(std::string_view name, double value) const {
 }
 
 void Checks::untraced(std::string_view method) const {
-  require(!is_tracing(), method,
+  require(!torch_internals::is_tracing(), method,
           " cannot be traced, since a trace would hold it at one length. Export the model with "
           "attnops::to_torchscript");
 }
@@ -138,13 +138,14 @@ void Checks::integer(Argument input) const {
 }
 
 void Checks::values_up_to(Argument input, int64_t limit, std::string_view meaning) const {
-  if (input.tensor.is_meta() || input.tensor.numel() == 0 || is_tracing()) {
+  if (input.tensor.is_meta() || input.tensor.numel() == 0 || torch_internals::is_tracing()) {
     return;
   }
   if (!input.tensor.is_cpu()) {
-    at::_assert_async(input.tensor.clamp(0, limit).eq(input.tensor).all(),
-                      c10::str("attnops::nn::", module_, ": ", input.name,
-                               " must hold values from 0 to ", limit, " (", meaning, ")"));
+    torch_internals::assert_on_device(
+        input.tensor.clamp(0, limit).eq(input.tensor).all(),
+        c10::str("attnops::nn::", module_, ": ", input.name, " must hold values from 0 to ", limit,
+                 " (", meaning, ")"));
     return;
   }
   const auto [lowest, highest] = input.tensor.aminmax();

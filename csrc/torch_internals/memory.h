@@ -17,4 +17,9 @@ inline size_t storage_bytes_needed(const at::Tensor& tensor) {
                                           tensor.storage_offset());
 }
 
+/// Equal for two tensors exactly if Tensor::is_same says so, and fit to be a map's key.
+inline const void* identity_of(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl();
+}
+
 }  // namespace attnops::torch_internals

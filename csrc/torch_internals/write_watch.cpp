@@ -7,7 +7,7 @@
 
 #include <map>
 
-namespace attnops::nn::detail {
+namespace attnops::torch_internals {
 
 std::shared_ptr<const WriteWatch> WriteWatch::of(const at::Tensor& tensor) {
   c10::StorageImpl& storage = *tensor.storage().unsafeGetStorageImpl();
@@ -49,4 +49,4 @@ at::Tensor WriteWatch::for_reading(const at::Tensor& tensor) {
   return clone.requires_grad_(tensor.requires_grad());
 }
 
-}  // namespace attnops::nn::detail
+}  // namespace attnops::torch_internals

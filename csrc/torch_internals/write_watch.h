@@ -4,7 +4,7 @@
 
 #include <memory>
 
-namespace attnops::nn::detail {
+namespace attnops::torch_internals {
 
 /// Sees every write to a CPU tensor. Its version does not: LibTorch's optimizers, data() and
 /// data_ptr() raise none.
@@ -39,4 +39,4 @@ class WriteWatch {
   c10::Storage shared_;
 };
 
-}  // namespace attnops::nn::detail
+}  // namespace attnops::torch_internals

@@ -1,5 +1,6 @@
 // What csrc/torch_internals assumes of LibTorch. If one of these fails after an upgrade of PyTorch,
 // the file that the test is named for has to change.
+#include <ATen/Context.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/_make_dual.h>
@@ -16,6 +17,8 @@
 #include "torch_internals/functorch.h"
 #include "torch_internals/memory.h"
 #include "torch_internals/native_attention.h"
+#include "torch_internals/private_operators.h"
+#include "torch_internals/tracing.h"
 
 namespace attnops::torch_internals {
 namespace {
@@ -152,6 +155,36 @@ TEST(TorchInternals, NativeAttentionRebuildsANestedTensor) {
   const at::Tensor nested = at::_nested_tensor_from_tensor_list({at::randn({2, 4}), second});
   EXPECT_EQ(nested_sizes(nested)[1][0].item<int64_t>(), 3);
   EXPECT_TRUE(nested_like(2 * nested.values(), nested).unbind()[1].equal(2 * second));
+}
+
+TEST(TorchInternals, PrivateOperatorsAssert) {
+  const at::Tensor one = at::randn({1});
+  assert_on_device(one == one, "unused");
+  EXPECT_THROW(assert_on_device(one != one, "failed"), c10::Error);
+}
+
+TEST(TorchInternals, PrivateOperatorsReachOneDnn) {
+  if (!at::hasMKLDNN()) {
+    GTEST_SKIP() << "This LibTorch has no oneDNN";
+  }
+  const at::Tensor x = at::randn({3, 3});
+  const auto& onednn = onednn_operator();
+  if (!onednn) {
+    FAIL() << "without that operator, decoding with unpacked weights is slower";
+  }
+  EXPECT_TRUE(onednn_linear(*onednn, x, x, x[0]).allclose(x.mm(x.t()) + x[0], 1e-4, 1e-4));
+}
+
+TEST(TorchInternals, TracingIsSeenAndPaused) {
+  EXPECT_FALSE(is_tracing());
+  at::tracer::impl::set_dispatch_enabled(true);
+  EXPECT_TRUE(is_tracing());
+  {
+    const WithoutTracing paused;
+    EXPECT_FALSE(is_tracing());
+  }
+  at::tracer::impl::set_dispatch_enabled(false);
+  EXPECT_EQ(indices_along(at::randn({2, 3}), 1)[-1].item<int64_t>(), 2);
 }
 
 }  // namespace

@@ -12,7 +12,7 @@
 namespace attnops::nn::detail {
 
 at::Tensor drop_out(const at::Tensor& x, double p, bool is_training) {
-  if (!is_training || p == 0 || p == 1 || !x.is_cpu() || is_tracing()) {
+  if (!is_training || p == 0 || p == 1 || !x.is_cpu() || torch_internals::is_tracing()) {
     return at::dropout(x, p, is_training);
   }
   // at::dropout draws 64 bits an element on one thread, which takes a sixth of a training step.

@@ -1,9 +1,7 @@
 #include "nn/layers/linear.h"
 
 #include <ATen/Context.h>
-#include <ATen/EmptyTensor.h>
 #include <ATen/autocast_mode.h>
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/constant_pad_nd.h>
 
 #include <bit>
@@ -11,6 +9,8 @@
 #include "nn/weights/packed_weights.h"
 #include "torch_internals/autograd_state.h"
 #include "torch_internals/dispatch.h"
+#include "torch_internals/memory.h"
+#include "torch_internals/private_operators.h"
 #include "torch_internals/tracing.h"
 
 namespace attnops::nn::detail {
@@ -75,7 +75,7 @@ at::Tensor packed_linear(const HoldsPackedWeights& owner, const at::Tensor& inpu
   const at::Tensor rows = input.contiguous();
   at::DimVector sizes(input.sizes());
   sizes.back() = outputs;
-  at::Tensor out = at::detail::empty_cpu(sizes, at::kFloat);
+  at::Tensor out = torch_internals::unwrapped_empty(sizes, at::kFloat);
   map->kernels->linear({rows.const_data_ptr<float>(),
                         rows.numel() / weight.size(1),
                         columns,
@@ -89,16 +89,15 @@ at::Tensor packed_linear(const HoldsPackedWeights& owner, const at::Tensor& inpu
 // A decoding step is mostly products of a few rows with large weights. MKL, which at::linear calls,
 // takes up to three times as long over them on AMD's CPUs.
 at::Tensor linear(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias) {
-  // The operator that torch.compile uses. It has no derivative and no autocast rule, and it asks
-  // for a pointer to write through, which would drop a packed copy.
-  static const auto onednn =
-      c10::Dispatcher::singleton().findSchema({"mkldnn::_linear_pointwise", ""});
+  // It would drop the packed copy of a weight that is watched.
+  const auto& onednn = torch_internals::onednn_operator();
   const bool suits = onednn && at::hasMKL() && at::globalContext().userEnabledMkldnn() &&
-                     !at::GradMode::is_enabled() && !is_tracing() &&
+                     !at::GradMode::is_enabled() && !torch_internals::is_tracing() &&
                      !at::autocast::is_autocast_enabled(at::kCPU) && is_plain_float(input) &&
                      is_plain_float(weight) && weight.is_contiguous() &&
-                     !WriteWatch::watches(weight) && weight.numel() >= kLeastWeights &&
-                     input.numel() > 0 && input.numel() <= kMostRows * input.size(-1) &&
+                     !torch_internals::WriteWatch::watches(weight) &&
+                     weight.numel() >= kLeastWeights && input.numel() > 0 &&
+                     input.numel() <= kMostRows * input.size(-1) &&
                      (!bias.defined() || (is_plain_float(bias) && bias.is_contiguous()));
   if (!suits) {
     return at::linear(input, weight, bias);
@@ -106,16 +105,11 @@ at::Tensor linear(const at::Tensor& input, const at::Tensor& weight, const at::T
   const at::Tensor matrix = input.reshape({-1, input.size(-1)});
   const int64_t rows = matrix.size(0);
   const int64_t padding = padded_rows(rows) - rows;
-  c10::Stack stack{padding > 0 ? at::constant_pad_nd(matrix, {0, 0, 0, padding}) : matrix,
-                   weight,
-                   bias.defined() ? c10::IValue(bias) : c10::IValue(),
-                   "none",
-                   c10::List<std::optional<at::Scalar>>(),
-                   ""};
-  onednn->callBoxed(stack);
+  const at::Tensor result = torch_internals::onednn_linear(
+      *onednn, padding > 0 ? at::constant_pad_nd(matrix, {0, 0, 0, padding}) : matrix, weight,
+      bias);
   at::DimVector sizes(input.sizes());
   sizes.back() = weight.size(0);
-  const at::Tensor& result = stack.back().toTensor();
   return (padding > 0 ? result.narrow(0, 0, rows) : result).view(sizes);
 }
 

@@ -154,7 +154,7 @@ at::Tensor MultiheadAttentionImpl::forward_packed(const at::Tensor& query, const
   }
   // A trace may later meet longer sequences.
   const auto bound = [](const Packing& packing) {
-    return detail::is_tracing() ? std::numeric_limits<int32_t>::max() : packing.max_length;
+    return torch_internals::is_tracing() ? std::numeric_limits<int32_t>::max() : packing.max_length;
   };
   const at::Tensor attended = attention_packed(
       q, k, v, queries.cumulative_lengths, keys.cumulative_lengths, bound(queries), bound(keys),
@@ -257,7 +257,7 @@ MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project_sequences(const Pa
       continue;
     }
     if (part < 2 && options.positions().kind() == RelativePositions::kRotary) {
-      const at::Tensor positions = detail::indices_along(head, 1);
+      const at::Tensor positions = torch_internals::indices_along(head, 1);
       head = detail::rotate_by_position(head, positions, options.positions().rotary_base());
     }
     head = head.transpose(1, 2);
@@ -271,7 +271,7 @@ at::Tensor MultiheadAttentionImpl::position_table(at::Device device, at::ScalarT
   if (!position_table_.defined() || position_table_.device() != device ||
       position_table_.scalar_type() != dtype) {
     const c10::InferenceMode for_later_training(false);
-    const at::tracer::impl::NoTracerDispatchMode as_a_constant;
+    const torch_internals::WithoutTracing as_a_constant;
     position_table_ = (dtype == at::kLong ? detail::distance_buckets(built_with_.positions())
                                           : detail::alibi_slopes(built_with_.num_heads()))
                           .to(device, dtype);

@@ -1,11 +1,10 @@
 #include "attnops/nn/norm.h"
 
-#include <ATen/EmptyTensor.h>
-
 #include "cpu/paths.h"
 #include "nn/checks.h"
 #include "nn/layers/linear.h"
 #include "nn/layers/options.h"
+#include "torch_internals/memory.h"
 
 namespace attnops::nn {
 
@@ -33,7 +32,7 @@ at::Tensor NormImpl::forward(const at::Tensor& input) {
       detail::is_plain_parameter(bias) && input.size(-1) == width && weight.numel() == width &&
       (!bias.defined() || (bias.numel() == width && kind() == Normalization::kLayerNorm))) {
     const at::Tensor rows = input.contiguous();
-    at::Tensor out = at::detail::empty_cpu(rows.sizes(), at::kFloat);
+    at::Tensor out = torch_internals::unwrapped_empty(rows.sizes(), at::kFloat);
     cpu::current_path().kernels->normalize(
         {rows.const_data_ptr<float>(), rows.numel() / width, width,
          kind() == Normalization::kLayerNorm, static_cast<float>(eps()),

@@ -62,9 +62,9 @@ at::Tensor PositionEmbeddingImpl::forward(const at::Tensor& input, int64_t offse
     kPositionChecks.require(offset <= weight.size(0) - length,
                             "learned positions must end within max_length (", weight.size(0),
                             "), got ", length, " positions from ", offset);
-    return input + weight.index_select(0, detail::indices_along(input, 1) + offset);
+    return input + weight.index_select(0, torch_internals::indices_along(input, 1) + offset);
   }
-  const at::Tensor positions = detail::indices_along(input, 1).to(at::kDouble) + offset;
+  const at::Tensor positions = torch_internals::indices_along(input, 1).to(at::kDouble) + offset;
   return input + detail::sinusoids(positions, options.embed_dim()).to(input.scalar_type());
 }
 

@@ -32,7 +32,7 @@ at::Tensor rotate_by_position(const at::Tensor& heads, const at::Tensor& positio
 
 at::Tensor packed_positions(const at::Tensor& cumulative_lengths, const at::Tensor& tokens) {
   const at::Tensor starts = cumulative_lengths.to(at::kLong).contiguous();
-  const at::Tensor indices = indices_along(tokens, 0);
+  const at::Tensor indices = torch_internals::indices_along(tokens, 0);
   const at::Tensor sequences =
       at::searchsorted(starts, indices, /*out_int32=*/false, /*right=*/true) - 1;
   return indices - starts.index_select(0, sequences.clamp_min(0));

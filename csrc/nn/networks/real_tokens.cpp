@@ -11,7 +11,7 @@ std::optional<RealTokens> RealTokens::find(const at::Tensor& source, const Seque
   const at::Tensor& lengths = masks.source_lengths();
   const at::Tensor& mask = masks.source_mask();
   if ((!lengths.defined() && !mask.defined()) || !source.is_cpu() || source.numel() == 0 ||
-      is_tracing()) {
+      torch_internals::is_tracing()) {
     return std::nullopt;
   }
   RealTokens real;

@@ -12,7 +12,8 @@ at::Tensor real_positions(const Checks& checks, Argument input, const Padding& p
   if (!padding.lengths.tensor.defined()) {
     return mask;
   }
-  const at::Tensor within = indices_along(input.tensor, 1) < padding.lengths.tensor.unsqueeze(1);
+  const at::Tensor within =
+      torch_internals::indices_along(input.tensor, 1) < padding.lengths.tensor.unsqueeze(1);
   return mask.defined() ? mask.logical_and(within) : within;
 }
 

@@ -56,7 +56,7 @@ void PackedWeights::add(const at::Tensor& weight, int64_t parts) {
       weight.numel() == 0) {
     return;
   }
-  const auto watch = WriteWatch::of(weight);
+  const auto watch = torch_internals::WriteWatch::of(weight);
   const cpu::Kernels* kernels = cpu::current_path().kernels;
   const int64_t rows = weight.size(0) / parts;
   for (int64_t part = 0; watch && part < parts; ++part) {

@@ -11,7 +11,7 @@ namespace attnops::nn::detail {
 
 /// Some rows of a weight, packed.
 struct PackedRows {
-  std::shared_ptr<const WriteWatch> weight;
+  std::shared_ptr<const torch_internals::WriteWatch> weight;
   int64_t storage_offset;  // of the first row
   const cpu::Kernels* kernels;
   cpu::PackedMatrix matrix;

@@ -9,6 +9,7 @@
 
 #include "attnops/nn/storable.h"
 #include "nn/checks.h"
+#include "torch_internals/memory.h"
 
 namespace attnops::nn::detail {
 namespace {
@@ -59,14 +60,14 @@ torch::OrderedDict<std::string, at::Tensor> running_parameters(std::string_view 
 }
 
 void check_loadable(std::string_view action, const torch::nn::Module& module) {
-  std::unordered_set<const c10::TensorImpl*> registered;
+  std::unordered_set<const void*> registered;
   for (const at::Tensor& parameter : module.parameters()) {
-    registered.insert(parameter.unsafeGetTensorImpl());
+    registered.insert(torch_internals::identity_of(parameter));
   }
   const auto check = [&](const std::string& path, const torch::nn::Module& part) {
     for (const auto& [name, member] : tensor_members_of(part)) {
       // One that can be trained is tied to a parameter, maybe of a module around this one.
-      const bool is_parameter = registered.contains(member->unsafeGetTensorImpl()) ||
+      const bool is_parameter = registered.contains(torch_internals::identity_of(*member)) ||
                                 (member->requires_grad() && member->is_leaf());
       Checks(action).require(
           !member->defined() || is_parameter, path, name,
@@ -81,16 +82,16 @@ void check_loadable(std::string_view action, const torch::nn::Module& module) {
 }
 
 void tie_members_alike(const torch::nn::Module& module, torch::nn::Module& copy) {
-  std::unordered_map<const c10::TensorImpl*, at::Tensor> copies;
+  std::unordered_map<const void*, at::Tensor> copies;
   const auto copied_parameters = copy.named_parameters();
   for (const auto& parameter : module.named_parameters()) {
-    copies.emplace(parameter->unsafeGetTensorImpl(), copied_parameters[parameter.key()]);
+    copies.emplace(torch_internals::identity_of(*parameter), copied_parameters[parameter.key()]);
   }
   const auto tie = [&](const torch::nn::Module& part, torch::nn::Module& copied_part) {
     const TensorMembers members = tensor_members_of(part);
     const TensorMembers targets = tensor_members_of(copied_part);
     for (size_t n = 0; n < members.size(); ++n) {
-      if (const auto found = copies.find(members[n].second->unsafeGetTensorImpl());
+      if (const auto found = copies.find(torch_internals::identity_of(*members[n].second));
           found != copies.end()) {
         *const_cast<at::Tensor*>(targets[n].second) = found->second;
       }

@@ -43,7 +43,7 @@ void copy_assigned_values(const torch::nn::Module& module, torch::nn::Module& co
 void save_module(const torch::nn::Module& module, torch::serialize::OutputArchive& archive) {
   check_if_ours(module);
   for (const auto& parameter : running_parameters("save", module)) {
-    archive.write(parameter.key(), WriteWatch::for_reading(parameter.value()));
+    archive.write(parameter.key(), torch_internals::WriteWatch::for_reading(parameter.value()));
   }
   for (const auto& buffer : module.named_buffers(/*recurse=*/false)) {
     archive.write(buffer.key(), buffer.value(), /*is_buffer=*/true);

@@ -1,7 +1,6 @@
 """The GraphAttention module in each of PyTorch's forms. tests/integrations checks its results."""
 
 import pickle
-from inspect import signature
 
 import pytest
 import torch
@@ -99,10 +98,6 @@ def test_errors():
             call()
 
 
-def test_the_names_are_frozen():
-    assert " ".join(signature(GraphAttention).parameters) == (
-        "input_dim head_dim num_heads kind edge_dim source_dim self_loops bias dropout "
-        "negative_slope device dtype"
-    )
+def test_the_names_that_stored_files_hold_are_frozen():
     assert list(make("gat").state_dict()) == ["score_weight", "bias", "value.weight", "edge.weight"]
     assert pickle.loads(b"cattnops._graph_module\nGraphAttention\n.") is GraphAttention

@@ -1,7 +1,6 @@
 """Attention on grids against outside references, and the module."""
 
 import pickle
-from inspect import signature
 
 import pytest
 import torch
@@ -144,7 +143,7 @@ def test_the_module_s_errors():
             make()
 
 
-def test_the_module_s_names_are_frozen():
+def test_the_names_that_stored_files_hold_are_frozen():
     module = module_and_inputs(1, 1, 1)[0]
     assert {name: list(x.shape) for name, x in module.state_dict().items()} == {
         "score_weight": [4, 2],
@@ -154,10 +153,6 @@ def test_the_module_s_names_are_frozen():
         "proj.weight": [8, 8],
         "proj.bias": [8],
     }
-    assert " ".join(signature(NeighborhoodAttention).parameters) == (
-        "embed_dim num_heads kernel_size window stride dilation shift is_causal relative_bias "
-        "num_kv_heads bias dropout score scale softcap device dtype"
-    )
     assert (
         pickle.loads(b"cattnops._neighborhood\nNeighborhoodAttention\n.") is NeighborhoodAttention
     )

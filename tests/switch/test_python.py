@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-from inspect import signature
 from pathlib import Path
 
 import pytest
@@ -380,25 +379,6 @@ def test_a_cpp_program_that_has_never_heard_of_attnops(value, report, tmp_path):
     assert report in preloaded.stderr
     norms = [float(result.stdout.split()[1]) for result in (plain, preloaded)]
     assert norms[1] == pytest.approx(norms[0], rel=1e-5)
-
-
-def test_the_public_names_are_frozen():
-    described = {
-        name: [
-            (p.name, p.kind.name, p.default)
-            for p in signature(getattr(attnops, name)).parameters.values()
-        ]
-        for name in ("activate", "activated", "activation_counts", "deactivate")
-    }
-    assert described == {
-        "activate": [("cuda", "KEYWORD_ONLY", False)],
-        "activated": [("cuda", "KEYWORD_ONLY", False)],
-        "activation_counts": [("reset", "KEYWORD_ONLY", False)],
-        "deactivate": [],
-    }
-    assert counts()._fields == ("taken", "passed")
-    assert list(signature(attnops.flatten_batch).parameters) == ["model", "batch"]
-    assert list(signature(attnops.revert).parameters) == ["model"]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -127,7 +127,7 @@ Patches::Patches(const core::Problem& problem) : samples_(problem.batch_shape.si
   const int64_t keys_across = reach_of(windows[0], sizes[0]) * reach_of(windows[1], sizes[1]);
   const int64_t fitting = tile_keys / keys_across - reach_of(windows[2], 1) + 1;
   int64_t along = kMostBlockRows / (sizes[0] * sizes[1]);
-  along = fitting >= 3 * windows[2].kernel ? std::min(along, fitting) : along;
+  along = fitting >= int64_t{3} * windows[2].kernel ? std::min(along, fitting) : along;
   const int64_t period = period_of(windows[2]);
   const int64_t step = period <= along ? std::max(period, panel_length) : panel_length;
   const int64_t length = windows[2].length(0);

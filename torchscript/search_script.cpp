@@ -30,7 +30,7 @@ def real_positions(self, name: str, tokens: Tensor, lengths: Optional[Tensor],
     return is_real
 )";
 
-// The beam search of csrc/nn/search.cpp, on tensors. Every source keeps all its rows to the end.
+// csrc/nn/generation/search.cpp's beam, on tensors. Every source keeps all its rows to the end.
 constexpr const char* kSearchSource = R"(
 def check_search(self, start_token: int, end_token: Optional[int], max_length: int,
                  beam_size: int, length_penalty: float) -> None:

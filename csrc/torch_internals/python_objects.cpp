@@ -25,9 +25,8 @@ class Python {
     return python;
   }
 
-  bool knows_this_thread() const {
-    return is_complete_ && is_initialized_() != 0 && thread_state_() != nullptr;
-  }
+  bool is_running() const { return is_complete_ && is_initialized_() != 0; }
+  bool knows_this_thread() const { return is_running() && thread_state_() != nullptr; }
 
   int (*lock)() = find<int()>("PyGILState_Ensure");
   void (*unlock)(int) = find<void(int)>("PyGILState_Release");
@@ -40,6 +39,15 @@ class Python {
   void (*release)(void*) = find<void(void*)>("Py_DecRef");
 };
 
+/// A CausalBias is a tensor of (its variant, L, S), where the variant is 1 or 2.
+bool has_its_shape(const at::Tensor& tensor) {
+  if (tensor.dim() != 3 || tensor.is_nested()) {
+    return false;
+  }
+  const int64_t variant = tensor.sym_size(0).maybe_as_int().value_or(0);
+  return variant == 1 || variant == 2;
+}
+
 }  // namespace
 
 CausalBiasFinder::~CausalBiasFinder() {
@@ -48,14 +56,16 @@ CausalBiasFinder::~CausalBiasFinder() {
   }
 }
 
-bool CausalBiasFinder::is_causal_bias(const at::Tensor& tensor) {
+bool CausalBiasFinder::is_causal_bias(const at::Tensor& tensor, bool is_mask) {
   // A tensor that C++ holds keeps its Python object alive.
   void* const object = tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj();
-  if (object == nullptr) {
+  if (object == nullptr || !tensor.is_floating_point() || !(is_mask || has_its_shape(tensor))) {
     return false;
   }
   const Python& python = Python::get();
-  if (!lock_ && python.knows_this_thread()) {
+  // The lock's holder may be waiting for a thread that it started, so such a thread asks least.
+  if (!lock_ &&
+      (is_mask && has_its_shape(tensor) ? python.is_running() : python.knows_this_thread())) {
     lock_ = python.lock();
     void* const module = python.item(python.modules(), "torch.nn.attention.bias");
     class_ = module != nullptr ? python.item(python.names_in(module), "CausalBias") : nullptr;

@@ -9,9 +9,8 @@ namespace attnops::torch_internals {
 /// Knows what Python's causal_upper_left and causal_lower_right return: a CausalBias. It reaches an
 /// operator as an ordinary tensor whose elements were never written, and only its class tells.
 ///
-/// From the first tensor that has a Python object until its own end, this holds the interpreter's
-/// lock. It finds nothing on a thread that Python does not know, since the thread that has the lock
-/// may be waiting for that one.
+/// To ask for a class, this takes the interpreter's lock, and holds it until its own end. That may
+/// mean a wait, so it asks only about a tensor that could be one.
 class CausalBiasFinder {
  public:
   CausalBiasFinder() = default;
@@ -19,7 +18,7 @@ class CausalBiasFinder {
   CausalBiasFinder& operator=(const CausalBiasFinder&) = delete;
   ~CausalBiasFinder();
 
-  bool is_causal_bias(const at::Tensor& tensor);
+  bool is_causal_bias(const at::Tensor& tensor, bool is_mask);
 
  private:
   std::optional<int> lock_;  // a PyGILState_STATE

@@ -225,6 +225,23 @@ TEST_F(CacheTest, ItKeepsNoHoldOnTheCallersMasksOrOnInferenceMode) {
   });
 }
 
+// A fork copies only what the slot that it takes does not hold already.
+TEST_F(CacheTest, AForkIsRightInASlotThatAFailedStepWroteTo) {
+  Encoder stack = randomised(Encoder(StackOptions(small_layer(), 2)));
+  const at::Tensor x = drawn_features(1, 7);
+  RaggedCache cache(1);
+  stack->step(x.slice(1, 0, 6), cache);
+  cache.select(at::tensor({0, 0}));
+  cache.truncate(at::tensor({6, 2}));
+  LayerOptions& second = stack->layers->at<EncoderLayerImpl>(1).options;
+  second.scale(0.5);
+  EXPECT_THROW(stack->step(drawn_features(2, 1), cache), c10::Error);
+  second.scale(std::nullopt);
+  cache.select(at::tensor({0, 0}));
+  EXPECT_TRUE(close(stack->step(x.slice(1, 6).repeat({2, 1, 1}), cache)[1],
+                    stack(x, SequenceMasks().source_is_causal(true))[0].slice(0, 6)));
+}
+
 TEST_F(CacheTest, AnEmptyCacheTakesInRowsAndStepsOverNone) {
   EncoderDecoder model = randomised(EncoderDecoder(small_model()));
   const at::Tensor source = random_source();

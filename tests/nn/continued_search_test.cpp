@@ -133,5 +133,29 @@ TEST_F(ContinuedSearchTest, AFailedSearchLeavesTheCacheAsItWas) {
       close(model->step(prompts, cache), model(at::cat({history, prompts}, 1)).select(1, -1)));
 }
 
+TEST_F(ContinuedSearchTest, ACallbackCannotReachTheCache) {
+  LanguageModel model = randomised(
+      LanguageModel(LanguageModelOptions(kTargetVocabulary, small_layer()).num_layers(1)));
+  const at::Tensor tokens = random_target();
+  RaggedCache cache(kBatch);
+  model->step(tokens, cache);
+  const std::vector<std::function<void()>> uses{
+      [&] { cache.append(RaggedCache(1)); },
+      [&] { RaggedCache(1).append(cache); },
+      [&] { cache.truncate(2); },
+      [&] { cache.select(at::tensor({0})); },
+      [&] { cache = RaggedCache(1); },
+      [&] { RaggedCache(cache).lengths(); },
+      [&] { model->step(tokens, cache); },
+      [&] { model->generate(tokens, GenerationOptions(1), cache); }};
+  for (const auto& use : uses) {
+    const auto options = GenerationOptions(3).on_token([&](int64_t, int64_t, int64_t) { use(); });
+    expect_error([&] { model->generate(tokens, options, cache); },
+                 "RaggedCache: a cache must not be used while generate is filling it, got a use by "
+                 "a callback");
+  }
+  EXPECT_TRUE(close(model->step(tokens, cache), model(tokens.repeat({1, 2})).select(1, -1)));
+}
+
 }  // namespace
 }  // namespace attnops::nn::test

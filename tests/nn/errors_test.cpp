@@ -120,6 +120,10 @@ TEST(ModuleErrors, BadSearchesAreNamed) {
   expect_refused({0, 0, 4},
                  "generate needs dropout to be off, got training mode: call eval() first");
   model->eval();
+  const auto searchable = model->searchable(random_source());
+  model->train();
+  EXPECT_THROW(search(*searchable, random_target(), GenerationOptions(1)), c10::Error);
+  model->eval();
   expect_refused({13, 0, 4}, "start_token must be from 0 to 12, got 13");
   expect_refused({0, -1, 4}, "end_token must be from 0 to 12, got -1");
   expect_refused({0, 0, 0}, "max_length must be from 1 to 1048576, got 0");

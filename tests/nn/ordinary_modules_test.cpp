@@ -139,6 +139,17 @@ TEST_F(OrdinaryModuleTest, AnOptionThatEachCallReadsTakesEffect) {
   EXPECT_TRUE(close(layer(x), expected(x)));
 }
 
+TEST_F(OrdinaryModuleTest, AnOptionThatItsPositionsDoNotReadMayChange) {
+  for (const auto kind : {RelativePositions::kClipped, RelativePositions::kAlibi}) {
+    MultiheadAttention module =
+        randomised(MultiheadAttention(MultiheadAttentionOptions(kWidth, kHeads).positions(kind)));
+    const at::Tensor x = random_features(4);
+    const at::Tensor before = module(x, x, x);
+    module->options.positions().bidirectional(false).num_buckets(8);
+    EXPECT_TRUE(module(x, x, x).equal(before));
+  }
+}
+
 TEST_F(OrdinaryModuleTest, AnOptionMayChangeWithAllOfItsParts) {
   EncoderDecoder model = randomised(EncoderDecoder(small_model()));
   const at::Tensor source = random_source();

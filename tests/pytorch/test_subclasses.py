@@ -92,10 +92,15 @@ def attend(x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
     return torch.ops.attnops.attention(x, y, y, mask)
 
 
+def attend_in_a_fork(x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
+    return torch.jit.wait(torch.jit.fork(attend, x, y, mask))
+
+
 ROUTES = {
     "plain": lambda: attend,
     "autocast": lambda: torch.autocast("cpu")(attend),
     "script": lambda: script(attend),
+    "fork": lambda: script(attend_in_a_fork),
     "compile": lambda: torch.compile(attend, backend="aot_eager"),
 }
 

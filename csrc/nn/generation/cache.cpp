@@ -68,15 +68,13 @@ RaggedCache::RaggedCache(int64_t rows, int64_t capacity) : state_(std::make_uniq
 }
 
 RaggedCache::RaggedCache(const RaggedCache& other)
-    : state_(std::make_unique<RaggedRows>(*other.state_)) {
-  state_->parked.clear();
-  state_->reallocate(state_->slots, state_->capacity);
-}
+    : state_(std::make_unique<RaggedRows>(RaggedRows::of(other).compacted())) {}
 
 RaggedCache::RaggedCache(RaggedCache&& other) noexcept
     : state_(std::exchange(other.state_, std::make_unique<RaggedRows>())) {}
 
-RaggedCache& RaggedCache::operator=(RaggedCache other) noexcept {
+RaggedCache& RaggedCache::operator=(RaggedCache other) {
+  RaggedRows::of(*this);
   state_.swap(other.state_);
   return *this;
 }
@@ -84,31 +82,31 @@ RaggedCache& RaggedCache::operator=(RaggedCache other) noexcept {
 RaggedCache::~RaggedCache() = default;
 
 std::vector<int64_t> RaggedCache::lengths() const {
-  Indices lengths(state_->rows.size());
-  std::ranges::transform(state_->rows, lengths.begin(), &RaggedRows::Row::length);
+  Indices lengths(RaggedRows::of(*this).rows.size());
+  std::ranges::transform(RaggedRows::of(*this).rows, lengths.begin(), &RaggedRows::Row::length);
   return lengths;
 }
 
 void RaggedCache::select(const at::Tensor& rows) {
   const Indices parents = checked_numbers("select", {"rows", rows});
-  const int64_t count = std::ssize(state_->rows);
+  const int64_t count = std::ssize(RaggedRows::of(*this).rows);
   for (const int64_t row : parents) {
     kCacheChecks.require(row >= 0 && row < count, "rows must hold values from 0 to ", count - 1,
                          " (the last row), got ", row);
   }
-  state_->select(parents);
+  RaggedRows::of(*this).select(parents);
 }
 
 void RaggedCache::reorder(const at::Tensor& rows) {
   kCacheChecks.untraced("reorder");
-  check_one_for_each_row({"rows", rows}, *state_);
+  check_one_for_each_row({"rows", rows}, RaggedRows::of(*this));
   select(rows);
 }
 
 void RaggedCache::append(const RaggedCache& other) {
   kCacheChecks.untraced("append");
-  RaggedRows& own = *state_;
-  const RaggedRows& from = *other.state_;
+  RaggedRows& own = RaggedRows::of(*this);
+  const RaggedRows& from = RaggedRows::of(other);
   if (from.rows.empty()) {
     return;
   }
@@ -127,10 +125,7 @@ void RaggedCache::append(const RaggedCache& other) {
   detail::Sources sources =
       joined(own.sources, kept, from.sources, renumber_sources(added, std::ssize(kept)));
   if (own.is_blank() && !from.is_blank()) {
-    own.buffers.clear();
-    for (const at::Tensor& buffer : from.buffers) {
-      own.buffers.push_back(detail::new_buffer(buffer, own.slots, own.capacity));
-    }
+    own.renew_buffers(from.buffers);
   }
   own.reserve(own.slots, std::ranges::max(other.lengths()));
   const Indices slots = own.free_slots(rows, std::ssize(added));
@@ -144,22 +139,22 @@ void RaggedCache::append(const RaggedCache& other) {
 
 void RaggedCache::truncate(int64_t length) {
   kCacheChecks.require(length >= 0, "length must not be negative, got ", length);
-  for (RaggedRows::Row& row : state_->rows) {
+  for (RaggedRows::Row& row : RaggedRows::of(*this).rows) {
     row.length = std::min(row.length, length);
   }
 }
 
 void RaggedCache::truncate(const at::Tensor& lengths) {
   const Indices wanted = checked_numbers("truncate", {"lengths", lengths});
-  check_one_for_each_row({"lengths", lengths}, *state_);
-  std::vector<RaggedRows::Row> rows = state_->rows;
+  check_one_for_each_row({"lengths", lengths}, RaggedRows::of(*this));
+  std::vector<RaggedRows::Row> rows = RaggedRows::of(*this).rows;
   for (size_t row = 0; row < rows.size(); ++row) {
     kCacheChecks.require(wanted[row] >= 0 && wanted[row] <= rows[row].length, "lengths[", row,
                          "] must be from 0 to ", rows[row].length, " (that row's length), got ",
                          wanted[row]);
     rows[row].length = wanted[row];
   }
-  state_->rows = std::move(rows);
+  RaggedRows::of(*this).rows = std::move(rows);
 }
 
 }  // namespace attnops::nn

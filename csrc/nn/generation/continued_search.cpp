@@ -1,4 +1,8 @@
 // A search that starts from the caller's cache, and leaves its outputs there.
+#include <c10/util/ScopeExit.h>
+
+#include <span>
+
 #include "nn/generation/search.h"
 #include "nn/generation/token_model.h"
 
@@ -89,8 +93,9 @@ std::vector<Indices> whole_prompts(const Checks& checks, const RaggedRows& state
     checks.positive("each prompt's length", counts[number]);
     checks.within("each prompt's length", counts[number], 1, width);
     const RaggedRows::Row& row = state.rows[number];
-    Indices& tokens = whole.emplace_back(state.tokens[row.slot]);
-    tokens.resize(row.length);
+    Indices& tokens = whole.emplace_back(row.length);
+    std::ranges::transform(std::span(state.entries[row.slot]).first(row.length), tokens.begin(),
+                           &RaggedRows::Entry::token);
     const auto first = padded.begin() + number * width;
     tokens.insert(tokens.end(), first, first + counts[number]);
   }
@@ -109,7 +114,9 @@ Hypotheses TokenModel::search_from(const at::Tensor& prompts, const GenerationOp
       as_padded(whole_prompts(checks, RaggedRows::of(cache), prompts, lengths), prompts.device());
   check_room(whole.size(1), options.max_tokens(), options);
 
-  Continuation continuation(*this, cache, prompts, lengths);
+  RaggedCache own = RaggedRows::borrow(cache);
+  const auto give_back = c10::make_scope_exit([&] { RaggedRows::give_back(own, cache); });
+  Continuation continuation(*this, own, prompts, lengths);
   try {
     Hypotheses found = search(continuation, whole, options, whole_lengths);
     // A prompt's only row has read all of its output but the last token. One row of several may
@@ -128,9 +135,9 @@ Hypotheses TokenModel::search_from(const at::Tensor& prompts, const GenerationOp
       kept[parents.emplace_back(row / outputs)] += known;
     }
     continuation.gather(kept);
-    RaggedRows::of(cache).select(parents);
+    RaggedRows::of(own).select(parents);
     const auto [rest, rest_lengths] = as_padded(unread, prompts.device());
-    read(rest, cache, rest_lengths);
+    read(rest, own, rest_lengths);
     return found;
   } catch (...) {
     continuation.gather(history);

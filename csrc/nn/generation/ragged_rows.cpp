@@ -1,52 +1,84 @@
 #include "nn/generation/ragged_rows.h"
 
 #include <cstring>
+#include <utility>
 
 namespace attnops::nn::detail {
 namespace {
 
-void copy_past(const at::Tensor& from, const RaggedRows::Row& row, const at::Tensor& to,
-               int64_t slot) {
-  // A beam copies many short rows at each step, and the views would cost more than the bytes.
-  constexpr int64_t kShortRow = 64;
-  if (!from.is_cpu() || row.length > kShortRow) {
-    to[slot].narrow(1, 0, row.length).copy_(from[row.slot].narrow(1, 0, row.length));
+/// Positions from `begin` to `end` of one slot of a buffer, to the same of another.
+void copy_past(const at::Tensor& from, int64_t from_slot, const at::Tensor& to, int64_t to_slot,
+               int64_t begin, int64_t end) {
+  // A beam copies a few positions of many rows at each step, and the views would cost more.
+  constexpr int64_t kFew = 64;
+  if (!from.is_cpu() || end - begin > kFew) {
+    to[to_slot].slice(1, begin, end).copy_(from[from_slot].slice(1, begin, end));
     return;
   }
-  const auto head_of = [](const at::Tensor& buffer, int64_t number) {
-    return static_cast<std::byte*>(buffer.data_ptr()) +
-           number * buffer.stride(1) * buffer.element_size();
-  };
   const int64_t heads = from.size(1);
-  for (int64_t head = 0; head < heads && row.length > 0; ++head) {
-    std::memcpy(head_of(to, slot * heads + head), head_of(from, row.slot * heads + head),
-                row.length * from.size(3) * from.element_size());
+  const int64_t bytes = from.size(3) * from.element_size();
+  const auto start_of = [&](const at::Tensor& buffer, int64_t head) {
+    return static_cast<std::byte*>(buffer.data_ptr()) + (head * buffer.size(2) + begin) * bytes;
+  };
+  for (int64_t head = 0; head < heads && begin < end; ++head) {
+    std::memcpy(start_of(to, to_slot * heads + head), start_of(from, from_slot * heads + head),
+                (end - begin) * bytes);
   }
 }
 
-/// The kept samples, `length` long, with lengths and with a mask if `has_mask`.
-ProjectedMemory padded_to(const ProjectedMemory& memory, const Indices& kept, int64_t length,
-                          bool has_mask) {
-  const at::Tensor index = to_tensor(kept, memory.keys.device());
-  const int64_t own = memory.keys.size(2);
-  const auto pad = [&](const at::Tensor& heads) {
-    return at::constant_pad_nd(heads.index_select(0, index), {0, 0, 0, length - own});
-  };
-  ProjectedMemory result{pad(memory.keys),
-                         pad(memory.values),
-                         memory.lengths.defined()
-                             ? memory.lengths.index_select(0, index).to(at::kLong)
-                             : at::full_like(index, own),
-                         {}};
-  if (has_mask) {
-    result.mask = memory.mask.defined()
-                      ? at::constant_pad_nd(memory.mask.index_select(0, index), {0, length - own})
-                      : index.new_ones({index.size(0), length}, at::kBool);
+/// The kept samples of two tensors, one after the other, with zeros after the shorter on any axis.
+at::Tensor join_samples(const at::Tensor& first, const Indices& kept_first,
+                        const at::Tensor& second, const Indices& kept_second) {
+  at::DimVector sizes(first.dim());
+  std::ranges::transform(first.sizes(), second.sizes(), sizes.begin(), std::ranges::max);
+  sizes[0] = std::ssize(kept_first) + std::ssize(kept_second);
+  at::Tensor all = first.new_zeros(sizes);
+  int64_t next = 0;
+  for (const auto& [part, kept] : {std::pair(&first, &kept_first), {&second, &kept_second}}) {
+    at::Tensor target = all;
+    for (int64_t axis = 1; axis < all.dim(); ++axis) {
+      target = target.narrow(axis, 0, part->size(axis));
+    }
+    for (const int64_t sample : *kept) {
+      target[next++].copy_((*part)[sample]);
+    }
   }
-  return result;
+  return all;
+}
+
+at::Tensor lengths_of(const ProjectedMemory& memory) {
+  return memory.lengths.defined()
+             ? memory.lengths
+             : memory.keys.new_full({memory.keys.size(0)}, memory.keys.size(2), at::kLong);
+}
+
+at::Tensor mask_of(const ProjectedMemory& memory) {
+  return memory.mask.defined()
+             ? memory.mask
+             : memory.keys.new_ones({memory.keys.size(0), memory.keys.size(2)}, at::kBool);
 }
 
 }  // namespace
+
+const RaggedRows& RaggedRows::of(const RaggedCache& cache) {
+  Checks("RaggedCache")
+      .require(!cache.state_->is_lent,
+               "a cache must not be used while generate is filling it, got a use by a callback");
+  return *cache.state_;
+}
+
+RaggedRows& RaggedRows::of(RaggedCache& cache) {
+  of(std::as_const(cache));
+  return *cache.state_;
+}
+
+RaggedCache RaggedRows::borrow(RaggedCache& cache) {
+  of(cache);
+  RaggedCache borrowed(0);
+  borrowed.state_->is_lent = true;
+  borrowed.state_.swap(cache.state_);
+  return borrowed;
+}
 
 void RaggedRows::start(const Checks& checks, Sources all, int64_t beams, int64_t capacity_hint) {
   constexpr int64_t kMaxRows = int64_t{1} << 24;
@@ -60,7 +92,9 @@ void RaggedRows::start(const Checks& checks, Sources all, int64_t beams, int64_t
       *marks = marks->defined() ? marks->clone() : *marks;
     }
   }
-  reallocate(sources.count * beams, capacity_hint);
+  slots = sources.count * beams;
+  capacity = capacity_hint;
+  renew_buffers({});
   for (int64_t row = 0; row < slots; ++row) {
     rows.push_back({.slot = row, .source = row / beams});
   }
@@ -112,10 +146,17 @@ Indices RaggedRows::free_slots(const std::vector<Row>& live, int64_t count) {
 }
 
 void RaggedRows::copy_row(const RaggedRows& from, const Row& row, int64_t slot) {
-  for (size_t layer = 0; layer < buffers.size() && row.length > 0; ++layer) {
-    copy_past(from.buffers[layer], row, buffers[layer], slot);
+  const std::vector<Entry>& wanted = from.entries[row.slot];
+  std::vector<Entry>& held = entries[slot];
+  int64_t shared = std::min(std::ssize(held), row.length);
+  while (shared > 0 && held[shared - 1].stamp != wanted[shared - 1].stamp) {
+    --shared;
   }
-  tokens[slot] = from.tokens[row.slot];
+  held.resize(shared);
+  for (size_t layer = 0; layer < buffers.size() && shared < row.length; ++layer) {
+    copy_past(from.buffers[layer], row.slot, buffers[layer], slot, shared, row.length);
+  }
+  held.insert(held.end(), wanted.begin() + shared, wanted.begin() + row.length);
 }
 
 void RaggedRows::reserve(int64_t least_slots, int64_t least_capacity) {
@@ -123,24 +164,51 @@ void RaggedRows::reserve(int64_t least_slots, int64_t least_capacity) {
     return;
   }
   constexpr int64_t kSpare = 32;
-  reallocate(std::max(slots, least_slots), least_capacity <= capacity
-                                               ? capacity
-                                               : std::max(least_capacity + kSpare, 2 * capacity));
-}
-
-void RaggedRows::reallocate(int64_t new_slots, int64_t new_capacity) {
+  const int64_t new_slots = std::max(slots, least_slots);
+  const int64_t new_capacity =
+      least_capacity <= capacity ? capacity : std::max(least_capacity + kSpare, 2 * capacity);
+  Indices lengths(new_slots);
+  for (const auto* each : {&rows, &parked}) {
+    for (const Row& row : *each) {
+      lengths[row.slot] = row.length;
+    }
+  }
+  entries.resize(new_slots);
+  for (int64_t slot = 0; slot < slots; ++slot) {
+    entries[slot].resize(lengths[slot]);
+  }
+  // A layer at a time, so that the memory of only one is held twice.
   for (at::Tensor& buffer : buffers) {
     const at::Tensor larger = new_buffer(buffer, new_slots, new_capacity);
-    for (const auto* each : {&rows, &parked}) {
-      for (const Row& row : *each) {
-        copy_past(buffer, row, larger, row.slot);
-      }
+    for (int64_t slot = 0; slot < slots; ++slot) {
+      copy_past(buffer, slot, larger, slot, 0, lengths[slot]);
     }
     buffer = larger;
   }
-  tokens.resize(new_slots);
   slots = new_slots;
   capacity = new_capacity;
+}
+
+void RaggedRows::renew_buffers(std::vector<at::Tensor> like) {
+  for (at::Tensor& buffer : like) {
+    buffer = new_buffer(buffer, slots, capacity);
+  }
+  buffers = std::move(like);
+  entries.assign(slots, {});
+}
+
+RaggedRows RaggedRows::compacted() const {
+  RaggedRows copy;
+  copy.rows = rows;
+  copy.slots = std::ssize(rows);
+  copy.capacity = capacity;
+  copy.sources = sources;
+  copy.renew_buffers(buffers);
+  for (int64_t slot = 0; slot < copy.slots; ++slot) {
+    copy.copy_row(*this, rows[slot], slot);
+    copy.rows[slot].slot = slot;
+  }
+  return copy;
 }
 
 at::Tensor new_buffer(const at::Tensor& like, int64_t slots, int64_t capacity) {
@@ -150,23 +218,21 @@ at::Tensor new_buffer(const at::Tensor& like, int64_t slots, int64_t capacity) {
 
 Sources joined(const Sources& first, const Indices& kept_first, const Sources& second,
                const Indices& kept_second) {
-  Sources result{
-      .count = std::ssize(kept_first) + std::ssize(kept_second), .memories = {}, .summaries = {}};
+  const auto join = [&](const at::Tensor& one, const at::Tensor& other) {
+    return join_samples(one, kept_first, other, kept_second);
+  };
+  Sources result;
+  result.count = std::ssize(kept_first) + std::ssize(kept_second);
   for (size_t layer = 0; layer < first.memories.size(); ++layer) {
     const ProjectedMemory& one = first.memories[layer];
     const ProjectedMemory& other = second.memories[layer];
-    const int64_t length = std::max(one.keys.size(2), other.keys.size(2));
     const bool has_mask = one.mask.defined() || other.mask.defined();
-    const ProjectedMemory a = padded_to(one, kept_first, length, has_mask);
-    const ProjectedMemory b = padded_to(other, kept_second, length, has_mask);
-    result.memories.push_back({at::cat({a.keys, b.keys}), at::cat({a.values, b.values}),
-                               at::cat({a.lengths, b.lengths}),
-                               has_mask ? at::cat({a.mask, b.mask}) : at::Tensor()});
+    result.memories.push_back({join(one.keys, other.keys), join(one.values, other.values),
+                               join(lengths_of(one), lengths_of(other)),
+                               has_mask ? join(mask_of(one), mask_of(other)) : at::Tensor()});
   }
   if (first.summaries.defined()) {
-    const at::Device device = first.summaries.device();
-    result.summaries = at::cat({first.summaries.index_select(0, to_tensor(kept_first, device)),
-                                second.summaries.index_select(0, to_tensor(kept_second, device))});
+    result.summaries = join(first.summaries, second.summaries);
   }
   return result;
 }

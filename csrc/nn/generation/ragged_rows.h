@@ -22,11 +22,22 @@ struct RaggedRows {
     int64_t source = 0;
     int64_t prompt = 0;  // which it continues, during a search
   };
-  /// Stands for the token of a position that was given as features.
-  static constexpr int64_t kUnknownToken = -1;
+  /// What a slot holds at one position.
+  struct Entry {
+    int64_t token;  // -1 if it was given as features
+    /// Unique to the step that wrote it and to its row. So two slots with the same stamp at a
+    /// position hold the same up to there.
+    int64_t stamp;
+  };
 
-  static RaggedRows& of(RaggedCache& cache) { return *cache.state_; }
-  static const RaggedRows& of(const RaggedCache& cache) { return *cache.state_; }
+  /// They refuse a cache that is lent.
+  static RaggedRows& of(RaggedCache& cache);
+  static const RaggedRows& of(const RaggedCache& cache);
+  /// Takes the state out of the caller's cache, so that no callback of a search can reach it.
+  static RaggedCache borrow(RaggedCache& cache);
+  static void give_back(RaggedCache& borrowed, RaggedCache& cache) noexcept {
+    cache.state_.swap(borrowed.state_);
+  }
 
   /// Empty rows, `beams` for each of the sources.
   void start(const Checks& checks, Sources all, int64_t beams, int64_t capacity_hint);
@@ -35,9 +46,12 @@ struct RaggedRows {
   void select(const Indices& parents);
   /// Makes every buffer at least this large, and keeps what the rows hold.
   void reserve(int64_t least_slots, int64_t least_capacity);
-  /// Moves what the rows hold to new buffers of exactly this size.
-  void reallocate(int64_t new_slots, int64_t new_capacity);
-  /// Copies what a row of `from`, which may be this, holds into a slot.
+  /// Gives empty buffers like these, of the present size, to slots that then hold nothing.
+  void renew_buffers(std::vector<at::Tensor> like);
+  /// A copy with just one slot for each row. No row is parked.
+  RaggedRows compacted() const;
+  /// Makes a slot hold what a row of `from`, which may be this, does. A beam's rows share all but
+  /// their last few positions, and only those are copied.
   void copy_row(const RaggedRows& from, const Row& row, int64_t slot);
   /// `count` slots, in order, that none of `live` or of the parked rows has. Adds slots as needed.
   Indices free_slots(const std::vector<Row>& live, int64_t count);
@@ -49,9 +63,10 @@ struct RaggedRows {
   /// For each layer, (slots, 2 * num_kv_heads, capacity, D): the keys' heads, then the values'.
   /// They mean nothing while the cache is blank, and its first step makes them.
   std::vector<at::Tensor> buffers;
-  /// For each slot, at least its row's tokens. A search's rules read them.
-  std::vector<Indices> tokens;
+  /// For each slot, what its buffers hold. That goes on past a row that was cut or dropped.
+  std::vector<std::vector<Entry>> entries;
   Sources sources;
+  bool is_lent = false;
 };
 
 /// An empty buffer for the heads of `like`, which is (any, heads, ..., D).

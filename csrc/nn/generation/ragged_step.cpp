@@ -1,11 +1,25 @@
 #include "nn/generation/ragged_step.h"
 
+#include <atomic>
 #include <cstring>
 #include <numeric>
 
 #include "nn/layers/positions.h"
 
 namespace attnops::nn::detail {
+namespace {
+
+/// Attention pads a step's queries to all the slots. So before a step of many positions, a cache
+/// gives back the slots that a beam or a larger batch has left.
+RaggedCache& tidied(RaggedCache& cache, const at::Tensor& input) {
+  RaggedRows& state = RaggedRows::of(cache);
+  if (input.size(1) > 1 && state.slots > 2 * std::ssize(state.rows)) {
+    state = state.compacted();
+  }
+  return cache;
+}
+
+}  // namespace
 
 NewPositions::NewPositions(const Checks& checks, const RaggedCache& cache, Argument input,
                            const at::Tensor& lengths)
@@ -65,13 +79,16 @@ at::Tensor NewPositions::last_of_each_row(const at::Tensor& packed) const {
 
 RaggedStep::RaggedStep(const Checks& checks, RaggedCache& cache, Argument input,
                        const at::Tensor& lengths)
-    : NewPositions(checks, cache, input, lengths),
+    : NewPositions(checks, tidied(cache, input.tensor), input, lengths),
       checks_(checks),
       cache_(RaggedRows::of(cache)),
-      tokens_(slots_.size(), RaggedRows::kUnknownToken) {
+      tokens_(slots_.size(), -1) {
   Indices totals(cache_.slots);
-  for (size_t row = 0; row < counts.size(); ++row) {
-    totals[cache_.rows[row].slot] = cache_.rows[row].length + counts[row];
+  for (size_t number = 0; number < counts.size(); ++number) {
+    const RaggedRows::Row& row = cache_.rows[number];
+    totals[row.slot] = row.length + counts[number];
+    // The step writes over what follows, even if it then fails.
+    cache_.entries[row.slot].resize(row.length);
   }
   slot_lengths = to_tensor(totals, positions.device());
 }
@@ -82,7 +99,7 @@ void RaggedStep::expect_layers(size_t layers, size_t memories) {
                   memories > 0 ? "come from this module's make_cache, with" : "hold",
                   " a source's memory for ", memories, " layers, got ", held);
   if (cache_.is_blank()) {
-    cache_.buffers.clear();
+    cache_.renew_buffers({});
   } else {
     checks_.require(cache_.buffers.size() == layers, "cache must have ", layers, " layers, got ",
                     cache_.buffers.size());
@@ -169,13 +186,14 @@ const at::Tensor& RaggedStep::store(size_t layer, const at::Tensor& heads) {
 }
 
 void RaggedStep::commit() {
-  auto next = tokens_.begin();
-  for (size_t number = 0; number < counts.size(); ++number) {
+  static std::atomic<int64_t> stamps;
+  int64_t stamp = stamps.fetch_add(std::ssize(counts));
+  auto token = tokens_.begin();
+  for (size_t number = 0; number < counts.size(); ++number, ++stamp) {
     RaggedRows::Row& row = cache_.rows[number];
-    Indices& held = cache_.tokens[row.slot];
-    held.resize(row.length);
-    held.insert(held.end(), next, next + counts[number]);
-    next += counts[number];
+    for (int64_t n = 0; n < counts[number]; ++n) {
+      cache_.entries[row.slot].push_back({*token++, stamp});
+    }
     row.length += counts[number];
   }
 }

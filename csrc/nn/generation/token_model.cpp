@@ -23,6 +23,7 @@ class FreshSearch : public Searchable {
       : model_(std::move(model)), origin_(std::move(origin)) {}
 
   Attended start(const at::Tensor& prompts, const at::Tensor& lengths, bool with_weights) override {
+    model_->check_may_search();
     const size_t batch = origin_.lengths().size();
     model_->checks.tokens({"prompts", prompts}, model_->embeddings());
     model_->checks.require(std::cmp_equal(prompts.size(0), batch),

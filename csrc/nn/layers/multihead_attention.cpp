@@ -324,9 +324,13 @@ void MultiheadAttentionImpl::check_parts() const {
       detail::check_shaping(kAttentionChecks, name, value, at_first);
     };
     check("positions.kind", now.kind(), built.kind());
-    check("positions.max_distance", now.max_distance(), built.max_distance());
-    check("positions.num_buckets", now.num_buckets(), built.num_buckets());
-    check("positions.bidirectional", now.bidirectional(), built.bidirectional());
+    if (now.kind() != RelativePositions::kAlibi) {
+      check("positions.max_distance", now.max_distance(), built.max_distance());
+    }
+    if (now.kind() == RelativePositions::kBuckets) {
+      check("positions.num_buckets", now.num_buckets(), built.num_buckets());
+      check("positions.bidirectional", now.bidirectional(), built.bidirectional());
+    }
   }
 }
 

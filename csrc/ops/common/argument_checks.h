@@ -48,7 +48,8 @@ template <class Call>
 void refuse_placeholders(const Call& call) {
   torch_internals::CausalBiasFinder finder;
   for_each_tensor(call, [&](const Declaration& declared, const at::Tensor& tensor) {
-    ATTNOPS_CHECK(call.name(), !tensor.defined() || !finder.is_causal_bias(tensor),
+    ATTNOPS_CHECK(call.name(),
+                  !tensor.defined() || !finder.is_causal_bias(tensor, declared.role == Role::Mask),
                   "{} must hold its values, got a CausalBias, which holds none. Pass "
                   "is_causal=True in its place, with align_end=True for causal_lower_right",
                   declared.name);

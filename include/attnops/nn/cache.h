@@ -39,7 +39,7 @@ class ATTNOPS_API RaggedCache {
   RaggedCache(const RaggedCache& other);
   /// Leaves `other` with no rows.
   RaggedCache(RaggedCache&& other) noexcept;
-  RaggedCache& operator=(RaggedCache other) noexcept;
+  RaggedCache& operator=(RaggedCache other);
   ~RaggedCache();
 
   /// How many positions each row holds.

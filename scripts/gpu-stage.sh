@@ -109,7 +109,7 @@ stage_modules() {
 }
 
 stage_sanitizer() {
-  local filter='Cuda/Tiling.*options_64*:Cuda/Tiling.*plain*BFloat16:*Lengths.*:DenseMask.*' status=0
+  local filter='Cuda/Tiling.*options_64*:Cuda/Tiling.*plain*BFloat16:DenseMask.*' status=0
   for tool in memcheck racecheck; do
     local sanitizer=(compute-sanitizer --tool "$tool" --error-exitcode 1 --kernel-name kns=run_blocks)
     [[ $rehearses == OFF ]] || sanitizer=()

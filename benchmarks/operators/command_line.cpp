@@ -129,7 +129,7 @@ std::variant<Settings, int> parse_command_line(int argc, char** argv) {
   const auto list = [&](const char* name, auto& values, const char* help) {
     return app.add_option(name, values, help)->delimiter(',');
   };
-  CLI::Option* cases = list("--case", names, "Cases, groups or 'all' (default: targets)");
+  CLI::Option* cases = list("--case", names, "Cases, groups or 'all' (default: the main cases)");
   CLI::Option* dtypes =
       list("--dtype", settings.dtypes, "One or more (default: float32)")
           ->transform(one_of({Dtype::Float32, Dtype::BFloat16, Dtype::Float16, Dtype::Float64}));

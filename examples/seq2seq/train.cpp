@@ -237,8 +237,12 @@ int train(const TrainFlags& flags, const CommonFlags& common) {
     fmt::print("Resuming {} from step {}, after {:.1f} s\n", flags.out, trainer.steps,
                trainer.seconds);
   }
-  fmt::print("Training on {} pairs, with {} sources held out\n", pairs.sources.size(),
-             held_out.size());
+  if (saved && trainer.progress(flags.training) >= 1) {
+    fmt::print("That is its whole budget. Give a greater one to train it further.\n");
+  } else {
+    fmt::print("Training on {} pairs, with {} sources held out\n", pairs.sources.size(),
+               held_out.size());
+  }
   if (!train_and_save(model, trainer, pairs, valid, best, out, flags, common.seed)) {
     fmt::print("\nSaved {} at step {}. The same command, without --overwrite, resumes it.\n",
                flags.out, trainer.steps);

@@ -45,8 +45,8 @@ file(GLOB_RECURSE pages CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
   ${PROJECT_SOURCE_DIR}/docs/*.md)
 list(APPEND pages README.md)
 
-# The target docs.guide.images builds and runs docs/guide/images.md alone. That also shows whether
-# the page has all its includes, which another page's would hide.
+# The target docs.guide.images builds and runs docs/guide/images.md alone, without the includes of
+# the other pages.
 foreach(page IN LISTS pages)
   string(REGEX REPLACE "\\.md$" "" target ${page})
   string(REPLACE / . target ${target})
@@ -67,3 +67,8 @@ add_manual_program(attnops_manual ${pages})
 target_link_libraries(attnops_manual PRIVATE ${example_libraries})
 list(APPEND python_environment ATTNOPS_MANUAL_PROGRAM=$<TARGET_FILE:attnops_manual>)
 add_python_tests(manual WITH_PACKAGE examples text)
+if(TARGET transcribe AND TARGET translate AND TARGET generate AND TARGET attnops_bench)
+  add_python_tests(manual flags)
+else()
+  add_skipped_test(manual.flags "needs all the examples and the benchmarks")
+endif()

@@ -14,6 +14,7 @@ from pages import ROOT, examples
 INCLUDE = re.compile(r"^#include .*", flags=re.MULTILINE)
 PROGRAM = """\
 {includes}
+#include <ATen/Context.h>
 #include <unistd.h>
 
 #include <string_view>
@@ -28,6 +29,7 @@ PROGRAM = """\
 
 int main(int, char** argv) {{
   [[maybe_unused]] const std::string_view place = argv[1];
+  at::manual_seed(0);
 {calls}
   return 1;
 }}

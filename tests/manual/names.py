@@ -58,7 +58,9 @@ def names_in(code, owner="", is_public=True):
 
 
 def cpp_names(header):
-    return set(names_in(re.sub(r"//.*|^#.*", "", header, flags=re.MULTILINE)))
+    code = re.sub(r"//.*|^#.*", "", header, flags=re.MULTILINE)
+    # The options of every search are inherited from a class in `detail`.
+    return set(names_in(code)) | set(re.findall(r"ATTNOPS_SEARCH_ARG\((\w+)\)", code))
 
 
 def python_names(source):

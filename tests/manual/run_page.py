@@ -10,6 +10,7 @@ import subprocess
 import sys
 import types
 
+import torch
 from pages import ROOT, examples
 
 
@@ -40,6 +41,7 @@ class Fragments:
 
 
 def run(page, count, program):
+    torch.manual_seed(0)
     fragments = Fragments(program)
     # A module of its own, in which pickle and TorchScript can look up the page's classes.
     module = sys.modules["page"] = types.ModuleType("page")

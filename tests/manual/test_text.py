@@ -59,16 +59,24 @@ def test_each_block_names_a_known_language(page):
 
 @pytest.fixture(scope="module")
 def words_of_the_reference():
-    """Those that are set as code."""
+    """For each page, those that are set as code."""
+
+    def code_in(page):
+        spans = re.findall(r"`[^`]*`", prose(ROOT / page))
+        return " ".join([*spans, *(block.code for block in blocks(page))])
+
     pages = [page for page in PAGES if page.startswith("docs/reference/")]
-    code = [block.code for page in pages for block in blocks(page)]
-    code += [span for page in pages for span in re.findall(r"`[^`]*`", prose(ROOT / page))]
-    return set(re.findall(r"\w+", " ".join(code)))
+    return [set(re.findall(r"\w+", code_in(page))) for page in pages]
 
 
 @pytest.mark.parametrize("file", NAMES)
 def test_the_reference_has_each_public_name(file, words_of_the_reference):
-    missing = [name for name in NAMES[file] if name.split("::")[-1] not in words_of_the_reference]
+    """A member counts only on a page that names its class too."""
+    missing = [
+        name
+        for name in NAMES[file]
+        if not any(words.issuperset(name.split("::")) for words in words_of_the_reference)
+    ]
     assert not missing, " ".join(sorted(missing))
 
 
@@ -100,4 +108,5 @@ template <class T> T function(T x) { return x; }
     members |= {"Part::rows", "Part::count"}
     others = {"Kind", "Kind::kOne", "Kind::kTwo", "Hook", "Options", "Part", "function"}
     assert cpp_names(header) == members | others
+    assert "beam_size" in NAMES["include/attnops/nn/generation.h"]
     assert "convert" in NAMES["python/attnops/__init__.py"]

@@ -190,7 +190,7 @@ std::string worst_ratios(const Table& table, std::vector<Row> rows) {
   }
   const auto ratio_of = [](const Row& row) { return row.ratio().value_or(1); };
   std::ranges::sort(rows, {}, ratio_of);
-  std::string text = "\nThe lowest ratios:\n";
+  std::string text = "\nThe lowest speed-ups:\n";
   double log_sum = 0;
   for (size_t index = 0; index < rows.size(); ++index) {
     text += index < kListed ? table.text_row(rows[index]) : "";
@@ -199,11 +199,12 @@ std::string worst_ratios(const Table& table, std::vector<Row> rows) {
   const auto under = [&](double bound) {
     return std::ranges::lower_bound(rows, bound, {}, ratio_of) - rows.begin();
   };
-  return text + fmt::format(
-                    "\nOf {} ratios, {} are under 0.9 and {} under 0.95. Their geometric mean is "
-                    "{:.2f}.\n",
-                    rows.size(), under(0.9), under(0.95),
-                    std::exp(log_sum / static_cast<double>(rows.size())));
+  return text +
+         fmt::format(
+             "\nOf {} speed-ups, {} are under 0.9 and {} under 0.95. Their geometric mean is "
+             "{:.2f}.\n",
+             rows.size(), under(0.9), under(0.95),
+             std::exp(log_sum / static_cast<double>(rows.size())));
 }
 
 }  // namespace attnops::bench

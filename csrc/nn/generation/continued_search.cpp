@@ -21,7 +21,7 @@ std::pair<at::Tensor, at::Tensor> as_padded(const std::vector<Indices>& rows, at
   return {to_tensor(all, device).view({std::ssize(rows), width}), to_tensor(lengths, device)};
 }
 
-/// A search drops a prompt's rows when it is done with them. This parks one, so that the prompt's
+/// A search drops a prompt's rows when it is done with them. This retires one, so that the prompt's
 /// history is neither lost nor copied.
 class Continuation : public Searchable {
  public:
@@ -51,7 +51,7 @@ class Continuation : public Searchable {
     for (const RaggedRows::Row& row : state_.rows) {
       if (!is_kept[row.prompt]) {
         is_kept[row.prompt] = true;
-        state_.parked.push_back(row);
+        state_.retired.push_back(row);
       }
     }
     state_.select(parents);
@@ -61,13 +61,13 @@ class Continuation : public Searchable {
   /// Leaves one row for each prompt, in order, cut back to that prompt's length here.
   void gather(const Indices& lengths) {
     std::vector<RaggedRows::Row> rows(prompts_);
-    for (const auto* each : {&state_.rows, &state_.parked}) {
+    for (const auto* each : {&state_.rows, &state_.retired}) {
       for (const RaggedRows::Row& row : *each) {
         (rows[row.prompt] = row).length = lengths[row.prompt];
       }
     }
     state_.rows = std::move(rows);
-    state_.parked.clear();
+    state_.retired.clear();
   }
 
  private:

@@ -101,7 +101,7 @@ void RaggedRows::start(const Checks& checks, Sources all, int64_t beams, int64_t
 }
 
 bool RaggedRows::is_blank() const {
-  return parked.empty() &&
+  return retired.empty() &&
          std::ranges::all_of(rows, [](const Row& row) { return row.length == 0; });
 }
 
@@ -129,7 +129,7 @@ void RaggedRows::select(const Indices& parents) {
 
 Indices RaggedRows::free_slots(const std::vector<Row>& live, int64_t count) {
   std::vector<bool> is_taken(slots);
-  for (const auto* each : {&live, &std::as_const(parked)}) {
+  for (const auto* each : {&live, &std::as_const(retired)}) {
     for (const Row& row : *each) {
       is_taken[row.slot] = true;
     }
@@ -168,7 +168,7 @@ void RaggedRows::reserve(int64_t least_slots, int64_t least_capacity) {
   const int64_t new_capacity =
       least_capacity <= capacity ? capacity : std::max(least_capacity + kSpare, 2 * capacity);
   Indices lengths(new_slots);
-  for (const auto* each : {&rows, &parked}) {
+  for (const auto* each : {&rows, &retired}) {
     for (const Row& row : *each) {
       lengths[row.slot] = row.length;
     }

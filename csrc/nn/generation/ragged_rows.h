@@ -48,17 +48,17 @@ struct RaggedRows {
   void reserve(int64_t least_slots, int64_t least_capacity);
   /// Gives empty buffers like these, of the present size, to slots that then hold nothing.
   void renew_buffers(std::vector<at::Tensor> like);
-  /// A copy with just one slot for each row. No row is parked.
+  /// A copy with just one slot for each row. No row is retired.
   RaggedRows compacted() const;
   /// Makes a slot hold what a row of `from`, which may be this, does. A beam's rows share all but
   /// their last few positions, and only those are copied.
   void copy_row(const RaggedRows& from, const Row& row, int64_t slot);
-  /// `count` slots, in order, that none of `live` or of the parked rows has. Adds slots as needed.
+  /// `count` slots, in order, that none of `live` or of the retired rows has. Adds slots as needed.
   Indices free_slots(const std::vector<Row>& live, int64_t count);
 
   std::vector<Row> rows;
   /// Rows that have left a search, and keep their slots until it ends. Steps pass over them.
-  std::vector<Row> parked;
+  std::vector<Row> retired;
   int64_t slots = 0, capacity = 0;
   /// For each layer, (slots, 2 * num_kv_heads, capacity, D): the keys' heads, then the values'.
   /// They mean nothing while the cache is blank, and its first step makes them.

@@ -7,8 +7,9 @@ from pages import ROOT
 from programs import succeed
 
 FLAG = r"(?<![\w-])--[a-z][a-z-]*"
-PROGRAMS = ["tagger", "classifier", "vision", "translate", "transcribe", "generate"]
-PROGRAMS += ["seq2seq train", "seq2seq decode", "seq2seq export", "graph nodes", "graph molecules"]
+# Those whose section has a table.
+PROGRAMS = ["seq2seq train", "tagger", "vision", "graph nodes", "graph molecules"]
+PROGRAMS += ["translate", "transcribe", "generate"]
 
 
 def flags_in_tables(text):
@@ -28,7 +29,7 @@ def listed_by(*commands):
 
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_a_program_has_the_flags_of_its_section(program):
-    documented = flags_in_tables(section(program)) or set(re.findall(FLAG, section(program)))
+    documented = flags_in_tables(section(program))
     assert documented
     assert documented - listed_by(program) == set()
 

@@ -98,6 +98,10 @@ function(add_python_tests subject)
       LABELS ${subject}
       SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped(, [0-9]+ warnings?)? in"
       ENVIRONMENT "${python_environment}")
+    # The longest start first, so that no core waits for one of them at the end.
+    if("${subject}.${topic}" MATCHES "^(manual.examples|pytorch.compile|distributed.ring)$")
+      set_tests_properties(${subject}.${topic} PROPERTIES COST 100)
+    endif()
   endforeach()
 endfunction()
 

@@ -76,7 +76,12 @@ def test_only_the_public_api_is_exported(prefix):
         r"([\w -]+ (for|to) )?attnops::"
         r"(distributed::|Activated::|nn::([A-Z]\w*::)?)?[^:(]+(\[.*\])?(\(|$)"
     )
-    assert [name for name in names if not public.match(name)] == []
+    # The modules' base classes are templates, which a user's program instantiates.
+    bases = re.compile(
+        r"([\w -]+ for )?attnops::nn::detail::"
+        r"(OwnsParts|HoldsPackedWeights|save_module|load_module|copy_assigned_members)(\(|$)"
+    )
+    assert [name for name in names if not public.match(name) and not bases.match(name)] == []
     assert "attnops::build_info[abi:cxx11]()" in names
 
 

@@ -92,6 +92,9 @@ def main() -> None:
     )
     add_targets_flag(parser)
     arguments = parser.parse_args()
+    # glibc reuses large blocks only once it has freed one. Until then, page faults would slow the
+    # stock way of the first case several times.
+    torch.empty(31 << 20, dtype=torch.uint8)
     print(baseline.confirm(), end="\n\n")
     torch.manual_seed(0)
     large = CASES["large"]

@@ -159,8 +159,8 @@ TEST(TorchInternals, NativeAttentionRebuildsANestedTensor) {
 
 TEST(TorchInternals, PrivateOperatorsAssert) {
   const at::Tensor one = at::randn({1});
-  assert_on_device(one == one, "unused");
-  EXPECT_THROW(assert_on_device(one != one, "failed"), c10::Error);
+  assert_on_device(one.isfinite(), "unused");
+  EXPECT_THROW(assert_on_device(one.isnan(), "failed"), c10::Error);
 }
 
 TEST(TorchInternals, PrivateOperatorsReachOneDnn) {

@@ -59,7 +59,9 @@ CausalBiasFinder::~CausalBiasFinder() {
 bool CausalBiasFinder::is_causal_bias(const at::Tensor& tensor, bool is_mask) {
   // A tensor that C++ holds keeps its Python object alive.
   void* const object = tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj();
-  if (object == nullptr || !tensor.is_floating_point() || !(is_mask || has_its_shape(tensor))) {
+  // One of another shape is a view, or else a mask that was computed from one.
+  if (object == nullptr ||
+      !(has_its_shape(tensor) || tensor.is_view() || (is_mask && tensor.is_floating_point()))) {
     return false;
   }
   const Python& python = Python::get();

@@ -76,7 +76,7 @@ stage_build() {
 }
 
 stage_primitives() {
-  in_shards 1 "${tests[@]}" --gtest_filter='Primitives.*'
+  in_shards 1 "${tests[@]}" --gtest_filter='Primitives*'
 }
 
 stage_bench() {

@@ -10,9 +10,10 @@ using Shape = cuda::TensorCoreShape;
 template <template <class> class Pass, int OwnInputs, int Slots, Shape... Shapes>
 std::vector<Candidate> candidates_of() {
   const auto spelled = [](const Shape& shape) {
-    std::string text = "{" + std::to_string(shape.warps);
+    std::string text = "{";
+    text += std::to_string(shape.warps);
     for (const int number : {shape.tiles, shape.columns, shape.slice, shape.plain_columns}) {
-      text += ", " + std::to_string(number);
+      text.append(", ").append(std::to_string(number));
     }
     return text + "}";
   };

@@ -6,3 +6,10 @@
 #else
 #define ATTNOPS_HOST_DEVICE inline
 #endif
+
+// Marks a loop that a GPU's compiler must not unroll.
+#ifdef __CUDA_ARCH__
+#define ATTNOPS_ROLLED _Pragma("unroll 1")
+#else
+#define ATTNOPS_ROLLED
+#endif

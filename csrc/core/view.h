@@ -55,6 +55,7 @@ struct View {
 
   ATTNOPS_HOST_DEVICE int64_t offset(const BatchShape& shape, int64_t batch, int64_t head) const {
     int64_t elements = head * head_stride;
+    ATTNOPS_ROLLED
     for (int axis = shape.axes - 1; axis > 0; --axis) {
       elements += batch % shape.sizes[axis] * batch_strides[axis];
       batch /= shape.sizes[axis];

@@ -10,6 +10,15 @@ namespace {
 
 using core::DType;
 
+/// The 16-bit engines keep their sums in the tensor cores, which cut each addition towards zero. So
+/// a sum comes out low by about 6e-9 for each term, and a longer one would break the accuracy rule.
+bool has_too_long_sums(const core::Problem& problem) {
+  const int64_t most_terms = int64_t{1} << (problem.dtype() == DType::Float16 ? 19 : 22);
+  const int64_t window = problem.window.left + problem.window.right + 1;
+  return std::min(problem.keys, window) > most_terms ||
+         std::min(problem.queries, window) * problem.group > most_terms;
+}
+
 KernelSet kernels_for(const Limits& limits, const core::Problem& problem) {
   const DType dtype = problem.dtype();
   const int64_t head_size = std::max(problem.depth, problem.value_depth);
@@ -20,7 +29,8 @@ KernelSet kernels_for(const Limits& limits, const core::Problem& problem) {
                ? tensor_core_grid_kernels(dtype)
                : general_grid_kernels(dtype, problem.score);
   }
-  if (suits_tensor_cores && is_16_bit && head_size <= kMaxTensorCoreHeadSize) {
+  if (suits_tensor_cores && is_16_bit && head_size <= kMaxTensorCoreHeadSize &&
+      !has_too_long_sums(problem)) {
     return dtype == DType::BFloat16 ? bfloat16_kernels(head_size) : float16_kernels(head_size);
   }
   if (suits_tensor_cores && dtype == DType::Float32 && head_size <= max_tf32_head_size(limits)) {

@@ -13,7 +13,6 @@
 
 #define ATTNOPS_DEVICE __device__ __forceinline__
 #define ATTNOPS_UNROLL _Pragma("unroll")
-#define ATTNOPS_ROLLED _Pragma("unroll 1")
 
 // What `assert` calls, on the device too. Under NDEBUG no header declares it.
 extern "C" __host__ __device__ void __assert_fail(const char* text, const char* file,

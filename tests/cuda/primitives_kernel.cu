@@ -75,6 +75,30 @@ struct UseEachPrimitive {
   }
 };
 
+/// Every row of A is the job's `a`, and every column of B its `b`.
+template <core::DType Element>
+struct AddOnce {
+  static constexpr int kThreads = kWarpSize;
+  static constexpr bool kNeedsAmpere = true;
+
+  ATTNOPS_DEVICE static void run(const SumJob& job, int64_t) {
+    const auto word = [](const float* elements, int half) {
+      const int number = lane_index() % 4 + 4 * half;
+      if constexpr (Element == core::DType::Float32) {
+        return bits_of(elements[number]);
+      } else {
+        return pack<Element>(elements[2 * number], elements[2 * number + 1]);
+      }
+    };
+    const uint32_t a[4] = {word(job.a, 0), word(job.a, 0), word(job.a, 1), word(job.a, 1)};
+    float c[4] = {job.before, job.before, job.before, job.before};
+    mma<Element>(c[0], c[1], c[2], c[3], a, word(job.b, 0), word(job.b, 1));
+    if (lane_index() == 0) {
+      store_global(job.after, c[0]);
+    }
+  }
+};
+
 }  // namespace
 
 void run_primitives(const Device& device, const PrimitivesJob& job) {
@@ -82,6 +106,16 @@ void run_primitives(const Device& device, const PrimitivesJob& job) {
     launch<UseEachPrimitive<core::DType::BFloat16>>(device, 1, 1536, job);
   } else {
     launch<UseEachPrimitive<core::DType::Float16>>(device, 1, 1536, job);
+  }
+}
+
+void run_sum(const Device& device, const SumJob& job) {
+  if (job.dtype == core::DType::BFloat16) {
+    launch<AddOnce<core::DType::BFloat16>>(device, 1, 0, job);
+  } else if (job.dtype == core::DType::Float16) {
+    launch<AddOnce<core::DType::Float16>>(device, 1, 0, job);
+  } else {
+    launch<AddOnce<core::DType::Float32>>(device, 1, 0, job);
   }
 }
 

@@ -17,4 +17,14 @@ struct PrimitivesJob {
 
 void run_primitives(const cuda::Device& device, const PrimitivesJob& job);
 
+/// One sum of one mma. Float32 stands for TF32, which takes only the first 8 products.
+struct SumJob {
+  core::DType dtype;
+  float a[16], b[16];
+  float before;
+  float* after;
+};
+
+void run_sum(const cuda::Device& device, const SumJob& job);
+
 }  // namespace attnops::test

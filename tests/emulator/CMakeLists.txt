@@ -11,7 +11,7 @@ set_source_files_properties(${attnops_cuda_kernels} ${attnops_tuner_shapes} ../c
   PROPERTIES LANGUAGE CXX)
 add_library(attnops_emulator OBJECT ${attnops_cuda_kernels} ${attnops_cuda_plan}
   ../cuda/primitives_kernel.cu cuda_call.cpp global_memory.cpp scheduler.cpp shared_memory.cpp
-  warp_operations.cpp)
+  tensor_core.cpp warp_operations.cpp)
 target_link_libraries(attnops_emulator PUBLIC attnops_emulator_options)
 
 add_executable(attnops_emulator_tests devices_test.cpp strictness_test.cpp)
@@ -58,7 +58,7 @@ endif()
 find_path(ATTNOPS_CUTLASS_INCLUDE_DIR cute/atom/mma_traits_sm80.hpp)
 if(attnops_has_cuda AND ATTNOPS_CUTLASS_INCLUDE_DIR)
   add_executable(attnops_fragment_tests fragment_layout_test.cpp global_memory.cpp scheduler.cpp
-    shared_memory.cpp warp_operations.cpp)
+    shared_memory.cpp tensor_core.cpp warp_operations.cpp)
   find_path(ATTNOPS_CCCL_INCLUDE_DIR cuda/std/utility REQUIRED
     HINTS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES cccl)
   target_include_directories(attnops_fragment_tests SYSTEM PRIVATE

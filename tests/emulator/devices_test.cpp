@@ -1,8 +1,10 @@
 // What only the emulator can see or change: bank conflicts, and the device's limits.
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/ones.h>
 #include <gtest/gtest.h>
 
+#include "attnops/attention.h"
 #include "emulator/emulator.h"
 #include "support/accuracy.h"
 #include "support/case_table.h"
@@ -91,6 +93,27 @@ TEST(TensorCoreKernels, PutAGroupsHeadsInOneTile) {
     return counts.mmas;
   };
   EXPECT_EQ(mmas_with(16), mmas_with(1));
+}
+
+// Tensor cores cut their sums towards zero, and a float16 row of 2^20 keys would be 0.66% low.
+TEST(LongSums, StayOffTheTensorCoresUnlessAWindowBoundsThem) {
+  const auto uses_tensor_cores = [](at::ScalarType dtype, int64_t keys,
+                                    std::optional<int64_t> reach) {
+    const at::Tensor x = at::ones({1, 1, 1, 8}, dtype);
+    const at::Tensor many = x.expand({1, 1, keys, 8});
+    const at::Tensor one = at::ones({1}, at::kLong);
+    counts = {};
+    EXPECT_TRUE(
+        attention(x, many, many,
+                  AttentionOptions().key_lengths(one).window_left(reach).window_right(reach))
+            .equal(x));
+    return counts.mmas > 0;
+  };
+  EXPECT_TRUE(uses_tensor_cores(at::kHalf, 1 << 19, {}));
+  EXPECT_FALSE(uses_tensor_cores(at::kHalf, 1 << 20, {}));
+  EXPECT_TRUE(uses_tensor_cores(at::kHalf, 1 << 20, 1000));
+  EXPECT_TRUE(uses_tensor_cores(at::kBFloat16, 1 << 20, {}));
+  EXPECT_FALSE(uses_tensor_cores(at::kBFloat16, 1 << 23, {}));
 }
 
 TEST(Sm86, RunsEveryHeadSizeIn99KiB) {

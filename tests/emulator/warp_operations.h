@@ -30,8 +30,6 @@ struct Mma {
 void run_shuffle(void* const* lanes);
 void run_matrix_load(void* const* lanes);
 void run_mma(void* const* lanes);
-/// The worst that PTX allows: operands and sums are all cut towards zero.
-void run_tf32_mma(void* const* lanes);
 
 float to_float(uint16_t bits, core::DType dtype);
 uint16_t from_float(float value, core::DType dtype);

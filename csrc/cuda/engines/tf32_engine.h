@@ -10,11 +10,12 @@ template <int Count>
 struct Tf32Parts {
   uint32_t high[Count], low[Count];
 
-  /// The high part is the nearest TF32 number, and the low part is the exact rest. Cutting the bits
-  /// off instead would err four times as much, and break the accuracy rule.
+  /// The high part is the nearest TF32 number. The tensor core cuts the last bits off the rest, so
+  /// that first grows by half a step, in a product that keeps a NaN. Only cutting either part would
+  /// break the accuracy rule.
   ATTNOPS_DEVICE void set(int index, float value) {
     high[index] = (bits_of(value) + 0x1000) & 0xFFFFE000U;
-    low[index] = bits_of(value - float_of(high[index]));
+    low[index] = bits_of((value - float_of(high[index])) * (1 + 0x1p-11F));
   }
 };
 

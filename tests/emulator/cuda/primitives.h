@@ -12,7 +12,6 @@
 
 #define ATTNOPS_DEVICE inline
 #define ATTNOPS_UNROLL
-#define ATTNOPS_ROLLED
 
 namespace attnops::cuda {
 
@@ -95,8 +94,7 @@ template <core::DType Element>
 void mma(float& c0, float& c1, float& c2, float& c3, const uint32_t (&a)[4], uint32_t b0,
          uint32_t b1, const Site& site = Site::current()) {
   emulator::Mma operands{Element, std::to_array(a), {b0, b1}, {c0, c1, c2, c3}};
-  emulator::join_warp(Element == core::DType::Float32 ? emulator::run_tf32_mma : emulator::run_mma,
-                      &operands, site);
+  emulator::join_warp(emulator::run_mma, &operands, site);
   c0 = operands.c[0];
   c1 = operands.c[1];
   c2 = operands.c[2];

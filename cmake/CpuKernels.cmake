@@ -10,10 +10,10 @@ set(attnops_default_optimization $<$<CONFIG:>:-O3>)
 # The object library NAME: the kernels in namespace ISA, on vectors of VECTOR_BYTES.
 function(attnops_add_isa name isa vector_bytes)
   set(sources backward entry_points forward merge weights engines/packed_products
-    engines/streaming_products graph/graph_backward graph/graph_forward layers/linear
+    engines/streaming_products graph/graph_backward graph/graph_forward layers/dropout layers/linear
     layers/normalize layers/pack scores/additive_scorer scores/dot_scorer tiles/logit_tiles vectors/transfer)
   if(isa MATCHES "avx512|neon")
-    list(APPEND sources engines/bfloat16_pair_products)
+    list(APPEND sources engines/bfloat16_pair_products layers/pair_strips)
   endif()
   if(isa STREQUAL avx512)
     list(APPEND sources engines/amx_products)
@@ -69,16 +69,17 @@ function(attnops_kernel_libraries out sanitized)
   if(${prefix}_avx512 IN_LIST libraries)
     attnops_add_isa(${prefix}_avx512 avx512 64 ${flags} ${avx512_flags})
   endif()
-  set(pair_source ${attnops_cpu_dir}/kernels/engines/bfloat16_pair_products.cpp)
+  set(pair_sources ${attnops_cpu_dir}/kernels/engines/bfloat16_pair_products.cpp
+    ${attnops_cpu_dir}/kernels/layers/pair_strips.cpp)
   if(${prefix}_neon IN_LIST libraries)
     # GCC would move loads ahead before it assigns registers, and then spill the product's sums.
     attnops_add_isa(${prefix}_neon neon 16 ${flags} -DATTNOPS_NEON
       $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
-    set_source_files_properties(${pair_source} PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+bf16)
+    set_source_files_properties(${pair_sources} PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+bf16)
   elseif(sanitized)
     target_compile_definitions(${prefix}_common PRIVATE ATTNOPS_EMULATE_AVX512)
   else()
-    set_source_files_properties(${pair_source} ${attnops_cpu_dir}/kernels/engines/amx_products.cpp
+    set_source_files_properties(${pair_sources} ${attnops_cpu_dir}/kernels/engines/amx_products.cpp
       PROPERTIES COMPILE_OPTIONS $<$<STREQUAL:$<TARGET_PROPERTY:NAME>,attnops_cpu_avx512>:-mavx512bf16>)
   endif()
 endfunction()

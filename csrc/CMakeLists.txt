@@ -1,10 +1,12 @@
 # The operators, as objects so that the tests can link them with other builds of the kernels.
 set(autograd_sources ops/common/formulas.cpp ops/common/operators.cpp
+  ops/layers/linear.cpp ops/layers/norms.cpp ops/layers/operators.cpp ops/layers/packed_weight.cpp
+  ops/layers/product.cpp
   torch_internals/autograd_state.cpp torch_internals/functorch.cpp)
 set(other_sources ops/build_info.cpp ops/common/argument_checks.cpp ops/common/samples.cpp
   ops/common/views.cpp ops/graph/vmap.cpp ops/merge/vmap.cpp ops/sequence/binding.cpp
   ops/sequence/results.cpp ops/sequence/vmap.cpp torch_internals/cpu_runtime.cpp
-  torch_internals/python_objects.cpp)
+  torch_internals/python_objects.cpp torch_internals/write_watch.cpp)
 foreach(family IN ITEMS sequence grid graph merge)
   list(APPEND autograd_sources ops/${family}/operators.cpp)
   list(APPEND other_sources
@@ -60,6 +62,7 @@ set_target_properties(attnops PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR
 
 add_subdirectory(switch)
 add_subdirectory(nn)
+add_subdirectory(archive)
 if(attnops_has_distributed)
   add_subdirectory(distributed)
 endif()

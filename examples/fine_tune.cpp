@@ -1,7 +1,7 @@
 // Teaches a pretrained language model one sentence, and has it say that sentence back.
 #include <fmt/format.h>
-#include <torch/optim/adamw.h>
 
+#include "attnops/optim/adamw.h"
 #include "io/exit_status.h"
 #include "pretrained/byte_pairs.h"
 #include "pretrained/language_models.h"
@@ -18,7 +18,7 @@ int run(int argc, char** argv) {
   const at::Tensor whole = at::tensor(tokenizer.encode(prompt + " " + argv[3])).unsqueeze(0);
 
   model->train();
-  torch::optim::AdamW optimizer(model->parameters(), /*lr=*/1e-4);
+  attnops::optim::AdamW optimizer(model->parameters(), /*lr=*/1e-4);
   for (int step = 0; step < 1000; ++step) {
     const at::Tensor logits = model(whole.slice(1, 0, -1));
     const at::Tensor loss = at::cross_entropy_loss(logits[0], whole[0].slice(0, 1));

@@ -1,6 +1,7 @@
 add_library(attnops_torchscript OBJECT
   attention_script.cpp
   language_model_script.cpp
+  padding_script.cpp
   recurrent_script.cpp
   script_builder.cpp
   search_script.cpp

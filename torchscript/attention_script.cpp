@@ -8,16 +8,16 @@ namespace attnops::script {
 namespace {
 
 constexpr const char* kAttentionSource = R"(
-def project(self, x: Tensor, part: int, offset: int) -> Tensor:
+def project(self, x: Tensor, part: int) -> Tensor:
     weight = self.in_proj_weight.split(self.part_rows)[part]
     if self.in_proj_bias is None:
-        projected = torch.linear(x, weight)
+        projected = attnops.linear(x, weight)
     else:
-        projected = torch.linear(x, weight, self.in_proj_bias.split(self.part_rows)[part])
+        projected = attnops.linear(x, weight, self.in_proj_bias.split(self.part_rows)[part])
     heads = projected.unflatten(2, [weight.size(0) // self.head_dim, self.head_dim])
     if self.frequencies is not None:
         if part < 2:
-            positions = torch.arange(offset, offset + x.size(1), device=x.device)
+            positions = torch.arange(x.size(1), device=x.device)
             angles = positions.reshape([x.size(1), 1, 1]) * self.frequencies.to(x.device)
             cos = angles.cos().to(heads.dtype)
             sin = angles.sin().to(heads.dtype)
@@ -40,12 +40,8 @@ def slopes(self, query: Tensor) -> Optional[Tensor]:
         return slopes if query.dtype == slopes.dtype else slopes.to(self.float32)
 
 def attend(self, x: Tensor, keys: Tensor, values: Tensor, key_lengths: Optional[Tensor],
-           key_mask: Optional[Tensor], is_causal: bool, offset: int,
-           with_weights: bool,
-           query_lengths: Optional[Tensor] = None) -> Tuple[Tensor, Optional[Tensor]]:
-    sources = keys.size(0)
-    beams = x.size(0) // max(sources, 1)
-    query = self.project(x.reshape([sources, beams * x.size(1), x.size(2)]), 0, offset)
+           key_mask: Optional[Tensor], is_causal: bool, query_lengths: Optional[Tensor]) -> Tensor:
+    query = self.project(x, 0)
     mask: Optional[Tensor] = None
     if key_mask is not None:
         mask = key_mask.unsqueeze(1).unsqueeze(1)
@@ -54,15 +50,8 @@ def attend(self, x: Tensor, keys: Tensor, values: Tensor, key_lengths: Optional[
         scale=self.scale, enable_gqa=True, score=self.score, score_weight=self.score_weight,
         window_left=self.window_left, window_right=self.window_right,
         relative_bias=self.bias_by_distance(), alibi_slopes=self.slopes(query),
-        query_offset=offset, query_lengths=query_lengths, key_lengths=key_lengths)
-    weights: Optional[Tensor] = None
-    if with_weights:
-        # Only cross-attention is asked, and it has no window and no positions.
-        by_source = attnops.attention_weights(
-            query, keys, mask, scale=self.scale, enable_gqa=True, score=self.score,
-            score_weight=self.score_weight, key_lengths=key_lengths, average_heads=True)
-        weights = by_source.reshape([x.size(0), x.size(1), keys.size(2)])
-    return self.out_proj.forward(attended.transpose(1, 2).flatten(2)).reshape(x.size()), weights
+        query_lengths=query_lengths, key_lengths=key_lengths)
+    return self.out_proj.forward(attended.transpose(1, 2).flatten(2))
 )";
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "attention_script.h"
 #include "attnops/torchscript.h"
 #include "nn/parts.h"
+#include "padding_script.h"
 #include "script_builder.h"
 #include "search_script.h"
 
@@ -44,25 +45,22 @@ def encode(self, source: Tensor, lengths: Optional[Tensor],
     if self.attention is not None:
         memory = torch.cat(
             [self.stack_steps(forward_states, ahead), self.stack_steps(backward_states, behind)], 2)
-        state.append(self.attention.project(memory, 1, 0).contiguous())
-        state.append(self.attention.project(memory, 2, 0).contiguous())
+        state.append(self.attention.project(memory, 1).contiguous())
+        state.append(self.attention.project(memory, 2).contiguous())
     return state
 
 def decode(self, target: Tensor, is_real: Optional[Tensor], state: List[Tensor],
-           lengths: Optional[Tensor], mask: Optional[Tensor],
-           with_weights: bool) -> Tuple[Tensor, Optional[Tensor]]:
+           lengths: Optional[Tensor], mask: Optional[Tensor]) -> Tensor:
     embedded = self.target_embedding.forward(target, is_real)
     embedded = torch.dropout(embedded, self.dropout, self.training)
     states: List[Tensor] = []
     contexts: List[Tensor] = []
-    last_weights: Optional[Tensor] = None
     for x in embedded.unbind(1):
         if self.attention is None:
-            assert not with_weights, "an alignment needs a score, got a model with a fixed context"
             context = state[1]
         else:
-            attended, last_weights = self.attention.attend(
-                state[0].unsqueeze(1), state[2], state[3], lengths, mask, False, 0, with_weights)
+            attended = self.attention.attend(
+                state[0].unsqueeze(1), state[2], state[3], lengths, mask, False, None)
             context = attended.squeeze(1)
         state[0] = self.decoder.forward(torch.cat([x, context], 1), state[0], is_real, len(states))
         states.append(state[0])
@@ -70,7 +68,7 @@ def decode(self, target: Tensor, is_real: Optional[Tensor], state: List[Tensor],
     features = torch.cat(
         [self.stack_steps(states, state[0]), self.stack_steps(contexts, state[0]), embedded], 2)
     hidden = torch.dropout(self.readout.forward(features).tanh(), self.dropout, self.training)
-    return self.output.forward(hidden), last_weights
+    return self.output.forward(hidden)
 
 def forward(self, source: Tensor, target: Tensor, source_lengths: Optional[Tensor] = None,
             target_lengths: Optional[Tensor] = None, source_mask: Optional[Tensor] = None,
@@ -80,27 +78,12 @@ def forward(self, source: Tensor, target: Tensor, source_lengths: Optional[Tenso
     assert target.size(0) == source.size(0), (
         "target must have the batch size of source ({}), got shape {}".format(
             source.size(0), target.size()))
-    return self.decode(target, is_real, state, source_lengths, source_mask, False)[0]
-
-def start(self, source: Tensor, lengths: Optional[Tensor], mask: Optional[Tensor], beams: int,
-          capacity: int) -> List[Tensor]:
-    state = [part.detach() for part in self.encode(source, lengths, mask)]
-    state[0] = state[0].repeat_interleave(beams, 0)
-    state[1] = state[1].repeat_interleave(beams, 0)
-    return state
-
-def step(self, tokens: Tensor, state: List[Tensor], position: int, lengths: Optional[Tensor],
-         mask: Optional[Tensor], with_weights: bool) -> Tuple[Tensor, Optional[Tensor]]:
-    result = self.decode(tokens, None, state, lengths, mask, with_weights)
-    state[0] = state[0].detach()
-    return result
-
-def reorder(self, state: List[Tensor], rows: Tensor, length: int) -> None:
-    state[0] = state[0].index_select(0, rows)
+    return self.decode(target, is_real, state, source_lengths, source_mask)
 )";
 
 void add_cell(Builder& model, const char* name) {
-  model.add(model.child(name, "GRUCell").define(kCellSource));
+  model.add(
+      model.child(name, "GRUCell").none_if_absent({"bias_ih", "bias_hh"}).define(kCellSource));
 }
 
 }  // namespace
@@ -123,9 +106,8 @@ torch::jit::Module to_torchscript(const nn::RecurrentEncoderDecoder& model) {
       .none_if_absent({"attention"})
       .set("dropout", model->options.dropout());
   script::define_padding(twin);
-  script::define_generate(twin.define(script::kRecurrentSource),
-                          model->target_embedding->weight.size(0));
-  return twin.finish();
+  script::define_search(twin.define(script::kRecurrentSource), model);
+  return twin.twin();
 }
 
 }  // namespace attnops

@@ -60,7 +60,7 @@ Builder& Builder::add_linears(std::initializer_list<const char*> names) {
     if (has_child(name)) {
       add(child(name, "Linear").none_if_absent({"bias"}).define(R"(
 def forward(self, x: Tensor) -> Tensor:
-    return torch.linear(x, self.weight, self.bias)
+    return attnops.linear(x, self.weight, self.bias)
 )"));
     }
   }
@@ -106,10 +106,6 @@ Builder& Builder::none_if_absent(std::initializer_list<const char*> names) {
 Builder& Builder::define(const std::string& source) {
   twin_.define(source, std::make_shared<OperatorResolver>());
   return *this;
-}
-
-torch::jit::Module Builder::finish() {
-  return twin_;
 }
 
 }  // namespace attnops::script

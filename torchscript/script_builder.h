@@ -20,6 +20,7 @@ class Builder {
   Builder child(const std::string& name, const std::string& type_name) const;
   bool has_child(const std::string& name) const;
   const torch::nn::Module& original() const { return *original_; }
+  const torch::jit::Module& twin() const { return twin_; }
 
   Builder& add(const Builder& child);
   /// Children of the stock kinds, each with a `forward`, where the module has them.
@@ -32,8 +33,6 @@ class Builder {
   Builder& none_if_absent(std::initializer_list<const char*> names);
   /// Compiles methods, which may call `torch.*`, `attnops.*` and those of the children.
   Builder& define(const std::string& source);
-
-  torch::jit::Module finish();
 
  private:
   Builder(const torch::nn::Module& module, const std::string& type_name, std::string name,

@@ -16,8 +16,8 @@ constexpr const char* kNormSource = R"(
 def forward(self, input: Tensor) -> Tensor:
     x = input.to(self.weight.dtype)
     if self.is_rms:
-        return torch.rms_norm(x, self.weight.size(), self.weight, self.eps)
-    return torch.layer_norm(x, self.weight.size(), self.weight, self.bias, self.eps)
+        return attnops.rms_norm(x, self.weight, self.eps)
+    return attnops.layer_norm(x, self.weight, self.bias, self.eps)
 
 def before(self, x: Tensor) -> Tensor:
     return self.forward(x) if self.norm_first else x
@@ -28,96 +28,50 @@ def after(self, x: Tensor, block_output: Tensor) -> Tensor:
 )";
 
 constexpr const char* kPositionsSource = R"(
-def at(self, x: Tensor, positions: Tensor) -> Tensor:
+def forward(self, x: Tensor) -> Tensor:
     if self.weight is not None:
-        x = x + torch.embedding(self.weight, positions)
+        assert x.size(1) <= self.weight.size(0), (
+            "learned positions must end within max_length ({}), got {} positions".format(
+                self.weight.size(0), x.size(1)))
+        x = x + self.weight.narrow(0, 0, x.size(1))
     if self.frequencies is not None:
-        angles = positions.unsqueeze(2) * self.frequencies.to(x.device)
-        waves = torch.stack([angles.sin(), angles.cos()], 3).flatten(2)
-        x = x + waves.narrow(2, 0, x.size(2)).to(x.dtype)
+        positions = torch.arange(x.size(1), device=x.device)
+        angles = positions.unsqueeze(1) * self.frequencies.to(x.device)
+        waves = torch.stack([angles.sin(), angles.cos()], 2).flatten(1)
+        x = x + waves.narrow(1, 0, x.size(2)).to(x.dtype)
     return x
-
-def forward(self, x: Tensor, offset: int) -> Tensor:
-    if self.weight is not None:
-        assert offset + x.size(1) <= self.weight.size(0), (
-            "learned positions must end within max_length ({}), got {} positions from {}".format(
-                self.weight.size(0), x.size(1), offset))
-    return self.at(x, torch.arange(offset, offset + x.size(1), device=x.device).unsqueeze(0))
 )";
 
 constexpr const char* kLayerSource = R"(
-def activate(self, x: Tensor) -> Tensor:
-    if self.activation == "gelu":
-        return torch.gelu(x)
-    if self.activation == "gelu_tanh":
-        return torch.gelu(x, approximate="tanh")
-    if self.activation == "silu":
-        return torch.silu(x)
-    return torch.relu(x)
-
 def feed_forward(self, x: Tensor) -> Tensor:
-    hidden = self.linear1.forward(x)
-    if self.gated:
-        halves = hidden.chunk(2, 2)
-        hidden = self.activate(halves[0]) * halves[1]
-    else:
-        hidden = self.activate(hidden)
+    hidden = attnops.linear(x, self.linear1.weight, self.linear1.bias, activation=self.activation,
+                            gated=self.gated)
     return self.linear2.forward(torch.dropout(hidden, self.dropout, self.training))
 
 def attend_to_self(self, x: Tensor, lengths: Optional[Tensor], is_causal: bool) -> Tensor:
     y = self.norm1.before(x)
-    keys = self.self_attn.project(y, 1, 0)
-    values = self.self_attn.project(y, 2, 0)
-    attended = self.self_attn.attend(y, keys, values, lengths, None, is_causal, 0, False, lengths)
-    return self.norm1.after(x, attended[0])
-
-def attend_to_past(self, x: Tensor, state: List[Tensor], position: int,
-                   is_real: Optional[Tensor]) -> Tensor:
-    y = self.norm1.before(x)
-    for part in range(2):
-        added = self.self_attn.project(y, part + 1, position).detach()
-        state[part].narrow(2, position, x.size(1)).copy_(added)
-    keys = state[0].narrow(2, 0, position + x.size(1))
-    values = state[1].narrow(2, 0, position + x.size(1))
-    attended = self.self_attn.attend(y, keys, values, None, is_real, True, position, False)
-    return self.norm1.after(x, attended[0])
+    keys = self.self_attn.project(y, 1)
+    values = self.self_attn.project(y, 2)
+    attended = self.self_attn.attend(y, keys, values, lengths, None, is_causal, lengths)
+    return self.norm1.after(x, attended)
 )";
 
 constexpr const char* kEncoderLayerSource = R"(
-def finish(self, x: Tensor) -> Tensor:
-    return self.norm2.after(x, self.feed_forward(self.norm2.before(x)))
-
 def forward(self, source: Tensor, lengths: Optional[Tensor], is_causal: bool = False) -> Tensor:
-    return self.finish(self.attend_to_self(source, lengths, is_causal))
+    x = self.attend_to_self(source, lengths, is_causal)
+    return self.norm2.after(x, self.feed_forward(self.norm2.before(x)))
 )";
 
-// A layer's state is four tensors: its own keys and values, then the memory's.
 constexpr const char* kDecoderLayerSource = R"(
-def finish(self, x: Tensor, keys: Tensor, values: Tensor, lengths: Optional[Tensor],
-           mask: Optional[Tensor], with_weights: bool,
-           query_lengths: Optional[Tensor]) -> Tuple[Tensor, Optional[Tensor]]:
-    attended, weights = self.multihead_attn.attend(
-        self.norm2.before(x), keys, values, lengths, mask, False, 0, with_weights, query_lengths)
-    x = self.norm2.after(x, attended)
-    return self.norm3.after(x, self.feed_forward(self.norm3.before(x))), weights
-
 def forward(self, target: Tensor, memory: Tensor, source_lengths: Optional[Tensor],
             target_lengths: Optional[Tensor], source_mask: Optional[Tensor]) -> Tensor:
     x = self.attend_to_self(target, target_lengths, True)
-    keys = self.multihead_attn.project(memory, 1, 0)
-    values = self.multihead_attn.project(memory, 2, 0)
-    return self.finish(x, keys, values, source_lengths, source_mask, False, target_lengths)[0]
-
-def start(self, memory: Tensor, beams: int, capacity: int) -> List[Tensor]:
-    keys = self.multihead_attn.project(memory, 1, 0).detach().contiguous()
-    values = self.multihead_attn.project(memory, 2, 0).detach().contiguous()
-    shape = [keys.size(0) * beams, keys.size(1), capacity, keys.size(3)]
-    return [keys.new_empty(shape), values.new_empty(shape), keys, values]
-
-def step(self, x: Tensor, state: List[Tensor], position: int, lengths: Optional[Tensor],
-         mask: Optional[Tensor], with_weights: bool) -> Tuple[Tensor, Optional[Tensor]]:
-    x = self.attend_to_past(x, state, position, None)
-    return self.finish(x, state[2], state[3], lengths, mask, with_weights, None)
+    keys = self.multihead_attn.project(memory, 1)
+    values = self.multihead_attn.project(memory, 2)
+    attended = self.multihead_attn.attend(
+        self.norm2.before(x), keys, values, source_lengths, source_mask, False, target_lengths)
+    x = self.norm2.after(x, attended)
+    return self.norm3.after(x, self.feed_forward(self.norm3.before(x)))
 )";
 
 /// `options` are those of its layer, which say where it applies.
@@ -179,17 +133,12 @@ Builder start_stack(const Builder& model, const std::string& name, const nn::Sta
   return stack;
 }
 
-std::string for_each_layer(const nn::StackOptions& options, std::string_view statement,
-                           int64_t tensors) {
+std::string for_each_layer(const nn::StackOptions& options, std::string_view statement) {
   std::string lines;
   for (int64_t index = 0; index < options.num_layers(); ++index) {
-    lines +=
-        "\n    " +
-        fmt::format(
-            fmt::runtime(statement),
-            fmt::arg("layer", fmt::format(R"(getattr(self.layers, "{}"))", index)),
-            fmt::arg("state", fmt::format("state[{}:{}]", tensors * index, tensors * (index + 1))),
-            fmt::arg("is_last", index + 1 == options.num_layers() ? "True" : "False"));
+    lines += "\n    " +
+             fmt::format(fmt::runtime(statement),
+                         fmt::arg("layer", fmt::format(R"(getattr(self.layers, "{}"))", index)));
   }
   return lines;
 }

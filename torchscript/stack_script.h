@@ -9,7 +9,7 @@
 // The parts of a Transformer, which its kinds of model share.
 namespace attnops::script {
 
-/// Its forward takes (x, the first position), and `at` takes (x, positions (B or 1, L)).
+/// Its forward adds the positions to x (B, L, E).
 void add_positions(Builder& model, const std::string& name);
 
 /// A stack's children, and no methods yet.
@@ -17,9 +17,8 @@ Builder start_stack(const Builder& model, const std::string& name, const nn::Sta
                     bool is_decoder);
 
 /// A line of source for each layer: each is of its own type, so no loop can run over them. It may
-/// name {layer}, {is_last}, and {state}, that layer's share of a list with `tensors` for each.
-std::string for_each_layer(const nn::StackOptions& options, std::string_view statement,
-                           int64_t tensors = 4);
+/// name {layer}.
+std::string for_each_layer(const nn::StackOptions& options, std::string_view statement);
 
 /// With the layers that a user has added to its list.
 template <typename Stack>

@@ -5,6 +5,7 @@
 
 #include "attnops/torchscript.h"
 #include "nn/parts.h"
+#include "padding_script.h"
 #include "search_script.h"
 #include "stack_script.h"
 
@@ -48,17 +49,17 @@ def encode(self, source: Tensor, lengths: Optional[Tensor], mask: Optional[Tenso
             x = self.target_embedding.forward(tokens, None) * self.embedding_scale
         else:
             x = self.source_embedding.forward(tokens, None) * self.embedding_scale
-    x = self.source_positions.forward(x, 0)
+    x = self.source_positions.forward(x)
     x = self.encoder.forward(torch.dropout(x, self.dropout, self.training), counts)
     return self.restore(x, origins)
 
-def embed_target(self, target: Tensor, offset: int) -> Tensor:
+def embed_target(self, target: Tensor) -> Tensor:
     x = self.target_embedding.forward(target, None) * self.embedding_scale
-    return torch.dropout(self.target_positions.forward(x, offset), self.dropout, self.training)
+    return torch.dropout(self.target_positions.forward(x), self.dropout, self.training)
 
 def logits(self, x: Tensor) -> Tensor:
     if self.output is None:
-        return torch.linear(x / self.tied_divisor, self.target_embedding.weight)
+        return attnops.linear(x / self.tied_divisor, self.target_embedding.weight)
     else:
         return self.output.forward(x)
 
@@ -70,29 +71,9 @@ def forward(self, source: Tensor, target: Tensor, source_lengths: Optional[Tenso
     assert target.size(0) == source.size(0), (
         "target must have the batch size of source ({}), got shape {}".format(
             source.size(0), target.size()))
-    x = self.decoder.forward(self.embed_target(tokens, 0), memory, source_lengths, counts,
+    x = self.decoder.forward(self.embed_target(tokens), memory, source_lengths, counts,
                              source_mask)
     return self.logits(self.restore(x, origins))
-
-def start(self, source: Tensor, lengths: Optional[Tensor], mask: Optional[Tensor], beams: int,
-          capacity: int) -> List[Tensor]:
-    if self.target_positions.weight is not None:
-        assert capacity <= self.target_positions.weight.size(0), (
-            "max_length must be within the learned positions ({}), got {}".format(
-                self.target_positions.weight.size(0), capacity))
-    return self.decoder.start(self.encode(source, lengths, mask).detach(), beams, capacity)
-
-def step(self, tokens: Tensor, state: List[Tensor], position: int, lengths: Optional[Tensor],
-         mask: Optional[Tensor], with_weights: bool) -> Tuple[Tensor, Optional[Tensor]]:
-    x, weights = self.decoder.step(self.embed_target(tokens, position), state, position,
-                                   lengths, mask, with_weights)
-    return self.logits(x), weights
-
-def reorder(self, state: List[Tensor], rows: Tensor, length: int) -> None:
-    for index in range(len(state)):
-        if index % 4 < 2:
-            filled = state[index].narrow(2, 0, length)
-            filled.copy_(filled.index_select(0, rows))
 )";
 
 void add_encoder(Builder& model, const nn::StackOptions& options) {
@@ -110,21 +91,9 @@ void add_decoder(Builder& model, const nn::StackOptions& options) {
 def forward(self, x: Tensor, memory: Tensor, source_lengths: Optional[Tensor],
             target_lengths: Optional[Tensor], source_mask: Optional[Tensor]) -> Tensor:{}
     return self.norm.forward(x)
-
-def start(self, memory: Tensor, beams: int, capacity: int) -> List[Tensor]:
-    state: List[Tensor] = []{}
-    return state
-
-def step(self, x: Tensor, state: List[Tensor], position: int, lengths: Optional[Tensor],
-         mask: Optional[Tensor], with_weights: bool) -> Tuple[Tensor, Optional[Tensor]]:{}
-    return self.norm.forward(x), weights
 )",
-      for_each_layer(options,
-                     "x = {layer}.forward(x, memory, source_lengths, target_lengths, source_mask)"),
-      for_each_layer(options, "state.extend({layer}.start(memory, beams, capacity))"),
-      for_each_layer(options,
-                     "x, weights = {layer}.step(x, {state}, position, lengths, mask, "
-                     "with_weights and {is_last})"));
+      for_each_layer(
+          options, "x = {layer}.forward(x, memory, source_lengths, target_lengths, source_mask)"));
   model.add(start_stack(model, "decoder", options, /*is_decoder=*/true).define(source));
 }
 
@@ -150,9 +119,8 @@ torch::jit::Module to_torchscript(const nn::EncoderDecoder& model) {
            options.scale_embeddings() || !options.scale_tied_logits() ? 1.0 : root_of_width)
       .set("dropout", options.layer().dropout());
   script::define_padding(twin);
-  script::define_generate(twin.define(script::kTransformerSource),
-                          model->target_embedding->weight.size(0));
-  return twin.finish();
+  script::define_search(twin.define(script::kTransformerSource), model);
+  return twin.twin();
 }
 
 }  // namespace attnops

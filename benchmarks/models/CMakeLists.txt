@@ -2,6 +2,23 @@ add_executable(attnops_model_bench main.cpp)
 target_link_libraries(attnops_model_bench PRIVATE attnops_bench_common)
 attnops_compile_as_client(attnops_model_bench)
 
+add_executable(attnops_training_bench training.cpp)
+target_link_libraries(attnops_training_bench PRIVATE attnops_bench_common)
+attnops_compile_as_client(attnops_training_bench)
+
+if(ATTNOPS_TORCHSCRIPT)
+  add_executable(attnops_archive_bench archives.cpp)
+  target_link_libraries(attnops_archive_bench PRIVATE attnops_bench_common)
+  attnops_compile_as_client(attnops_archive_bench)
+endif()
+
 add_executable(plain_libtorch plain_libtorch.cpp)
 target_link_libraries(plain_libtorch PRIVATE program_io CLI11::CLI11)
 attnops_compile_as_client(plain_libtorch)
+
+# It loads a model as the example `generate` does.
+if(TARGET generate)
+  add_executable(attnops_precision_bench precisions.cpp)
+  target_link_libraries(attnops_precision_bench PRIVATE attnops_bench_common pretrained_weights)
+  attnops_compile_as_client(attnops_precision_bench)
+endif()

@@ -19,11 +19,12 @@ def main() -> None:
     program = arguments.program
     print(baseline.confirm(), end="\n\n")
     folder = cases.folder_of(cases.SMOL_LM)
+    words = [program, "--model", folder, "--precision", arguments.precision]
     print_header("prompts", "transformers")
     for count, target in [(8, TARGET), (1, 1)]:
         prompts = cases.prompts(count)
         ours = Command(
-            [program, "--model", folder, "--max-tokens", MAX_TOKENS, "--batch-size", count],
+            [*words, "--max-tokens", MAX_TOKENS, "--batch-size", count],
             "\n".join(prompts),
             baseline.environment_for(program),
         )

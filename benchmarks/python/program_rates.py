@@ -59,7 +59,34 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--rounds", type=int, choices=range(1, 10), default=3, help="runs of each side (default: 3)"
     )
+    parser.add_argument(
+        "--precision",
+        choices=["float32", "bfloat16", "int8"],
+        default="float32",
+        help="ours. CTranslate2 takes int8 with it, and otherwise float32 (default: float32)",
+    )
     add_targets_flag(parser)
+
+
+def compute_type(flags: argparse.Namespace) -> str:
+    """CTranslate2 has no bfloat16 on a CPU."""
+    return "int8" if flags.precision == "int8" else "float32"
+
+
+def print_agreement(words: Sequence[object], text: str = "") -> None:
+    """How much of a program's float32 output each narrow precision gives."""
+
+    def lines_at(precision: str) -> list[str]:
+        command = [*map(str, words), "--precision", precision]
+        return subprocess.run(
+            command, input=text, capture_output=True, encoding="utf-8", check=True
+        ).stdout.splitlines()
+
+    exact = lines_at("float32")
+    for precision in ("bfloat16", "int8"):
+        same = sum(a == b for a, b in zip(exact, lines_at(precision), strict=True))
+        print(f"In {precision}, {same} of {len(exact)} outputs are those of float32")
+    print()
 
 
 def print_header(label: str, other: str) -> None:

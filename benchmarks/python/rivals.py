@@ -22,10 +22,16 @@ def import_ctranslate2() -> Any:
 
 
 def translate(
-    model: str, threads: int, sources: list[list[str]], size: int, beam: int, max_length: int
+    model: str,
+    compute_type: str,
+    threads: int,
+    sources: list[list[str]],
+    size: int,
+    beam: int,
+    max_length: int,
 ) -> Work:
     translator = import_ctranslate2().Translator(
-        model, compute_type="float32", intra_threads=threads
+        model, compute_type=compute_type, intra_threads=threads
     )
     return lambda: sum(
         len(result.hypotheses[0]) + 1
@@ -36,11 +42,13 @@ def translate(
     )
 
 
-def transcribe(model: str, threads: int, features: str, size: int, beam: int) -> Work:
+def transcribe(
+    model: str, compute_type: str, threads: int, features: str, size: int, beam: int
+) -> Work:
     import numpy as np
 
     ctranslate2 = import_ctranslate2()
-    whisper = ctranslate2.models.Whisper(model, compute_type="float32", intra_threads=threads)
+    whisper = ctranslate2.models.Whisper(model, compute_type=compute_type, intra_threads=threads)
     batches = np.load(features)
     prompt = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
     return lambda: sum(

@@ -13,7 +13,14 @@ import ctranslate2  # type: ignore[import-not-found, import-untyped, unused-igno
 import numpy as np
 import pretrained_cases as cases
 import torch
-from program_rates import Command, add_flags, compare_with_ctranslate2, rival
+from program_rates import (
+    Command,
+    add_flags,
+    compare_with_ctranslate2,
+    compute_type,
+    print_agreement,
+    rival,
+)
 
 
 def main() -> None:
@@ -28,7 +35,9 @@ def main() -> None:
     environment = baseline.environment_for(arguments.program)
     folder = cases.folder_of(cases.WHISPER)
     clips = list(itertools.islice(itertools.cycle(arguments.clips), 16))
-    ours = [arguments.program, "--model", folder, "--language", "en", *clips]
+    ours = [arguments.program, "--model", folder, "--language", "en"]
+    print_agreement([*ours, *arguments.clips])
+    ours += ["--precision", arguments.precision, *clips]
     with tempfile.TemporaryDirectory() as converted:
         ctranslate2.converters.TransformersConverter(folder).convert(converted, force=True)
         features = f"{converted}/features.npy"
@@ -41,6 +50,7 @@ def main() -> None:
                 rival(
                     "transcribe",
                     model=converted,
+                    compute_type=compute_type(arguments),
                     threads=torch.get_num_threads(),
                     features=features,
                     size=size,

@@ -10,7 +10,14 @@ import ctranslate2  # type: ignore[import-not-found, import-untyped, unused-igno
 import pretrained_cases as cases
 import torch
 import transformers
-from program_rates import Command, add_flags, compare_with_ctranslate2, rival
+from program_rates import (
+    Command,
+    add_flags,
+    compare_with_ctranslate2,
+    compute_type,
+    print_agreement,
+    rival,
+)
 
 
 def main() -> None:
@@ -24,18 +31,21 @@ def main() -> None:
     folder = cases.folder_of(cases.T5)
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
     pieces = [[*tokenizer.tokenize(cases.T5_PREFIX + text), "</s>"] for text in cases.SENTENCES]
+    print_agreement([program, "--model", folder], "\n".join(cases.SENTENCES))
+    ours = [program, "--model", folder, "--precision", arguments.precision]
     with tempfile.TemporaryDirectory() as converted:
         ctranslate2.converters.TransformersConverter(folder).convert(converted, force=True)
         compare_with_ctranslate2(
             lambda size, beam: (
                 Command(
-                    [program, "--model", folder, "--batch-size", size, "--beam", beam],
+                    [*ours, "--batch-size", size, "--beam", beam],
                     "\n".join(cases.SENTENCES),
                     environment,
                 ),
                 rival(
                     "translate",
                     model=converted,
+                    compute_type=compute_type(arguments),
                     threads=torch.get_num_threads(),
                     sources=sorted(pieces, key=len),  # as the example batches them
                     size=size,

@@ -126,6 +126,19 @@ const Path& current_path() {
   return amx != nullptr && onednn_allows_amx() ? *amx : *widest;
 }
 
+bool is_made_by_intel() {
+#ifdef __x86_64__
+  static const bool is_intel = [] {
+    uint32_t maker = 0;
+    __get_cpuid_max(0, &maker);
+    return maker == signature_INTEL_ebx;
+  }();
+  return is_intel;
+#else
+  return false;
+#endif
+}
+
 bool use_path(std::string_view name) {
   const Path* path = path_named(name);
   if (path != nullptr) {

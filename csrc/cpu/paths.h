@@ -5,6 +5,7 @@
 #include "core/graph.h"
 #include "core/merge_problem.h"
 #include "core/problem.h"
+#include "cpu/dropout_problem.h"
 #include "cpu/linear_problem.h"
 
 namespace attnops::cpu {
@@ -19,7 +20,9 @@ struct Kernels {
   /// These two throw EdgeOutOfRange.
   void (*graph_forward)(const core::GraphProblem&);
   void (*graph_backward)(const core::GraphProblem&, const core::GraphGradients&);
-  PackedMatrix (*pack_matrix)(const float* weight, int64_t outputs, int64_t inputs);
+  /// Needs at least one element.
+  void (*drop_out)(const DropoutProblem&);
+  PackedMatrix (*pack_matrix)(const float* weight, int64_t outputs, int64_t inputs, Precision);
   /// Needs at least one row, and matrices that this same path has packed.
   void (*linear)(const LinearProblem&);
   void (*normalize)(const NormProblem&);
@@ -32,6 +35,8 @@ struct Path {
 
 /// The widest path that both this CPU and ATen's choice (ATEN_CPU_CAPABILITY) allow.
 const Path& current_path();
+
+bool is_made_by_intel();
 
 /// For tests: switches to a path, such as "portable" or "avx2". False if the CPU lacks it.
 bool use_path(std::string_view name);

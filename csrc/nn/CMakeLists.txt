@@ -31,11 +31,13 @@ add_library(attnops_nn OBJECT
   networks/recurrent_encoder_decoder.cpp
   networks/tokens.cpp
   parts.cpp
+  training/adamw.cpp
+  training/output_loss.cpp
+  training/recompute.cpp
   weights/packed_weights.cpp
   weights/running_parameters.cpp
   weights/state_dict.cpp
-  weights/storable.cpp
-  ../torch_internals/write_watch.cpp)
+  weights/storable.cpp)
 find_package(nlohmann_json 3.10 CONFIG QUIET)
 if(nlohmann_json_FOUND)
   target_sources(attnops_nn PRIVATE weights/safetensors.cpp)

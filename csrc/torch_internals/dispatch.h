@@ -36,17 +36,15 @@ inline bool is_plain_cpu_tensor(const at::Tensor& tensor) {
   return !tensor.defined() || has_only_plain_keys(tensor.key_set());
 }
 
-/// Whether no mode, transform, tracer, profiler or autocast is active.
-inline bool is_plain_thread() {
+/// Whether no mode, transform, tracer or autocast is active.
+inline bool is_untransformed_thread() {
   const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
-  return has_only_plain_keys(local.included_) &&
-         local.excluded_.has(c10::DispatchKey::AutocastCPU) &&
-         !at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION);
+  return has_only_plain_keys(local.included_) && local.excluded_.has(c10::DispatchKey::AutocastCPU);
 }
 
-/// Whether the dispatcher would only apply autograd on this tensor's way to a CPU kernel.
-inline bool is_plain_cpu_use(const at::Tensor& tensor) {
-  return is_plain_cpu_tensor(tensor) && is_plain_thread();
+/// Whether no profiler is active either.
+inline bool is_plain_thread() {
+  return is_untransformed_thread() && !at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION);
 }
 
 }  // namespace attnops::torch_internals

@@ -13,18 +13,17 @@ namespace attnops::torch_internals {
 /// through first gets the tensor moved to a copy, and its address then differs from this one's.
 class WriteWatch {
  public:
-  /// Null for memory that LibTorch does not own, where others could write unseen.
+  /// False for memory that others could write unseen: what LibTorch does not own, or has lent to
+  /// NumPy.
+  static bool can_watch(const at::Tensor& tensor);
+  /// Null if it cannot.
   static std::shared_ptr<const WriteWatch> of(const at::Tensor& tensor);
 
-  WriteWatch(at::Tensor tensor, c10::Storage shared)
-      : tensor_(std::move(tensor)), shared_(std::move(shared)) {}
+  WriteWatch(at::Tensor tensor, c10::Storage shared);
   WriteWatch(const WriteWatch&) = delete;
   WriteWatch& operator=(const WriteWatch&) = delete;
-  /// Leaves an ordinary tensor, for which several threads may ask for a pointer at once.
+  /// The last leaves an ordinary tensor, for which several threads may ask for a pointer at once.
   ~WriteWatch();
-
-  /// Whether there is a watch on it.
-  static bool watches(const at::Tensor& tensor);
 
   /// For a reader that asks for a pointer to write through, as torch::save does. Views of one
   /// storage stay views of one.

@@ -1,7 +1,9 @@
 #include "common/program.h"
 
 #include <ATen/Context.h>
+#include <ATen/Parallel.h>
 #include <ATen/ops/zeros.h>
+#include <attnops/nn/packed_weights.h>
 #include <fmt/format.h>
 
 #include <cstdlib>
@@ -16,10 +18,15 @@ void CommonFlags::add_to(CLI::App& app) {
   app.option_defaults()->always_capture_default();
   app.add_option("--device", device, "cpu, cuda or cuda:N");
   app.add_option("--seed", seed, "Seeds all that is random");
+  app.add_option("--threads", threads, "For the CPU's work. 0 leaves the number to LibTorch")
+      ->check(CLI::Range(0, 4096));
 }
 
 at::Device CommonFlags::start() const {
   at::manual_seed(seed);
+  if (threads > 0) {
+    at::set_num_threads(threads);
+  }
   try {
     at::Device chosen(device);
     if (device == "cuda" && is_under_torchrun()) {
@@ -31,6 +38,21 @@ at::Device CommonFlags::start() const {
   } catch (const c10::Error& error) {
     throw std::runtime_error(fmt::format("cannot use --device {}: {}", device, error.msg()));
   }
+}
+
+void add_precision_flag(CLI::App& app, std::string& precision) {
+  app.add_option("--precision", precision, "Narrower ones are faster on the CPU, and less exact")
+      ->check(CLI::IsMember({"float32", "bfloat16", "int8"}));
+}
+
+void prepare_for_inference(torch::nn::Module& network, at::Device device,
+                           const std::string& precision) {
+  if (!device.is_cpu() && precision != "float32") {
+    throw std::invalid_argument(
+        fmt::format("--precision {} needs --device cpu, got {}", precision, device.str()));
+  }
+  network.to(device);
+  attnops::nn::pack_weights(network, precision);
 }
 
 void add_training_flags(CLI::App& app, TrainingOptions& options) {

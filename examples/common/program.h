@@ -1,6 +1,7 @@
 #pragma once
 
 #include <c10/core/Device.h>
+#include <torch/nn/module.h>
 
 #include <CLI/CLI.hpp>
 #include <cstdint>
@@ -14,11 +15,18 @@ namespace examples {
 struct CommonFlags {
   std::string device = "cpu";
   uint64_t seed = 0;
+  int threads = 0;
 
   void add_to(CLI::App& app);
   /// Seeds LibTorch, and returns the device once it is known to work.
   at::Device start() const;
 };
+
+/// For a program that packs a pretrained model's weights.
+void add_precision_flag(CLI::App& app, std::string& precision);
+/// Moves the network to the device, and packs it at a precision that the device can apply.
+void prepare_for_inference(torch::nn::Module& network, at::Device device,
+                           const std::string& precision);
 
 /// The options' present values are the flags' defaults.
 void add_training_flags(CLI::App& app, TrainingOptions& options);

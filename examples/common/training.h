@@ -1,13 +1,12 @@
 #pragma once
 
-#include <torch/optim/adamw.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <vector>
 
+#include "attnops/optim/adamw.h"
 #include "common/batches.h"
 #include "common/replicas.h"
 
@@ -41,7 +40,7 @@ struct Trainer {
   std::function<size_t(size_t)> terms_of = [](size_t) { return 1; };
 
   /// With the seed, these three are all that a resumed run needs.
-  torch::optim::AdamW optimizer;
+  attnops::optim::AdamW optimizer;
   double seconds = 0;
   int64_t steps = 0;
 

@@ -19,6 +19,7 @@ namespace {
 
 struct Flags {
   std::string model;
+  std::string precision = "float32";
   int64_t max_tokens = 128;
   double temperature = 0;
   int64_t top_k = 0;
@@ -62,8 +63,7 @@ class Writer {
     if (flags.chat) {
       model_.search.end_tokens.push_back(chat_.emplace(flags.model, tokenizer_).end_token);
     }
-    model_.network->to(device);
-    attnops::nn::pack_weights(*model_.network);
+    prepare_for_inference(*model_.network, device, flags.precision);
   }
 
   /// None for a blank line.
@@ -162,6 +162,7 @@ int main(int argc, char** argv) {
   CLI::App app("Continues each line of standard input with a Llama, a Mistral or a GPT-2.",
                "generate");
   common.add_to(app);
+  add_precision_flag(app, flags.precision);
   app.add_option("--model", flags.model,
                  "A folder with config.json, tokenizer.json and safetensors weights")
       ->required()

@@ -19,6 +19,7 @@ struct TrainFlags {
   int64_t valid_every = 200;
   std::string out = "seq2seq.pt";
   bool overwrite = false;
+  bool recompute = false;
   double save_every = 30;
   double timeout = 300;
   int64_t min_count = 1;

@@ -37,6 +37,8 @@ void add_train_flags(CLI::App& command, TrainFlags& flags) {
       ->check(number_within(1, 1e6));
   command.add_option("--min-count", flags.min_count, "Rarer tokens count as unknown")
       ->check(CLI::Range(1, 1000000));
+  command.add_flag("--recompute", flags.recompute,
+                   "Train a Transformer in less memory, but slower");
   add_training_flags(command, flags.training);
   add_beam_flag(command, flags.beam_size);
 

@@ -6,7 +6,6 @@
 
 #include "common/batches.h"
 #include "common/decoding.h"
-#include "common/training.h"
 
 namespace examples::seq2seq {
 namespace {
@@ -69,9 +68,20 @@ at::Tensor Model::loss(const std::vector<Tokens>& sources, const std::vector<Tok
   const Padded target = pad(inputs, device);
   const auto masks =
       nn::SequenceMasks().source_lengths(source.lengths).target_lengths(target.lengths);
-  const at::Tensor logits = std::visit(
-      [&](auto& holder) { return holder(source.tokens, target.tokens, masks); }, network);
-  return label_loss(logits, pad(labels, device).tokens);
+  const at::Tensor next = pad(labels, device).tokens;
+  return std::visit(
+      [&](auto& holder) { return holder->loss(source.tokens, target.tokens, next, masks); },
+      network);
+}
+
+void Model::recompute_layers() {
+  auto* transformer = std::get_if<nn::EncoderDecoder>(&network);
+  if (transformer == nullptr) {
+    throw std::invalid_argument("--recompute needs --arch transformer, got " +
+                                options.architecture);
+  }
+  (*transformer)->encoder->options.recompute(true);
+  (*transformer)->decoder->options.recompute(true);
 }
 
 std::vector<Alignment> Model::decode(const std::vector<Words>& sources, int64_t beam_size,

@@ -48,6 +48,9 @@ class Model {
   /// The loss per target token.
   at::Tensor loss(const std::vector<Tokens>& sources, const std::vector<Tokens>& targets);
 
+  /// Trains in less memory and more time. Only a Transformer can.
+  void recompute_layers();
+
   /// Each source's output and, on request, its weights. Leaves the model in eval mode.
   std::vector<Alignment> decode(const std::vector<Words>& sources, int64_t beam_size,
                                 bool with_weights);

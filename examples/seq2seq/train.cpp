@@ -220,6 +220,9 @@ int train(const TrainFlags& flags, const CommonFlags& common) {
                     language);
 
   Model model = saved ? resumed_model(*saved, flags, pairs) : Model(flags.model, language, device);
+  if (flags.recompute) {
+    model.recompute_layers();
+  }
   BestWeights best = resumed_best(saved, flags, valid);
   Trainer trainer(model.module().parameters());
   trainer.replicas = replicas;

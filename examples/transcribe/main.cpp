@@ -13,6 +13,7 @@ namespace {
 
 struct Flags {
   std::string model;
+  std::string precision = "float32";
   std::vector<std::string> files;
   std::string language;
   size_t batch_size = 8;
@@ -32,7 +33,7 @@ class Transcriber {
         model_(flags.model, flags.language, device),
         tokenizer_(flags.model + "/tokenizer.json", model_.network->options.target_vocab_size()),
         texts_(flags.files.size()) {
-    attnops::nn::pack_weights(*model_.network);
+    prepare_for_inference(*model_.network, device, flags.precision);
   }
 
   /// A file that cannot be read gets a line too, so that the others keep their places.
@@ -142,6 +143,7 @@ int main(int argc, char** argv) {
   CLI::App app("Writes a line of text for each sound file, with a pretrained Whisper.",
                "transcribe");
   common.add_to(app);
+  add_precision_flag(app, flags.precision);
   app.add_option("--model", flags.model,
                  "A folder with config.json, generation_config.json, tokenizer.json and "
                  "safetensors weights")

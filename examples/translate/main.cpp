@@ -18,6 +18,7 @@ namespace {
 
 struct Flags {
   std::string model;
+  std::string precision = "float32";
   std::string prefix = "translate English to German: ";
   int64_t max_length = 256;
   size_t batch_size = 16;
@@ -32,8 +33,7 @@ class Translator {
         device_(device),
         model_(load_t5(flags.model)),
         tokenizer_(flags.model, model_.network->options.target_vocab_size()) {
-    model_.network->to(device);
-    attnops::nn::pack_weights(*model_.network);
+    prepare_for_inference(*model_.network, device, flags.precision);
   }
 
   Words split(std::string_view line) const {
@@ -115,6 +115,7 @@ int main(int argc, char** argv) {
   CommonFlags common;
   CLI::App app("Translates each line of standard input with a pretrained T5.", "translate");
   common.add_to(app);
+  add_precision_flag(app, flags.precision);
   app.add_option("--model", flags.model,
                  "A folder with config.json, model.safetensors and spiece.model")
       ->required()

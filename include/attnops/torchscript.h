@@ -10,19 +10,25 @@
 namespace attnops {
 
 /// The model as a TorchScript module in eval mode, with a copy of its parameters under the same
-/// names. `save` writes it to an archive, which needs only LibTorch and the attnops operators.
+/// names. `save` writes it to an archive, which needs only LibTorch and the attnops library.
+/// Its `generate` and `search` are the model's own, at the precision at which the model is packed.
+/// docs/reference/torchscript.md gives their further arguments, for sampling and rules.
 ///
 ///     forward(source, target, source_lengths=None, target_lengths=None, source_mask=None,
 ///             target_mask=None) -> logits
 ///     generate(source, start_token, end_token, max_length, beam_size=1, length_penalty=0.0,
-///              with_alignment=False, source_lengths=None, source_mask=None)
+///              with_alignment=False, source_lengths=None, source_mask=None, ...)
 ///         -> (tokens, lengths, scores, alignment or None)
+///     search(source, prompts, max_tokens, end_tokens=None, num_outputs=1, ...)
+///         -> the same, with num_outputs of each
 ATTNOPS_API torch::jit::Module to_torchscript(const nn::EncoderDecoder& model);
 ATTNOPS_API torch::jit::Module to_torchscript(const nn::RecurrentEncoderDecoder& model);
 
 ///     forward(tokens, lengths=None) -> logits
-///     generate(prompts, end_token, max_tokens, beam_size=1, length_penalty=0.0, lengths=None)
-///         -> (tokens, lengths, scores)
+///     generate(prompts, end_token, max_tokens, beam_size=1, length_penalty=0.0, lengths=None,
+///              ...) -> (tokens, lengths, scores)
+///     search(prompts, max_tokens, end_tokens=None, num_outputs=1, ...)
+///         -> the same, with num_outputs of each
 ATTNOPS_API torch::jit::Module to_torchscript(const nn::LanguageModel& model);
 
 }  // namespace attnops

@@ -7,6 +7,7 @@ from attnops._activation import activate, activated, activation_counts, deactiva
 from attnops._convert import convert, revert
 from attnops._flat_batch import flatten_batch
 from attnops._graph import graph_attention, graph_attention_weights
+from attnops._layers import layer_norm, linear, pack_weight, packed_size, rms_norm
 from attnops._neighborhood import neighborhood_attention, neighborhood_attention_with_lse
 from attnops._operators import (
     attention,
@@ -32,12 +33,17 @@ __all__ = [
     "flatten_batch",
     "graph_attention",
     "graph_attention_weights",
+    "layer_norm",
+    "linear",
     "merge_attention",
     "neighborhood_attention",
     "neighborhood_attention_with_lse",
     "nn",
+    "pack_weight",
+    "packed_size",
     "register_transformers",
     "revert",
+    "rms_norm",
 ]
 
 _import_hook.install()

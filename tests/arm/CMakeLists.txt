@@ -9,6 +9,7 @@ include(../../cmake/CpuKernels.cmake)
 add_library(attnops_ops INTERFACE)
 
 add_executable(attnops_arm_tests kernels_test.cpp plain_attention.cpp
+  ../operators/linear_kernel_test.cpp
   ${GOOGLETEST}/src/gtest-all.cc ${GOOGLETEST}/src/gtest_main.cc)
 set_source_files_properties(${GOOGLETEST}/src/gtest-all.cc PROPERTIES COMPILE_OPTIONS -O0)
 target_include_directories(attnops_arm_tests PRIVATE ${attnops_cpu_dir}/..)
@@ -26,4 +27,4 @@ function(add_cpu_test cpu widest_path)
 endfunction()
 # A Cortex-A72 has Armv8.0 alone, so it also shows that no later instruction has leaked in.
 add_cpu_test(cortex-a72 neon --gtest_filter=-*neon_bf16)
-add_cpu_test(max neon_bf16 --gtest_filter=*Widest*:*neon_bf16)
+add_cpu_test(max neon_bf16 --gtest_filter=*Widest*:LinearKernel.*:*neon_bf16)

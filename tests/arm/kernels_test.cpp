@@ -14,6 +14,10 @@
 
 namespace attnops::cpu {
 
+bool onednn_allows_amx() {
+  return false;
+}
+
 std::string aten_cpu_capability() {
   return "DEFAULT";
 }

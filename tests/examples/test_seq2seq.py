@@ -103,9 +103,9 @@ def test_an_exported_archive_runs_in_python(model, tmp_path):
     is_real = torch.arange(expected.size(1)) < lengths.unsqueeze(1)
     torch.testing.assert_close(scores, (chosen * is_real).sum(1), rtol=0, atol=1e-4)
 
-    with pytest.raises(torch.jit.Error, match="beam_size must be from 1 to 65536, got 0"):
+    with pytest.raises(RuntimeError, match="beam_size must be from 1 to 65536, got 0"):
         script.generate(source, *limits, beam_size=0)
-    with pytest.raises(torch.jit.Error, match="source_lengths must be from 0 to 3"):
+    with pytest.raises(RuntimeError, match="source_lengths must hold values from 0 to 3"):
         script.generate(source, *limits, source_lengths=source_lengths + 1)
 
 
@@ -137,6 +137,18 @@ def test_an_interrupted_run_resumes(number, pairs, tmp_path):
     resumed = torch.jit.load(out)
     assert resumed.steps > saved.steps
     assert next(resumed.optimizer.state.children()).step == resumed.steps
+
+
+@needs_python_torchscript
+def test_recomputing_learns_the_same_weights(pairs, tmp_path):
+    def weights(name, *flags):
+        common = "--data", pairs, *SMALL, "--steps", 5, "--dropout", 0.2
+        succeed("seq2seq", "train", *common, "--out", tmp_path / name, *flags)
+        state = torch.jit.load(tmp_path / name).weights.state_dict()
+        # Adam turns the rounding of a gradient that is truly 0, a key bias's, into whole steps.
+        return {key: value for key, value in state.items() if not key.endswith("in_proj_bias")}
+
+    torch.testing.assert_close(weights("again.pt", "--recompute"), weights("kept.pt"))
 
 
 def test_no_file_is_replaced_by_accident(pairs, tmp_path):
@@ -190,6 +202,8 @@ def test_bad_data_and_flags_are_named(pairs, tmp_path):
     assert f"{data}:2: a word may have at most" in fail(*training(data, out, 1, "--subwords", 50))
     assert "--seconds: must be from" in fail(*training(pairs, out, "nan"))
     assert "--score none needs --arch gru" in fail(*training(pairs, out, 1, "--score", "none"))
+    recurrent = training(pairs, out, 1, "--arch", "gru", "--recompute")
+    assert "--recompute needs --arch transformer" in fail(*recurrent)
     assert "cannot use --device tpu" in fail(*training(pairs, out, 1, "--device", "tpu"))
     assert "folder that exists" in fail(*training(pairs, tmp_path / "absent" / "model.pt", 100))
     assert not out.exists()

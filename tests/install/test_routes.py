@@ -74,7 +74,7 @@ def test_only_the_public_api_is_exported(prefix):
     names = run("nm", "-DC", "--defined-only", "--format=just-symbols", library).splitlines()
     public = re.compile(
         r"([\w -]+ (for|to) )?attnops::"
-        r"(distributed::|Activated::|nn::([A-Z]\w*::)?)?[^:(]+(\[.*\])?(\(|$)"
+        r"(distributed::|Activated::|optim::(AdamW::)?|nn::([A-Z]\w*::)?)?[^:(]+(\[.*\])?(\(|$)"
     )
     # The modules' base classes are templates, which a user's program instantiates.
     bases = re.compile(

@@ -1,4 +1,5 @@
 attnops_add_client(attnops_nn_tests
+  adamw_test.cpp
   assigned_members_test.cpp
   cache_test.cpp
   continued_search_test.cpp
@@ -8,6 +9,7 @@ attnops_add_client(attnops_nn_tests
   graph_attention_test.cpp
   language_model_test.cpp
   layers_test.cpp
+  loss_test.cpp
   models_test.cpp
   module_protocol_test.cpp
   multihead_attention_test.cpp
@@ -15,11 +17,13 @@ attnops_add_client(attnops_nn_tests
   ordinary_modules_test.cpp
   packed_weights_test.cpp
   public_parts_test.cpp
+  recompute_test.cpp
   reference_attention.cpp
   reference_models.cpp
   search_test.cpp)
 if(ATTNOPS_TORCHSCRIPT)
-  target_sources(attnops_nn_tests PRIVATE torchscript_test.cpp tracing_test.cpp)
+  target_sources(attnops_nn_tests PRIVATE
+    archive_search_test.cpp torchscript_test.cpp tracing_test.cpp)
 else()
   add_skipped_test(modules.torchscript "needs ATTNOPS_TORCHSCRIPT")
 endif()

@@ -68,6 +68,50 @@ TEST_F(LayerTest, DropoutZeroesItsShareOfABlocksOutputAndScalesTheRest) {
   EXPECT_NEAR((is_kept * is_kept.roll(1)).mean().item<double>(), 0.75 * 0.75, 0.011);
 }
 
+TEST_F(LayerTest, EachDerivativeThroughDropoutHasTheForwardPassesMask) {
+  EncoderLayer layer =
+      randomised(EncoderLayer(small_layer().dropout(0.3).activation(Activation::kGelu)));
+  const at::Tensor weights = random_features(kSourceLength).detach();
+  const at::Tensor direction = at::randn_like(weights);
+  const auto value = [&](const at::Tensor& x) {
+    at::manual_seed(1);
+    return (layer(x) * weights).sum();
+  };
+  const auto gradient = [&](const at::Tensor& x) {
+    return torch::autograd::grad({value(x)}, {x}, {}, true, /*create_graph=*/true)[0];
+  };
+  // Its rows are not contiguous.
+  const at::Tensor x = random_features(kWidth, kSourceLength).transpose(1, 2);
+  const auto slope_of = [&](const auto& function) {
+    constexpr double kStep = 1e-5;
+    return (function(x + kStep * direction) - function(x - kStep * direction)) / (2 * kStep);
+  };
+  const at::Tensor slope = (gradient(x) * direction).sum();
+  EXPECT_TRUE(close(slope, slope_of(value), 1e-6));
+  EXPECT_TRUE(close(torch::autograd::grad({slope}, {x})[0], slope_of(gradient), 1e-6));
+
+  const uint64_t level = torch::autograd::forward_ad::enter_dual_level();
+  const at::Tensor dual = value(at::_make_dual(x, direction, level));
+  EXPECT_TRUE(close(std::get<1>(at::_unpack_dual(dual, level)), slope));
+  torch::autograd::forward_ad::exit_dual_level(level);
+}
+
+TEST_F(LayerTest, DropoutUnderAutocastKeepsItsMaskAndAFloat32Stream) {
+  EncoderLayer layer = randomised(
+      EncoderLayer(small_layer().dropout(0.3).norm_first(true).activation(Activation::kGelu)));
+  const at::Tensor x = random_features(kSourceLength);
+  const auto output_and_gradient = [&](at::ScalarType dtype) {
+    layer->to(dtype);
+    at::manual_seed(1);
+    const at::Tensor output = layer(x.to(dtype));
+    EXPECT_EQ(output.scalar_type(), dtype);
+    return at::stack({output.to(at::kDouble), torch::autograd::grad({output.sum()}, {x})[0]});
+  };
+  const at::Tensor expected = output_and_gradient(at::kDouble);
+  const Autocast autocast;
+  EXPECT_TRUE(close(output_and_gradient(at::kFloat), expected, 0.05));
+}
+
 TEST_F(LayerTest, AStackWithoutAFinalNormEndsWithItsLastLayer) {
   Encoder stack = randomised(Encoder(StackOptions(small_layer(), 1).final_norm(false)));
   const at::Tensor source = random_features(kSourceLength);
@@ -100,6 +144,56 @@ TEST_F(LayerTest, AStackThatDropsTrailingPaddingEqualsItsLayersOnThePaddedBatch)
       EXPECT_TRUE(close(actual, expected));
       EXPECT_TRUE(close(torch::autograd::grad({actual.sin().sum()}, {source})[0],
                         torch::autograd::grad({expected.sin().sum()}, {source})[0]));
+    }
+  }
+}
+
+TEST_F(LayerTest, ADecoderThatDropsTrailingPaddingEqualsItsLayersOnThePaddedBatch) {
+  struct Marks {
+    at::Tensor lengths, mask, is_real;
+  };
+  const auto kinds_of_padding = [](int64_t length, const at::Tensor& lengths) {
+    const at::Tensor positions = at::arange(length).expand({kBatch, -1});
+    const at::Tensor is_in_length = positions < lengths.unsqueeze(1);
+    const at::Tensor gaps = positions != 1;
+    return std::vector<Marks>{{{}, {}, positions >= 0},
+                              {{}, gaps, gaps},
+                              {lengths, {}, is_in_length},
+                              {{}, is_in_length, is_in_length},
+                              {lengths, gaps, is_in_length & gaps},
+                              {0 * lengths, {}, positions < 0}};
+  };
+  for (const auto& [name, options] : layer_variants()) {
+    Decoder stack = randomised(Decoder(StackOptions(options, 2)));
+    // A window counts from the start of each sample's own target and memory.
+    stack->layers[1]->as<DecoderLayer>()->multihead_attn->options.window_right(1);
+    for (const Marks& to : kinds_of_padding(kTargetLength, at::tensor({5, 0, 3}, at::kInt))) {
+      for (const Marks& from : kinds_of_padding(kSourceLength, at::tensor({0, 7, 4}))) {
+        SCOPED_TRACE(c10::str(name, ", target ", to.is_real, ", source ", from.is_real));
+        const auto masks = SequenceMasks()
+                               .target_lengths(to.lengths)
+                               .target_mask(to.mask)
+                               .source_lengths(from.lengths)
+                               .source_mask(from.mask);
+        std::vector<at::Tensor> inputs = stack->parameters();
+        const at::Tensor target = inputs.emplace_back(random_features(kTargetLength));
+        const at::Tensor memory = inputs.emplace_back(random_features(kSourceLength));
+        at::Tensor padded = target;
+        for (const auto& layer : *stack->layers) {
+          padded = layer->as<DecoderLayer>()->forward(padded, memory, masks);
+        }
+        const at::Tensor output = stack(target, memory, masks);
+        EXPECT_EQ(output[2][4].any().item<bool>(), to.is_real[2][4].item<bool>())
+            << "the padding was computed";
+        const at::Tensor actual = output * to.is_real.unsqueeze(2);
+        const at::Tensor expected = stack->norm(padded) * to.is_real.unsqueeze(2);
+        EXPECT_TRUE(close(actual, expected));
+        const auto actual_grads = torch::autograd::grad({actual.sin().sum()}, inputs);
+        const auto expected_grads = torch::autograd::grad({expected.sin().sum()}, inputs);
+        for (size_t index = 0; index < inputs.size(); ++index) {
+          EXPECT_TRUE(close(actual_grads[index], expected_grads[index])) << "gradient " << index;
+        }
+      }
     }
   }
 }

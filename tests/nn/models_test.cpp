@@ -89,6 +89,20 @@ TEST_F(ModelTest, AFullyPaddedSampleGivesFiniteLogitsAndGradients) {
   });
 }
 
+TEST_F(ModelTest, TheOutputLayerSkipsPaddingWhereThereIsMuch) {
+  const at::Tensor target = random_target();
+  const at::Tensor lengths = ragged_masks().target_lengths();
+  const at::Tensor is_real = at::arange(kTargetLength) < lengths.unsqueeze(1);
+  EncoderDecoder translator = randomised(EncoderDecoder(small_model()));
+  LanguageModel writer =
+      randomised(LanguageModel(LanguageModelOptions(kTargetVocabulary, small_layer())));
+  for (const at::Tensor& logits :
+       {translator(random_source(), target, ragged_masks()), writer(target, lengths)}) {
+    // A position that had been computed would have the layer's bias.
+    EXPECT_TRUE(logits.any(2).equal(is_real));
+  }
+}
+
 TEST_F(ModelTest, TakesEmptyBatchesAndSequences) {
   for_each_model([](auto model) {
     const auto logits_shape = [&](int64_t batch, int64_t source_length, int64_t target_length) {

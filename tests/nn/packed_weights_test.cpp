@@ -1,5 +1,6 @@
 #include <ATen/ops/_fused_adamw.h>
 #include <c10/core/impl/COW.h>
+#include <torch/nn/modules/container/sequential.h>
 #include <torch/optim/adamw.h>
 #include <torch/optim/sgd.h>
 #include <torch/serialize.h>
@@ -7,6 +8,7 @@
 #include <sstream>
 
 #include "attnops/nn/encoder_layer.h"
+#include "attnops/nn/linear.h"
 #include "attnops/nn/state_dict.h"
 #include "reference.h"
 #include "variants.h"
@@ -94,6 +96,122 @@ void save_and_load(LanguageModel& saved, LanguageModel& loaded) {
   std::stringstream bytes;
   torch::save(saved, bytes);
   torch::load(loaded, bytes);
+}
+
+double relative_error(const at::Tensor& actual, const at::Tensor& exact) {
+  EXPECT_EQ(actual.scalar_type(), at::kFloat);
+  return ((actual - exact).norm() / exact.norm()).item<double>();
+}
+
+TEST_F(PackedWeightsTest, NarrowPrecisionsStayNearFloat64InEveryRoute) {
+  const at::NoGradGuard no_grad;
+  const at::Tensor source = random_source();
+  const at::Tensor target = random_target();
+  const auto masks = SequenceMasks().source_lengths(at::full({source.size(0)}, 3, at::kLong));
+  for (const auto& [name, options] : transformer_variants()) {
+    EncoderDecoder model = rounded(EncoderDecoder(options));
+    const auto exact = std::dynamic_pointer_cast<EncoderDecoderImpl>(model->clone());
+    exact->to(at::kDouble);
+    const Attended wanted = exact->searchable(source)->start(target, {}, /*with_weights=*/true);
+    for (const char* precision : {"bfloat16", "int8"}) {
+      SCOPED_TRACE(c10::str(name, " in ", precision));
+      pack_weights(*model, precision);
+      const Attended last = model->searchable(source)->start(target, {}, /*with_weights=*/true);
+      for (const double error :
+           {relative_error(model(source, target), exact->forward(source, target)),
+            relative_error(model(source, target, masks), exact->forward(source, target, masks)),
+            relative_error(last.output, wanted.output),
+            relative_error(last.weights, wanted.weights)}) {
+        EXPECT_LT(error, 0.05);
+        EXPECT_GT(error, 1e-5) << "the precision was not applied";
+      }
+    }
+    pack_weights(*model);
+    EXPECT_TRUE(close_to_float64(model(source, target), exact->forward(source, target))) << name;
+  }
+}
+
+TEST_F(PackedWeightsTest, NarrowPrecisionsHalveTheCacheAndShrinkTheCopy) {
+  const at::NoGradGuard no_grad;
+  MultiheadAttention module = rounded(MultiheadAttention(MultiheadAttentionOptions(512, 4)));
+  const at::Tensor x = at::randn({1, 3, 512});
+  const ProjectedMemory wide = module->project_memory(x, x);
+  const auto bytes = static_cast<double>(pack_weights(*module));
+  EXPECT_NEAR(static_cast<double>(pack_weights(*module, "bfloat16")) / bytes, 0.5, 0.02);
+  EXPECT_NEAR(static_cast<double>(pack_weights(*module, "int8")) / bytes, 0.266, 0.02);
+
+  const ProjectedMemory narrow = module->project_memory(x, x);
+  EXPECT_EQ(narrow.keys.scalar_type(), at::kBFloat16);
+  EXPECT_LT(relative_error(module->attend(x, narrow).output, module->attend(x, wide).output), 0.05);
+  RaggedCache cache = module->make_cache(1);
+  module->extend(x, cache);
+  pack_weights(*module);
+  expect_error(
+      [&] { module->extend(x, cache); },
+      "MultiheadAttention: cache must have been filled by this module, as it is now: layer 0 "
+      "stores 8 vectors of size 128 in Float on cpu, got 8 vectors of size 128 in BFloat16 on cpu");
+  expect_error([&] { module->attend(x, narrow); },
+               "MultiheadAttention: memory must have the projections' dtype (Float), got BFloat16");
+}
+
+TEST_F(PackedWeightsTest, NarrowPrecisionsLeaveGradientsExact) {
+  LanguageModel model = small_language_model();
+  const at::Tensor tokens = random_target();
+  const at::Tensor before = model(tokens);
+  pack_weights(*model, "int8");
+  EXPECT_TRUE(model(tokens).equal(before));
+}
+
+TEST_F(PackedWeightsTest, TheLossIsThatOfTheNarrowLogits) {
+  const at::NoGradGuard no_grad;
+  const at::Tensor tokens = random_target();
+  for (const bool is_tied : {false, true}) {
+    LanguageModel model = small_language_model(is_tied);
+    pack_weights(*model, "int8");
+    const at::Tensor logits = model(tokens).flatten(0, 1).to(at::kDouble);
+    EXPECT_TRUE(
+        close(model->loss(tokens, tokens), at::cross_entropy_loss(logits, tokens.flatten()), 1e-5));
+  }
+}
+
+TEST_F(PackedWeightsTest, NamesAnUnknownPrecisionAndAWeightThat8BitsCannotHold) {
+  EncoderLayer layer = rounded(EncoderLayer(small_layer()));
+  const int64_t bytes = pack_weights(*layer);
+  expect_error([&] { pack_weights(*layer, "int4"); },
+               R"(pack_weights: precision must be "float32", "bfloat16" or "int8", got "int4")");
+  EXPECT_EQ(packed_bytes(*layer), bytes);
+  layer->self_attn->out_proj->weight.detach()[1][2] = INFINITY;
+  expect_error([&] { pack_weights(*layer, "int8"); },
+               "pack_weights: cannot pack self_attn.out_proj.weight: attnops::pack_weight: "
+               "precision \"int8\" needs finite weights, got NaN or infinity in weight");
+  EXPECT_EQ(packed_bytes(*layer), 0);
+  EXPECT_GT(pack_weights(*layer, "bfloat16"), 0);
+}
+
+TEST_F(PackedWeightsTest, LinearStandsInForTorchsAndIsPackedInAnyModule) {
+  for (const bool has_bias : {true, false}) {
+    const auto options = LinearOptions(67, 45).bias(has_bias);
+    torch::manual_seed(1);
+    const torch::nn::Linear stock(options);
+    torch::manual_seed(1);
+    Linear ours(options);
+    EXPECT_EQ(ours->named_parameters().keys(), stock->named_parameters().keys());
+    EXPECT_TRUE(ours->weight.equal(stock->weight));
+
+    torch::nn::Linear loaded(options);
+    std::stringstream bytes;
+    torch::save(rounded(ours), bytes);
+    torch::load(loaded, bytes);
+    loaded->to(at::kDouble);
+    torch::nn::Sequential head(ours, torch::nn::Identity());
+    head->eval();
+    const at::NoGradGuard no_grad;
+    const at::Tensor x = at::randn({3, 67});
+    EXPECT_GT(pack_weights(*head, "int8"), 0);
+    EXPECT_NEAR(relative_error(head->forward(x), loaded(x.to(at::kDouble))), 0.006, 0.004);
+    const auto copy = std::dynamic_pointer_cast<LinearImpl>(ours->clone());
+    EXPECT_TRUE(close_to_float64(copy->forward(x), loaded(x.to(at::kDouble))));
+  }
 }
 
 TEST_F(PackedWeightsTest, AnyWriteReachesTheNextCall) {

@@ -73,7 +73,8 @@ TEST_F(TorchScriptTest, ALogitThatIsNoNumberIsAnError) {
   EncoderDecoder model(small_model());
   model->eval();
   model->output->bias.data()[3] = NAN;
-  EXPECT_ANY_THROW(to_torchscript(model).run_method("generate", random_source(), 0, 1, 4));
+  torch::jit::Module script = to_torchscript(model);
+  EXPECT_ANY_THROW(script.run_method("generate", random_source(), 0, 1, 4));
 }
 
 TEST_F(TorchScriptTest, AReloadedArchiveEqualsItsModelAtAnySize) {
@@ -93,9 +94,10 @@ TEST_F(TorchScriptTest, AReloadedArchiveEqualsItsModelAtAnySize) {
                              .target_mask(target_mask);
       const c10::IValue none;
       EXPECT_TRUE(close(script.forward({source, target}).toTensor(), model(source, target)));
-      EXPECT_TRUE(
-          close(script.forward({source, target, lengths, lengths, mask, target_mask}).toTensor(),
-                model(source, target, masks)));
+      const at::Tensor is_real = target_mask & (at::arange(size + 1) < lengths.unsqueeze(1));
+      const at::Tensor logits =
+          script.forward({source, target, lengths, lengths, mask, target_mask}).toTensor();
+      EXPECT_TRUE(close(logits.index({is_real}), model(source, target, masks).index({is_real})));
 
       expect_same_search(script.run_method("generate", source, 1, none, size),
                          model->generate(source, {1, std::nullopt, size}));

@@ -98,7 +98,8 @@ TEST_F(TracingTest, MasksAndDropoutFollowTheSizes) {
   const Traceable in_training = traced(*model, run, make_inputs(2, 5));
   EXPECT_FALSE(close(in_training(inputs), in_training(inputs)));
   model->eval();
-  EXPECT_TRUE(close(traced(*model, run, make_inputs(2, 5))(inputs), run(inputs)));
+  const at::Tensor logits = traced(*model, run, make_inputs(2, 5))(inputs);
+  EXPECT_TRUE(close(logits.index({inputs[3]}), run(inputs).index({inputs[3]})));
 }
 
 TEST_F(TracingTest, PackedSequencesMayGrow) {

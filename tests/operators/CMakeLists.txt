@@ -11,6 +11,9 @@ add_library(attnops_operator_tests OBJECT
   errors_test.cpp
   graph_test.cpp
   large_offsets_test.cpp
+  layer_dropout_test.cpp
+  layers_test.cpp
+  linear_kernel_test.cpp
   main.cpp
   merge_test.cpp
   meta_test.cpp
@@ -77,4 +80,4 @@ if(TARGET attnops_cpu_avx512)
   endif()
 endif()
 
-add_python_tests(operators schemas WITH_PACKAGE functions neighborhood)
+add_python_tests(operators schemas WITH_PACKAGE functions layers neighborhood)

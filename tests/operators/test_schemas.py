@@ -47,6 +47,14 @@ SIGNATURES = {
         f"{SCORE_OPTIONS}) -> Tensor"
     ),
     "merge_attention": "(Tensor[] outputs, Tensor[] lses) -> (Tensor out, Tensor lse)",
+    "linear": (
+        '(Tensor input, Tensor weight, Tensor? bias=None, *, str activation="none", '
+        "bool gated=False, Tensor? packed=None) -> Tensor"
+    ),
+    "pack_weight": '(Tensor weight, str precision="float32", bool gated=False) -> Tensor',
+    "packed_size": "(Tensor packed) -> int",
+    "layer_norm": "(Tensor input, Tensor weight, Tensor? bias=None, float eps=1e-05) -> Tensor",
+    "rms_norm": "(Tensor input, Tensor weight, float eps=1e-05) -> Tensor",
     "build_info": "() -> str",
 }
 

@@ -28,13 +28,14 @@ using torch::autograd::variable_list;
 
 TEST(TorchInternals, DispatchKnowsAPlainCpuTensor) {
   const at::Tensor x = at::randn({2, 2});
-  EXPECT_TRUE(is_plain_cpu_use(x)) << "a new dispatch key would slow down every small call";
-  EXPECT_FALSE(is_plain_cpu_use(x.to(at::kMeta)));
-  EXPECT_FALSE(is_plain_cpu_use(x._neg_view()));
+  EXPECT_TRUE(is_plain_cpu_tensor(x) && is_plain_thread())
+      << "a new dispatch key would slow down every small call";
+  EXPECT_FALSE(is_plain_cpu_tensor(x.to(at::kMeta)));
+  EXPECT_FALSE(is_plain_cpu_tensor(x._neg_view()));
   EXPECT_FALSE(has_dispatch_mode());
   EXPECT_FALSE(is_autograd_excluded());
   const c10::InferenceMode inference;
-  EXPECT_TRUE(is_plain_cpu_use(x.clone()));
+  EXPECT_TRUE(is_plain_cpu_tensor(x.clone()) && is_plain_thread());
   EXPECT_TRUE(is_autograd_excluded());
 }
 
@@ -116,7 +117,7 @@ TEST(TorchInternals, FunctorchGivesALevelAGraphOfItsOwn) {
     gradient = level.lower(torch::autograd::grad({(lifted * lifted).sum()}, {lifted})[0]);
   }
   EXPECT_FALSE(x.requires_grad());
-  EXPECT_TRUE(is_plain_cpu_use(gradient));
+  EXPECT_TRUE(is_plain_cpu_tensor(gradient) && is_plain_thread());
   EXPECT_TRUE(gradient.equal(2 * x));
 }
 
@@ -161,18 +162,6 @@ TEST(TorchInternals, PrivateOperatorsAssert) {
   const at::Tensor one = at::randn({1});
   assert_on_device(one.isfinite(), "unused");
   EXPECT_THROW(assert_on_device(one.isnan(), "failed"), c10::Error);
-}
-
-TEST(TorchInternals, PrivateOperatorsReachOneDnn) {
-  if (!at::hasMKLDNN()) {
-    GTEST_SKIP() << "This LibTorch has no oneDNN";
-  }
-  const at::Tensor x = at::randn({3, 3});
-  const auto& onednn = onednn_operator();
-  if (!onednn) {
-    FAIL() << "without that operator, decoding with unpacked weights is slower";
-  }
-  EXPECT_TRUE(onednn_linear(*onednn, x, x, x[0]).allclose(x.mm(x.t()) + x[0], 1e-4, 1e-4));
 }
 
 TEST(TorchInternals, TracingIsSeenAndPaused) {

@@ -38,13 +38,23 @@ def module_call(name):
     }[name]()
 
 
+def layer_call(name):
+    sizes = [(3, 5), (6, 5), (6,)] if name == "linear" else [(3, 5), (5,)]
+    options = {"activation": "silu", "gated": True} if name == "linear" else {}
+    return getattr(attnops, name), [torch.randn(s, requires_grad=True) for s in sizes], options
+
+
+LAYERS = ["linear", "layer_norm", "rms_norm"]
 MODULES = ["attention", "masked", "unbatched", "extra_keys", "transformer"]
 CALLS = [(name, route) for name in SAMPLE_NAMES for route in ROUTES]
 CALLS += [(name, "module") for name in MODULES]
+CALLS += [(name, "layer") for name in LAYERS]
 
 
 def make_call(name, route):
     """A function, and its arguments. Those of a module start with its parameters."""
+    if route == "layer":
+        return layer_call(name)
     if route != "module":
         return sample_call(name, route)
     module, args, kwargs = module_call(name)
@@ -66,7 +76,14 @@ def test_the_samples_cover_every_public_function():
     sampled = {sample.op._opname for sample in make_samples(torch.float32).values()}
     others = {"build_info", "convert", "flatten_batch", "nn", "register_transformers", "revert"}
     others |= {"activate", "activated", "activation_counts", "deactivate"}
-    assert sampled == set(attnops.__all__) - others
+    assert sampled | {*LAYERS, "pack_weight", "packed_size"} == set(attnops.__all__) - others
+
+
+def test_a_weight_with_no_values_gets_no_packed_copy():
+    with FakeTensorMode():
+        fake = torch.empty(8, 8)
+    for weight in (fake, torch.empty(8, 8, device="meta")):
+        assert attnops.packed_size(attnops.pack_weight(weight)) == 0
 
 
 @pytest.mark.parametrize(("name", "route"), CALLS)

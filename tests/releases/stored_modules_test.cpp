@@ -22,7 +22,7 @@ void expect_same(const at::Tensor& actual, const at::Tensor& stored) {
   EXPECT_TRUE(actual.allclose(stored, 1e-4, 1e-5));
 }
 
-/// Release 0.1.0 stored a list of outputs for each module.
+/// Releases 0.1.0 and 0.3.0 stored a list of outputs for each module.
 void expect_stored_outputs(const Tensors& actual, const std::string& name) {
   Tensors stored;
   torch::load(stored, name + ".outputs.pt");
@@ -121,6 +121,37 @@ TEST_F(StoredModules, LanguageModel) {
   auto model = loaded(nn::LanguageModel(nn::LanguageModelOptions(9, layer).num_layers(1)), name);
   expect_stored_output(model(source), name);
   expect_stored_output(torch::jit::load(name + ".script.pt").forward({source}).toTensor(), name);
+}
+
+// These archives hold a description of their model, in format 1, from which the library searches.
+TEST_F(StoredModules, DescribedArchives) {
+  const torch::jit::Kwargs two_best{{"end_tokens", std::vector<int64_t>{1}},
+                                    {"num_outputs", 2},
+                                    {"beam_size", 3},
+                                    {"repetition_penalty", 1.5}};
+  const auto expect_outputs = [](const std::string& name, const c10::IValue& logits,
+                                 const c10::IValue& generated, const c10::IValue& searched) {
+    SCOPED_TRACE(name);
+    Tensors outputs{logits.toTensor()};
+    for (const c10::IValue& found : {generated, searched}) {
+      const auto& parts = found.toTupleRef().elements();
+      outputs.insert(outputs.end(), {parts[0].toTensor(), parts[2].toTensor()});
+    }
+    expect_stored_outputs(outputs, name);
+  };
+  for (const std::string name : {"0.3.0/stored/transformer", "0.3.0/stored/recurrent"}) {
+    torch::jit::Module script = torch::jit::load(name + ".script.pt");
+    torch::jit::Kwargs padded = two_best;
+    padded.emplace("source_lengths", lengths);
+    expect_outputs(name, script.forward({source, target, lengths}),
+                   script.run_method("generate", source, 0, 1, 5, 2, 0.0, false, lengths),
+                   script.get_method("search")({source, target, 4}, padded));
+  }
+  const std::string name = "0.3.0/stored/language";
+  torch::jit::Module script = torch::jit::load(name + ".script.pt");
+  expect_outputs(name, script.forward({source}),
+                 script.run_method("generate", source, 1, 5, 2, 0.0, lengths),
+                 script.get_method("search")({source, 4}, two_best));
 }
 
 TEST_F(StoredModules, TransformerOnVectors) {

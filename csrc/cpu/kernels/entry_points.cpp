@@ -81,9 +81,27 @@ void run_backward(const Problem& problem, const core::Results& results,
 }
 
 template <BFloat16Unit Unit>
-constexpr Kernels kKernelsWith = {
-    run_forward<Unit>, run_backward<Unit>, merge,  merge_backward, graph_forward,
-    graph_backward,    pack_matrix,        linear, normalize};
+PackedMatrix run_packing(const float* weight, int64_t outputs, int64_t inputs,
+                         Precision precision) {
+  return pack_matrix(weight, outputs, inputs, precision, Unit != BFloat16Unit::None);
+}
+
+template <BFloat16Unit Unit>
+void run_linear(const LinearProblem& problem) {
+  if constexpr (Unit == BFloat16Unit::None) {
+    linear(problem, nullptr);
+  } else if constexpr (Unit == BFloat16Unit::Dot) {
+    linear(problem, multiply_strip_of_pairs);
+  } else {
+    linear(problem, multiply_strip_with_amx);
+  }
+}
+
+template <BFloat16Unit Unit>
+constexpr Kernels kKernelsWith = {run_forward<Unit>, run_backward<Unit>, merge,
+                                  merge_backward,    graph_forward,      graph_backward,
+                                  drop_out,          run_packing<Unit>,  run_linear<Unit>,
+                                  normalize};
 
 }  // namespace
 

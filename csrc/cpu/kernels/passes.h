@@ -2,6 +2,7 @@
 
 #include "core/graph.h"
 #include "core/merge_problem.h"
+#include "cpu/dropout_problem.h"
 #include "cpu/kernels/setup.h"
 #include "cpu/linear_problem.h"
 
@@ -30,8 +31,18 @@ void merge_backward(const core::MergeProblem& problem, const core::Attended& res
 void graph_forward(const core::GraphProblem& problem);
 void graph_backward(const core::GraphProblem& problem, const core::GraphGradients& gradients);
 
-PackedMatrix pack_matrix(const float* weight, int64_t outputs, int64_t inputs);
-void linear(const LinearProblem& problem);
+void drop_out(const DropoutProblem& problem);
+
+/// The inputs of some rows, times one strip of a matrix: see layers/strips.h.
+struct StripProduct;
+using MultiplyStrip = void (*)(const StripProduct&);
+void multiply_strip_of_pairs(const StripProduct& product);
+void multiply_strip_with_amx(const StripProduct& product);
+
+/// `multiply_pairs` is null on a path with no bfloat16 dot product, which packs no pairs.
+PackedMatrix pack_matrix(const float* weight, int64_t outputs, int64_t inputs, Precision precision,
+                         bool takes_pairs);
+void linear(const LinearProblem& problem, MultiplyStrip multiply_pairs);
 void normalize(const NormProblem& problem);
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

@@ -11,7 +11,7 @@ void check_options(const Checks& checks, const GenerationOptions& options);
 GenerationOptions checked_options(const Checks& checks, const SearchOptions& options,
                                   int64_t vocab_size);
 
-/// An encoder-decoder's short `generate`. torchscript/search_script.cpp holds it in TorchScript.
+/// An encoder-decoder's short `generate`.
 Generated search_for_best(Searchable& model, const at::Tensor& source, int64_t start_token,
                           const GenerationOptions& options);
 

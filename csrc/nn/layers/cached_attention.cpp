@@ -3,7 +3,7 @@
 
 #include "attnops/attention.h"
 #include "nn/layers/head_layout.h"
-#include "nn/layers/linear.h"
+#include "nn/layers/packed_linear.h"
 #include "nn/parts.h"
 
 namespace attnops::nn {
@@ -24,9 +24,10 @@ void check_memory(const MultiheadAttentionImpl& module, const ProjectedMemory& m
                           "memory must hold ", layout.kv_heads, " heads of size ", layout.head_dim,
                           ", got shape ", stored->sizes());
     kCachedChecks.device({"memory", *stored}, weight.device(), "the parameters");
-    kCachedChecks.require(stored->scalar_type() == dtype,
-                          "memory must have the projections' dtype (", dtype, "), got ",
-                          stored->scalar_type());
+    kCachedChecks.require(
+        stored->scalar_type() == dtype ||
+            (stored->scalar_type() == at::kBFloat16 && detail::narrows(module, weight)),
+        "memory must have the projections' dtype (", dtype, "), got ", stored->scalar_type());
   }
 }
 
@@ -47,10 +48,11 @@ at::Tensor detail::CachedAttention::to_past(MultiheadAttentionImpl& module, Ragg
       chosen.kind() == RelativePositions::kRotary) {
     step.rotate(all.narrow(1, 0, heads + kv_heads), chosen.rotary_base());
   }
+  const at::Tensor narrow = narrowed(module, all);
   const at::Tensor past =
-      step.store(layer, all.narrow(1, heads, 2 * kv_heads)).narrow(2, 0, step.longest);
+      step.store(layer, narrow.narrow(1, heads, 2 * kv_heads)).narrow(2, 0, step.longest);
   const Placement& grid = step.by_slot();
-  const at::Tensor q = grid.spread(all.narrow(1, 0, heads)).transpose(1, 2);
+  const at::Tensor q = grid.spread(narrow.narrow(1, 0, heads)).transpose(1, 2);
   const at::Tensor attended =
       attention(q, past.narrow(1, 0, kv_heads), past.narrow(1, kv_heads, kv_heads),
                 module.operator_options(q)
@@ -59,7 +61,8 @@ at::Tensor detail::CachedAttention::to_past(MultiheadAttentionImpl& module, Ragg
                     .align_end(true)
                     .query_lengths(grid.lengths)
                     .key_lengths(step.slot_lengths));
-  return linear(module, grid.collect(attended.transpose(1, 2)).flatten(1), module.out_proj);
+  return linear(module, widened(module, grid.collect(attended.transpose(1, 2)), all).flatten(1),
+                module.out_proj);
 }
 
 Attended detail::CachedAttention::to_memory(MultiheadAttentionImpl& module,
@@ -67,7 +70,12 @@ Attended detail::CachedAttention::to_memory(MultiheadAttentionImpl& module,
                                             const at::Tensor& x, bool with_weights) {
   check(module);
   check_memory(module, memory);
-  const at::Tensor q = grid.spread(module.project({x, {}, {}})[0]).transpose(1, 2);
+  const at::Tensor projected = module.project({x, {}, {}})[0];
+  // The memory is wide if it was projected with gradients on, or before the packing.
+  const at::Tensor q =
+      grid.spread(memory.keys.dtype() == projected.dtype() ? projected
+                                                           : narrowed(module, projected))
+          .transpose(1, 2);
   AttentionOptions call =
       module.operator_options(q).query_lengths(grid.lengths).key_lengths(memory.lengths);
   if (memory.mask.defined()) {
@@ -75,12 +83,14 @@ Attended detail::CachedAttention::to_memory(MultiheadAttentionImpl& module,
   }
   Attended result;
   if (with_weights) {
-    result.weights = grid.collect(attention_weights(q, memory.keys, call, /*average_heads=*/true));
+    const at::Tensor weights = attention_weights(q, memory.keys, call, /*average_heads=*/true);
+    result.weights = widened(module, grid.collect(weights), projected);
   }
   const at::Tensor attended =
       attention(q, memory.keys, memory.values, call.dropout_p(module.dropout_p()));
   result.output =
-      linear(module, grid.collect(attended.transpose(1, 2)).flatten(1), module.out_proj);
+      linear(module, widened(module, grid.collect(attended.transpose(1, 2)), projected).flatten(1),
+             module.out_proj);
   return result;
 }
 
@@ -118,7 +128,8 @@ ProjectedMemory MultiheadAttentionImpl::project_memory(const at::Tensor& key,
 
   const Parts heads = project_sequences({at::Tensor(), key, value});
   // Every step reads each head from end to end.
-  return {heads[1].contiguous(), heads[2].contiguous(), key_lengths, key_mask};
+  return {detail::narrowed(*this, heads[1]).contiguous(),
+          detail::narrowed(*this, heads[2]).contiguous(), key_lengths, key_mask};
 }
 
 Attended MultiheadAttentionImpl::attend(const at::Tensor& query, const ProjectedMemory& memory,

@@ -45,24 +45,39 @@ void DecoderLayerImpl::pretty_print(std::ostream& stream) const {
 
 at::Tensor DecoderLayerImpl::forward(const at::Tensor& target, const at::Tensor& memory,
                                      const SequenceMasks& masks) {
-  check_parts();
-  kDecoderLayerChecks.features({"target", target}, linear1->weight);
-  kDecoderLayerChecks.features({"memory", memory}, linear1->weight);
-  kDecoderLayerChecks.same_batch_size({"target", target}, {"memory", memory});
-  kDecoderLayerChecks.padding(detail::target_padding(masks), {"target", target});
-  kDecoderLayerChecks.padding(detail::source_padding(masks), {"memory", memory});
-
-  const auto seeing = [&](const at::Tensor& lengths, const at::Tensor& mask) {
-    return AttentionMasks()
-        .query_lengths(masks.target_lengths())
-        .key_lengths(lengths)
-        .key_mask(mask);
-  };
-  const AttentionMasks own = seeing(masks.target_lengths(), masks.target_mask()).is_causal(true);
-  const AttentionMasks cross = seeing(masks.source_lengths(), masks.source_mask());
+  detail::check_target(*this, target, memory, masks);
   return detail::decode(
-      *this, target, [&](const at::Tensor& x) { return self_attn(x, x, x, own); },
-      [&](const at::Tensor& x) { return multihead_attn(x, memory, memory, cross); });
+      *this, target, [&](const at::Tensor& x) { return detail::attend_within(*this, x, masks); },
+      [&](const at::Tensor& x) { return detail::attend_across(*this, x, memory, masks); });
+}
+
+void detail::check_target(const DecoderLayerImpl& layer, const at::Tensor& target,
+                          const at::Tensor& memory, const SequenceMasks& masks) {
+  check(layer);
+  kDecoderLayerChecks.features({"target", target}, layer.linear1->weight);
+  kDecoderLayerChecks.features({"memory", memory}, layer.linear1->weight);
+  kDecoderLayerChecks.same_batch_size({"target", target}, {"memory", memory});
+  kDecoderLayerChecks.padding(target_padding(masks), {"target", target});
+  kDecoderLayerChecks.padding(source_padding(masks), {"memory", memory});
+}
+
+at::Tensor detail::attend_within(DecoderLayerImpl& layer, const at::Tensor& x,
+                                 const SequenceMasks& masks) {
+  return layer.self_attn(x, x, x,
+                         AttentionMasks()
+                             .query_lengths(masks.target_lengths())
+                             .key_lengths(masks.target_lengths())
+                             .key_mask(masks.target_mask())
+                             .is_causal(true));
+}
+
+at::Tensor detail::attend_across(DecoderLayerImpl& layer, const at::Tensor& x,
+                                 const at::Tensor& memory, const SequenceMasks& masks) {
+  return layer.multihead_attn(x, memory, memory,
+                              AttentionMasks()
+                                  .query_lengths(masks.target_lengths())
+                                  .key_lengths(masks.source_lengths())
+                                  .key_mask(masks.source_mask()));
 }
 
 DecoderCache DecoderLayerImpl::make_cache(const at::Tensor& memory, int64_t capacity,

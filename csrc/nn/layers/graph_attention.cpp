@@ -4,7 +4,7 @@
 
 #include "attnops/graph.h"
 #include "nn/checks.h"
-#include "nn/layers/linear.h"
+#include "nn/layers/packed_linear.h"
 #include "nn/parts.h"
 
 namespace attnops::nn {

@@ -1,25 +1,9 @@
 #include "nn/layers/layer_blocks.h"
-#include "nn/layers/linear.h"
+#include "nn/layers/packed_linear.h"
+#include "nn/option_names.h"
 #include "nn/weights/packed_weights.h"
 
 namespace attnops::nn::detail {
-namespace {
-
-at::Tensor activate(const at::Tensor& x, Activation activation) {
-  switch (activation) {
-    case Activation::kGelu:
-      return at::gelu(x);
-    case Activation::kGeluTanh:
-      return at::gelu(x, "tanh");
-    case Activation::kSilu:
-      return at::silu(x);
-    case Activation::kRelu:
-      break;
-  }
-  return x.relu();
-}
-
-}  // namespace
 
 MultiheadAttentionOptions cross_attention_options(const LayerOptions& options) {
   return MultiheadAttentionOptions(options.embed_dim(), options.num_heads())
@@ -72,24 +56,16 @@ LayerOptions options_in_parts(LayerOptions options, const MultiheadAttentionOpti
 
 void pack_feed_forward(PackedWeights& packed, const torch::nn::Linear& linear1,
                        const torch::nn::Linear& linear2, const LayerOptions& options) {
-  packed.add(linear1->weight, options.gated() ? 2 : 1);
+  packed.add(linear1->weight, options.gated());
   packed.add(linear2->weight);
 }
 
 at::Tensor feed_forward(const HoldsPackedWeights& layer, const at::Tensor& x,
                         torch::nn::Linear& linear1, torch::nn::Linear& linear2,
                         const LayerOptions& options, bool is_training) {
-  using enum cpu::Activation;
-  const cpu::Activation fused =
-      std::array{Relu, Gelu, GeluTanh, Silu}.at(static_cast<size_t>(options.activation()));
-  at::Tensor hidden =
-      packed_linear(layer, x, linear1->weight, linear1->bias, fused, options.gated());
-  if (!hidden.defined() && options.gated()) {
-    const auto halves = linear(x, linear1).chunk(2, -1);
-    hidden = activate(halves[0], options.activation()) * halves[1];
-  } else if (!hidden.defined()) {
-    hidden = activate(linear(x, linear1), options.activation());
-  }
+  const at::Tensor hidden =
+      linear(layer, x, linear1,
+             FusedLinearOptions().activation(name_of(options.activation())).gated(options.gated()));
   return linear(layer, drop_out(hidden, options.dropout(), is_training), linear2);
 }
 

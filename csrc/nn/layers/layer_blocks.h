@@ -35,15 +35,22 @@ template <typename Block>
 at::Tensor residual(const at::Tensor& x, const Block& block, Norm& norm,
                     const LayerOptions& options, bool is_training) {
   if (options.norm_first()) {
-    return x + drop_out(block(norm(x)), options.dropout(), is_training);
+    return drop_out(block(norm(x)), options.dropout(), is_training, x);
   }
-  return norm(x + drop_out(block(x), options.dropout(), is_training));
+  return norm(drop_out(block(x), options.dropout(), is_training, x));
 }
 
 /// An encoder layer's checks, and its attention within a padded batch.
 void check_source(const EncoderLayerImpl& layer, const at::Tensor& source,
                   const SequenceMasks& masks);
 at::Tensor attend_within(EncoderLayerImpl& layer, const at::Tensor& x, const SequenceMasks& masks);
+
+/// The same for a decoder layer, and its attention to a padded memory.
+void check_target(const DecoderLayerImpl& layer, const at::Tensor& target, const at::Tensor& memory,
+                  const SequenceMasks& masks);
+at::Tensor attend_within(DecoderLayerImpl& layer, const at::Tensor& x, const SequenceMasks& masks);
+at::Tensor attend_across(DecoderLayerImpl& layer, const at::Tensor& x, const at::Tensor& memory,
+                         const SequenceMasks& masks);
 
 /// An encoder layer's two blocks, on tokens in any arrangement that `attend` takes.
 template <typename Attend>

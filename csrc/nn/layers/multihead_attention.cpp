@@ -12,8 +12,8 @@
 #include "attnops/attention.h"
 #include "nn/checks.h"
 #include "nn/layers/head_layout.h"
-#include "nn/layers/linear.h"
 #include "nn/layers/options.h"
+#include "nn/layers/packed_linear.h"
 #include "nn/layers/positions.h"
 #include "nn/parts.h"
 #include "nn/weights/packed_weights.h"
@@ -48,6 +48,13 @@ at::Tensor dense_mask(const AttentionMasks& masks, const std::array<int64_t, 4>&
   return pairs.is_floating_point()
              ? at::where(keys, pairs, -std::numeric_limits<double>::infinity())
              : keys.logical_and(pairs);
+}
+
+at::Tensor attend_at_precision(const detail::HoldsPackedWeights& owner,
+                               const std::array<at::Tensor, 3>& heads,
+                               const AttentionOptions& options) {
+  const auto part = [&](size_t index) { return detail::narrowed(owner, heads.at(index)); };
+  return detail::widened(owner, attention(part(0), part(1), part(2), options), heads[0]);
 }
 
 }  // namespace
@@ -115,7 +122,7 @@ at::Tensor MultiheadAttentionImpl::forward(const at::Tensor& query, const at::Te
                                            const at::Tensor& value, const AttentionMasks& masks) {
   auto [heads, call] = prepare({query, key, value}, masks);
   // The result is laid out like the query, so merging the heads copies nothing.
-  const at::Tensor attended = attention(heads[0], heads[1], heads[2], call.dropout_p(dropout_p()));
+  const at::Tensor attended = attend_at_precision(*this, heads, call.dropout_p(dropout_p()));
   return detail::linear(*this, attended.transpose(1, 2).flatten(2), out_proj);
 }
 
@@ -126,7 +133,7 @@ Attended MultiheadAttentionImpl::forward_with_weights(const at::Tensor& query,
                                                       bool average_heads) {
   auto [heads, call] = prepare({query, key, value}, masks);
   const at::Tensor weights = attention_weights(heads[0], heads[1], call, average_heads);
-  const at::Tensor attended = attention(heads[0], heads[1], heads[2], call.dropout_p(dropout_p()));
+  const at::Tensor attended = attend_at_precision(*this, heads, call.dropout_p(dropout_p()));
   return {detail::linear(*this, attended.transpose(1, 2).flatten(2), out_proj), weights};
 }
 
@@ -157,9 +164,10 @@ at::Tensor MultiheadAttentionImpl::forward_packed(const at::Tensor& query, const
     return torch_internals::is_tracing() ? std::numeric_limits<int32_t>::max() : packing.max_length;
   };
   const at::Tensor attended = attention_packed(
-      q, k, v, queries.cumulative_lengths, keys.cumulative_lengths, bound(queries), bound(keys),
+      detail::narrowed(*this, q), detail::narrowed(*this, k), detail::narrowed(*this, v),
+      queries.cumulative_lengths, keys.cumulative_lengths, bound(queries), bound(keys),
       operator_options(q).dropout_p(dropout_p()).is_causal(is_causal));
-  return detail::linear(*this, attended.flatten(1), out_proj);
+  return detail::linear(*this, detail::widened(*this, attended, q).flatten(1), out_proj);
 }
 
 MultiheadAttentionImpl::Prepared MultiheadAttentionImpl::prepare(

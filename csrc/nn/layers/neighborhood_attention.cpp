@@ -4,8 +4,8 @@
 
 #include "attnops/neighborhood.h"
 #include "nn/checks.h"
-#include "nn/layers/linear.h"
 #include "nn/layers/options.h"
+#include "nn/layers/packed_linear.h"
 #include "nn/parts.h"
 
 namespace attnops::nn {

@@ -1,5 +1,6 @@
 #include "attnops/nn/encoder.h"
 
+#include <optional>
 #include <utility>
 
 #include "attnops/nn/encoder_layer.h"
@@ -14,6 +15,36 @@ namespace attnops::nn {
 namespace {
 
 constexpr detail::Checks kEncoderChecks("Encoder");
+
+at::Tensor encode_padded(EncoderLayerImpl& layer, const detail::LayerInputs& inputs) {
+  return layer.forward(inputs.x, inputs.masks);
+}
+
+/// An encoder layer on a source from which trailing padding has been dropped. The packed operator
+/// takes no mask, so an attention that has one pads its input again.
+struct PackedEncoding {
+  /// None if there is no such padding, or if RealTokens cannot find it.
+  static std::optional<PackedEncoding> find(const at::Tensor& source, const SequenceMasks& masks) {
+    const auto sources = detail::RealTokens::find(source, detail::source_padding(masks));
+    if (!sources || sources->dropped_share() == 0) {
+      return std::nullopt;
+    }
+    return PackedEncoding{*sources};
+  }
+
+  /// `inputs.x` is packed.
+  at::Tensor operator()(EncoderLayerImpl& layer, const detail::LayerInputs& inputs) const {
+    const SequenceMasks& masks = inputs.masks;
+    return detail::encode(layer, inputs.x, [&](const at::Tensor& x) {
+      return sources.has_gaps || masks.source_attn_mask().defined()
+                 ? sources.pack(detail::attend_within(layer, sources.unpack(x), masks))
+                 : layer.self_attn->forward_packed(x, x, x, sources.packing, sources.packing,
+                                                   masks.source_is_causal());
+    });
+  }
+
+  detail::RealTokens sources;
+};
 
 }  // namespace
 
@@ -40,32 +71,23 @@ void EncoderImpl::pretty_print(std::ostream& stream) const {
 
 at::Tensor EncoderImpl::forward(const at::Tensor& source, const SequenceMasks& masks) {
   check_parts();
-  std::optional<detail::RealTokens> real;
+  std::optional<PackedEncoding> packed;
   if (!layers->is_empty()) {
     detail::check_source(*layers[0]->as<EncoderLayer>(), source, masks);
-    real = detail::RealTokens::find(source, masks);
+    packed = PackedEncoding::find(source, masks);
   }
-  if (!real) {
-    at::Tensor x = source;
-    for (const auto& layer : *layers) {
-      x = layer->as<EncoderLayer>()->forward(x, masks);
-    }
-    return norm ? norm->forward(x) : x;
-  }
-
-  at::Tensor tokens = real->pack(source);
+  using Pass = detail::LayerPass<EncoderLayerImpl>;
+  const Pass pass = packed ? Pass(*packed) : Pass(encode_padded);
+  detail::LayerInputs inputs{packed ? packed->sources.pack(source) : source, {}, masks};
   for (const auto& module : *layers) {
     EncoderLayerImpl& layer = *module->as<EncoderLayer>();
-    detail::check_source(layer, source, masks);
-    tokens = detail::encode(layer, tokens, [&](const at::Tensor& x) {
-      // The packed operator takes no mask.
-      return real->has_gaps || masks.source_attn_mask().defined()
-                 ? real->pack(detail::attend_within(layer, real->unpack(x), masks))
-                 : layer.self_attn->forward_packed(x, x, x, real->packing, real->packing,
-                                                   masks.source_is_causal());
-    });
+    if (packed) {
+      detail::check_source(layer, source, masks);
+    }
+    inputs.x = detail::run_layer(options, layer, inputs, pass);
   }
-  return real->unpack(norm ? norm->forward(tokens) : tokens);
+  const at::Tensor output = norm ? norm->forward(inputs.x) : inputs.x;
+  return packed ? packed->sources.unpack(output) : output;
 }
 
 at::Tensor EncoderImpl::step(const at::Tensor& source, RaggedCache& cache,

@@ -7,12 +7,14 @@
 #include "nn/generation/token_model.h"
 #include "nn/layers/dropout.h"
 #include "nn/layers/layer_steps.h"
-#include "nn/layers/linear.h"
 #include "nn/layers/options.h"
+#include "nn/layers/packed_linear.h"
 #include "nn/networks/embeddings.h"
+#include "nn/networks/real_tokens.h"
 #include "nn/networks/stack.h"
 #include "nn/networks/tokens.h"
 #include "nn/parts.h"
+#include "nn/training/output_loss.h"
 #include "nn/weights/packed_weights.h"
 
 namespace attnops::nn {
@@ -116,11 +118,20 @@ void EncoderDecoderImpl::pretty_print(std::ostream& stream) const {
 
 at::Tensor EncoderDecoderImpl::forward(const at::Tensor& source, const at::Tensor& target,
                                        const SequenceMasks& masks) {
-  check_parts();
-  check_source(source);
-  kModelChecks.tokens({"target", target}, target_embedding->weight);
-  kModelChecks.same_batch_size({"source", source}, {"target", target});
+  check_pair(source, target);
   return decode(target, encode(source, masks), masks);
+}
+
+at::Tensor EncoderDecoderImpl::loss(const at::Tensor& source, const at::Tensor& target,
+                                    const at::Tensor& labels, const SequenceMasks& masks,
+                                    const LossOptions& loss_options) {
+  check_pair(source, target);
+  auto layer = output ? detail::OutputLayer{output->weight, output->bias}
+                      : detail::OutputLayer{target_embedding->weight, {}};
+  layer.packed = detail::packed_copy_of(*this, layer.weight);
+  const detail::OutputLoss loss_of(kModelChecks, layer, {"target", target},
+                                   detail::target_padding(masks), labels, loss_options);
+  return loss_of(scaled_for_output(decoded(target, encode(source, masks), masks)));
 }
 
 at::Tensor EncoderDecoderImpl::encode(const at::Tensor& source, const SequenceMasks& masks) {
@@ -146,14 +157,21 @@ at::Tensor EncoderDecoderImpl::encode(const at::Tensor& source, const SequenceMa
 at::Tensor EncoderDecoderImpl::decode(const at::Tensor& target, const at::Tensor& memory,
                                       const SequenceMasks& masks) {
   check_parts();
+  return detail::logits_without_padding(decoded(target, memory, masks),
+                                        detail::target_padding(masks),
+                                        [&](const at::Tensor& x) { return logits(x); });
+}
+
+at::Tensor EncoderDecoderImpl::decoded(const at::Tensor& target, const at::Tensor& memory,
+                                       const SequenceMasks& masks) {
   const at::Tensor& table = target_embedding->weight;
   const detail::Padding padding = detail::target_padding(masks);
   const detail::CompactTokens tokens(
       detail::checked_tokens(kModelChecks, {"target", target}, padding, table), padding);
   const auto compact =
       SequenceMasks(masks).target_lengths(tokens.lengths).target_mask(at::Tensor());
-  return logits(tokens.restore(decoder(
-      drop_out(target_positions(look_up(target_embedding, tokens.rows))), memory, compact)));
+  return tokens.restore(
+      decoder(drop_out(target_positions(look_up(target_embedding, tokens.rows))), memory, compact));
 }
 
 Generated EncoderDecoderImpl::generate(const at::Tensor& source, const SearchOptions& search,
@@ -214,14 +232,24 @@ void EncoderDecoderImpl::check_source(const at::Tensor& source) {
   }
 }
 
+void EncoderDecoderImpl::check_pair(const at::Tensor& source, const at::Tensor& target) {
+  check_parts();
+  check_source(source);
+  kModelChecks.tokens({"target", target}, target_embedding->weight);
+  kModelChecks.same_batch_size({"source", source}, {"target", target});
+}
+
+at::Tensor EncoderDecoderImpl::scaled_for_output(const at::Tensor& features) const {
+  const bool is_divided =
+      options.tie_output() && !options.scale_embeddings() && options.scale_tied_logits();
+  return is_divided ? features / detail::root_of_width(options.layer()) : features;
+}
+
 at::Tensor EncoderDecoderImpl::logits(const at::Tensor& features) {
   if (!options.tie_output()) {
     return detail::linear(*this, features, output);
   }
-  const bool is_divided = !options.scale_embeddings() && options.scale_tied_logits();
-  return detail::linear(*this,
-                        is_divided ? features / detail::root_of_width(options.layer()) : features,
-                        target_embedding->weight);
+  return detail::linear(*this, scaled_for_output(features), target_embedding->weight);
 }
 
 torch::nn::Embedding& EncoderDecoderImpl::source_table() {

@@ -6,12 +6,14 @@
 #include "nn/generation/token_model.h"
 #include "nn/layers/dropout.h"
 #include "nn/layers/layer_steps.h"
-#include "nn/layers/linear.h"
 #include "nn/layers/options.h"
+#include "nn/layers/packed_linear.h"
 #include "nn/networks/embeddings.h"
+#include "nn/networks/real_tokens.h"
 #include "nn/networks/stack.h"
 #include "nn/networks/tokens.h"
 #include "nn/parts.h"
+#include "nn/training/output_loss.h"
 #include "nn/weights/packed_weights.h"
 
 namespace attnops::nn {
@@ -84,12 +86,31 @@ void LanguageModelImpl::pretty_print(std::ostream& stream) const {
 at::Tensor LanguageModelImpl::forward(const at::Tensor& tokens, const at::Tensor& lengths) {
   check_parts();
   const at::Tensor no_mask;
+  return detail::logits_without_padding(decoded(tokens, lengths),
+                                        {{"lengths", lengths}, {"", no_mask}},
+                                        [&](const at::Tensor& x) { return logits(x); });
+}
+
+at::Tensor LanguageModelImpl::loss(const at::Tensor& tokens, const at::Tensor& labels,
+                                   const at::Tensor& lengths, const LossOptions& loss_options) {
+  check_parts();
+  const at::Tensor no_mask;
+  auto layer = output ? detail::OutputLayer{output->weight, output->bias}
+                      : detail::OutputLayer{embedding->weight, {}};
+  layer.packed = detail::packed_copy_of(*this, layer.weight);
+  const detail::OutputLoss loss_of(kLanguageChecks, layer, {"tokens", tokens},
+                                   {{"lengths", lengths}, {"", no_mask}}, labels, loss_options);
+  return loss_of(decoded(tokens, lengths));
+}
+
+at::Tensor LanguageModelImpl::decoded(const at::Tensor& tokens, const at::Tensor& lengths) {
+  const at::Tensor no_mask;
   const auto checked =
       detail::checked_tokens(kLanguageChecks, {"tokens", tokens},
                              {{"lengths", lengths}, {"", no_mask}}, embedding->weight);
   const at::Tensor x =
       detail::drop_out(positions(look_up(checked.rows)), options.layer().dropout(), is_training());
-  return logits(stack(x, SequenceMasks().source_lengths(lengths).source_is_causal(true)));
+  return stack(x, SequenceMasks().source_lengths(lengths).source_is_causal(true));
 }
 
 Hypotheses LanguageModelImpl::generate(const at::Tensor& prompts,

@@ -8,10 +8,11 @@
 #include "nn/generation/token_model.h"
 #include "nn/layers/cached_attention.h"
 #include "nn/layers/dropout.h"
-#include "nn/layers/linear.h"
 #include "nn/layers/options.h"
+#include "nn/layers/packed_linear.h"
 #include "nn/networks/tokens.h"
 #include "nn/parts.h"
+#include "nn/training/output_loss.h"
 
 namespace attnops::nn {
 namespace {
@@ -121,22 +122,22 @@ void RecurrentEncoderDecoderImpl::reset() {
                            hidden, "), got ", options.num_heads());
   kRecurrentChecks.probability("dropout", options.dropout());
 
-  using torch::nn::Embedding, torch::nn::GRUCell, torch::nn::Linear;
+  using torch::nn::Embedding, torch::nn::GRUCell;
   source_embedding =
       register_module("source_embedding", Embedding(options.source_vocab_size(), width));
   target_embedding =
       register_module("target_embedding", Embedding(options.target_vocab_size(), width));
   forward_encoder = register_module("forward_encoder", GRUCell(width, hidden / 2));
   backward_encoder = register_module("backward_encoder", GRUCell(width, hidden / 2));
-  bridge = register_module("bridge", Linear(hidden, hidden));
+  bridge = register_module("bridge", torch::nn::Linear(hidden, hidden));
   if (const std::optional<std::string>& score = options.score()) {
     const auto chosen = MultiheadAttentionOptions(hidden, options.num_heads()).score(*score);
     detail::check_options(kRecurrentChecks, chosen);
     attention = register_module("attention", MultiheadAttention(chosen));
   }
   decoder = register_module("decoder", GRUCell(width + hidden, hidden));
-  readout = register_module("readout", Linear(2 * hidden + width, width));
-  output = register_module("output", Linear(width, options.target_vocab_size()));
+  readout = register_module("readout", torch::nn::Linear(2 * hidden + width, width));
+  output = register_module("output", torch::nn::Linear(width, options.target_vocab_size()));
 }
 
 void RecurrentEncoderDecoderImpl::pretty_print(std::ostream& stream) const {
@@ -151,15 +152,30 @@ at::Tensor RecurrentEncoderDecoderImpl::forward(const at::Tensor& source, const 
                                                 const SequenceMasks& masks) {
   check_parts();
   kRecurrentChecks.untraced("forward");
+  return logits(decoded(source, target, masks));
+}
+
+at::Tensor RecurrentEncoderDecoderImpl::loss(const at::Tensor& source, const at::Tensor& target,
+                                             const at::Tensor& labels, const SequenceMasks& masks,
+                                             const LossOptions& loss_options) {
+  check_parts();
+  const detail::OutputLoss loss_of(kRecurrentChecks, {output->weight, output->bias},
+                                   {"target", target}, detail::target_padding(masks), labels,
+                                   loss_options);
+  return loss_of(read_out(decoded(source, target, masks)));
+}
+
+at::Tensor RecurrentEncoderDecoderImpl::decoded(const at::Tensor& source, const at::Tensor& target,
+                                                const SequenceMasks& masks) {
   const auto tokens =
       detail::checked_tokens(kRecurrentChecks, {"target", target}, detail::target_padding(masks),
                              target_embedding->weight);
   const detail::Sources sources = encode(source, masks);
   kRecurrentChecks.same_batch_size({"source", source}, {"target", target});
   const std::vector<at::Tensor> summaries = sources.summaries.unbind(1);
-  return logits(decode(tokens.rows, tokens.is_real, summaries[1], summaries[0], sources,
-                       detail::Placement(sources.count, 1), /*with_weights=*/false)
-                    .features);
+  return decode(tokens.rows, tokens.is_real, summaries[1], summaries[0], sources,
+                detail::Placement(sources.count, 1), /*with_weights=*/false)
+      .features;
 }
 
 Generated RecurrentEncoderDecoderImpl::generate(const at::Tensor& source,
@@ -268,10 +284,13 @@ RecurrentEncoderDecoderImpl::Decoded RecurrentEncoderDecoderImpl::decode(
   return result;
 }
 
+at::Tensor RecurrentEncoderDecoderImpl::read_out(const at::Tensor& features) {
+  return detail::drop_out(detail::linear(features, readout).tanh(), options.dropout(),
+                          is_training());
+}
+
 at::Tensor RecurrentEncoderDecoderImpl::logits(const at::Tensor& features) {
-  return detail::linear(
-      detail::drop_out(detail::linear(features, readout).tanh(), options.dropout(), is_training()),
-      output);
+  return detail::linear(read_out(features), output);
 }
 
 void RecurrentEncoderDecoderImpl::check_parts() const {

@@ -7,6 +7,7 @@
 #include "nn/generation/ragged_step.h"
 #include "nn/layers/options.h"
 #include "nn/parts.h"
+#include "nn/training/recompute.h"
 
 // What Encoder and Decoder have in common, and what the models over them use.
 namespace attnops::nn::detail {
@@ -14,6 +15,13 @@ namespace attnops::nn::detail {
 /// A stack's `step` on the M new positions of a cache's rows, (M, E).
 at::Tensor step_through(EncoderImpl& stack, RaggedStep& step, at::Tensor x);
 Attended step_through(DecoderImpl& stack, RaggedStep& step, at::Tensor x, bool with_weights);
+
+/// One layer of a stack's `forward`.
+template <typename Layer>
+at::Tensor run_layer(const StackOptions& stack, Layer& layer, const LayerInputs& inputs,
+                     const LayerPass<Layer>& pass) {
+  return stack.recompute() ? recomputed(layer, inputs, pass) : pass(layer, inputs);
+}
 
 template <typename Layer, typename Stack>
 void check_stack(const Checks& checks, const Stack& stack, const StackOptions& built,

@@ -4,8 +4,6 @@
 
 namespace attnops::nn::detail {
 
-namespace {
-
 at::Tensor real_positions(const Checks& checks, Argument input, const Padding& padding) {
   checks.padding(padding, input);
   const at::Tensor& mask = padding.mask.tensor;
@@ -16,8 +14,6 @@ at::Tensor real_positions(const Checks& checks, Argument input, const Padding& p
       torch_internals::indices_along(input.tensor, 1) < padding.lengths.tensor.unsqueeze(1);
   return mask.defined() ? mask.logical_and(within) : within;
 }
-
-}  // namespace
 
 CheckedTokens checked_vectors(const Checks& checks, Argument vectors, const Padding& padding) {
   const at::Tensor is_real = real_positions(checks, vectors, padding);

@@ -6,6 +6,9 @@
 
 namespace attnops::nn::detail {
 
+/// Checks the padding of `input`, (B, length, ...), and gives CheckedTokens' `is_real`.
+at::Tensor real_positions(const Checks& checks, Argument input, const Padding& padding);
+
 struct CheckedTokens {
   /// (B, length), with padding set to 0, so that each is a row of the table.
   at::Tensor rows;

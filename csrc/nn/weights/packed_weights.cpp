@@ -1,8 +1,10 @@
 #include "nn/weights/packed_weights.h"
 
+#include "attnops/layers.h"
 #include "nn/checks.h"
-#include "nn/layers/linear.h"
 #include "nn/parts.h"
+#include "ops/layers/packed_weight.h"
+#include "ops/layers/plain_floats.h"
 
 namespace attnops::nn {
 namespace {
@@ -22,18 +24,35 @@ void for_each_packable(Module& module, const Visit& visit) {
   }
 }
 
+std::string name_within(const torch::nn::Module& module, const at::Tensor& weight) {
+  for (const auto& parameter : module.named_parameters()) {
+    if (parameter.value().is_same(weight)) {
+      return parameter.key();
+    }
+  }
+  return c10::str("a weight of shape ", weight.sizes());
+}
+
 }  // namespace
 
-int64_t pack_weights(torch::nn::Module& module) {
+int64_t pack_weights(torch::nn::Module& module, std::string_view precision) {
+  kPackChecks.require(ops::layers::precision_named(precision).has_value(),
+                      R"(precision must be "float32", "bfloat16" or "int8", got ")", precision,
+                      '"');
   detail::check_tree(module);
   kPackChecks.require(!module.is_training(),
                       "the module must be in eval mode, got training mode: call eval() first");
-  // First all, since ending one watch would move memory that a new one shares.
+  // First all, so that the old copies and the new ones are never held together.
   detail::drop_packed_weights(module);
-  for_each_packable(module, [](auto& holder) {
-    holder.packed_weights = std::make_shared<detail::PackedWeights>();
-    holder.pack_into(*holder.packed_weights);
-  });
+  try {
+    for_each_packable(module, [&](auto& holder) {
+      holder.packed_weights = std::make_shared<detail::PackedWeights>(module, precision);
+      holder.pack_into(*holder.packed_weights);
+    });
+  } catch (...) {
+    detail::drop_packed_weights(module);
+    throw;
+  }
   return packed_bytes(module);
 }
 
@@ -51,45 +70,33 @@ void drop_packed_weights(torch::nn::Module& module) {
   for_each_packable(module, [](auto& holder) { holder.packed_weights.reset(); });
 }
 
-void PackedWeights::add(const at::Tensor& weight, int64_t parts) {
-  if (!weight.defined() || !is_plain_parameter(weight) || weight.dim() != 2 ||
-      weight.numel() == 0) {
+void PackedWeights::add(const at::Tensor& weight, bool is_gated) {
+  if (!weight.defined()) {
     return;
   }
-  const auto watch = torch_internals::WriteWatch::of(weight);
-  const cpu::Kernels* kernels = cpu::current_path().kernels;
-  const int64_t rows = weight.size(0) / parts;
-  for (int64_t part = 0; watch && part < parts; ++part) {
-    const int64_t start = part * rows * weight.size(1);
-    copies_.push_back(std::make_shared<PackedRows>(PackedRows{
-        watch, weight.storage_offset() + start, kernels,
-        kernels->pack_matrix(weight.const_data_ptr<float>() + start, rows, weight.size(1))}));
+  try {
+    copies_.push_back(pack_weight(weight, precision, is_gated));
+  } catch (const c10::Error& error) {
+    kPackChecks.require(false, "cannot pack ", name_within(*root_, weight), ": ", error.msg());
   }
 }
 
-std::pair<std::shared_ptr<const PackedRows>, core::Range> PackedWeights::find(
-    const at::Tensor& weight, core::Range rows) {
-  const std::scoped_lock lock(mutex_);
-  copies_.remove_if([](const auto& copy) { return copy->weight->saw_a_write(); });
-  const int64_t inputs = weight.size(1);
-  for (const auto& copy : copies_) {
-    const int64_t offset = weight.storage_offset() - copy->storage_offset;
-    if (copy->weight->is_watching(weight) && inputs == copy->matrix.inputs &&
-        offset % inputs == 0) {
-      const core::Range place{offset / inputs + rows.begin, offset / inputs + rows.end};
-      if (place.begin >= 0 && place.end <= copy->matrix.outputs) {
-        return {copy, place};
+at::Tensor PackedWeights::find(const at::Tensor& weight) const {
+  if (ops::layers::are_plain_floats(weight)) {
+    for (const at::Tensor& packed : copies_) {
+      if (const auto copy = ops::layers::PackedWeight::of(packed);
+          copy && copy->first_row_of(weight)) {
+        return packed;
       }
     }
   }
   return {};
 }
 
-int64_t PackedWeights::bytes() {
-  const std::scoped_lock lock(mutex_);
+int64_t PackedWeights::bytes() const {
   int64_t total = 0;
-  for (const auto& copy : copies_) {
-    total += copy->weight->saw_a_write() ? 0 : copy->matrix.bytes;
+  for (const at::Tensor& packed : copies_) {
+    total += packed_size(packed);
   }
   return total;
 }

@@ -9,6 +9,14 @@
 namespace attnops::ops {
 namespace {
 
+/// Where the strides depend on data, N * D counts as more than D, as it is unless N is 1.
+bool is_smaller(const c10::SymInt& stride, const c10::SymInt& other) {
+  return TORCH_GUARD_OR_FALSE(stride.sym_lt(other)) ||
+         (!TORCH_GUARD_OR_FALSE(stride.sym_ge(other)) && is_known_equal(other % stride, 0));
+}
+
+}  // namespace
+
 core::DType core_dtype(at::ScalarType dtype) {
   switch (dtype) {
     case at::kDouble:
@@ -24,14 +32,6 @@ core::DType core_dtype(at::ScalarType dtype) {
       return core::DType::Bool;
   }
 }
-
-/// Where the strides depend on data, N * D counts as more than D, as it is unless N is 1.
-bool is_smaller(const c10::SymInt& stride, const c10::SymInt& other) {
-  return TORCH_GUARD_OR_FALSE(stride.sym_lt(other)) ||
-         (!TORCH_GUARD_OR_FALSE(stride.sym_ge(other)) && is_known_equal(other % stride, 0));
-}
-
-}  // namespace
 
 at::Tensor empty_laid_out_like(const at::Tensor& model, c10::SymIntArrayRef sizes) {
   const int64_t rank = std::ssize(sizes);

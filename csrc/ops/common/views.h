@@ -10,6 +10,9 @@
 // element.
 namespace attnops::ops {
 
+/// For bool and the four floating dtypes.
+core::DType core_dtype(at::ScalarType dtype);
+
 /// A dense tensor of model's dtype whose last axis is innermost, and whose other axes lie in memory
 /// in the order of model's. The sizes may be symbolic.
 at::Tensor empty_laid_out_like(const at::Tensor& model, c10::SymIntArrayRef sizes);

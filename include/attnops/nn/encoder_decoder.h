@@ -18,6 +18,7 @@
 #include "attnops/nn/encoder.h"
 #include "attnops/nn/generation.h"
 #include "attnops/nn/layer_options.h"
+#include "attnops/nn/loss.h"
 #include "attnops/nn/masks.h"
 #include "attnops/nn/packed_weights.h"
 #include "attnops/nn/position_embedding.h"
@@ -81,6 +82,11 @@ class ATTNOPS_API EncoderDecoderImpl : public detail::Packable<EncoderDecoderImp
   at::Tensor decode(const at::Tensor& target, const at::Tensor& memory,
                     const SequenceMasks& masks = {});
 
+  /// The cross-entropy of `forward`'s logits for labels (B, T), without the padded positions. It
+  /// never holds all the logits, and has no second derivative.
+  at::Tensor loss(const at::Tensor& source, const at::Tensor& target, const at::Tensor& labels,
+                  const SequenceMasks& masks = {}, const LossOptions& loss_options = {});
+
   /// One output for each source: the best that the search finds, or a sample. Dropout must be off.
   Generated generate(const at::Tensor& source, const SearchOptions& search,
                      const SequenceMasks& masks = {});
@@ -127,6 +133,11 @@ class ATTNOPS_API EncoderDecoderImpl : public detail::Packable<EncoderDecoderImp
   at::Tensor look_up(torch::nn::Embedding& table, const at::Tensor& tokens) const;
   at::Tensor drop_out(const at::Tensor& x) const;
   void check_source(const at::Tensor& source);
+  void check_pair(const at::Tensor& source, const at::Tensor& target);
+  /// `decode` up to the decoder's output, (B, T, E).
+  at::Tensor decoded(const at::Tensor& target, const at::Tensor& memory,
+                     const SequenceMasks& masks);
+  at::Tensor scaled_for_output(const at::Tensor& features) const;
   at::Tensor logits(const at::Tensor& features);
   torch::nn::Embedding& source_table();
 

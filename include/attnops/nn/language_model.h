@@ -14,6 +14,7 @@
 #include "attnops/nn/cache.h"
 #include "attnops/nn/encoder.h"
 #include "attnops/nn/generation.h"
+#include "attnops/nn/loss.h"
 #include "attnops/nn/packed_weights.h"
 #include "attnops/nn/position_embedding.h"
 
@@ -54,6 +55,11 @@ class ATTNOPS_API LanguageModelImpl : public detail::Packable<LanguageModelImpl>
   /// tokens (B, T) -> (B, T, V), the logits of the token after each.
   at::Tensor forward(const at::Tensor& tokens, const at::Tensor& lengths = {});
 
+  /// The cross-entropy of `forward`'s logits for labels (B, T), without the padded positions. It
+  /// never holds all the logits, and has no second derivative.
+  at::Tensor loss(const at::Tensor& tokens, const at::Tensor& labels,
+                  const at::Tensor& lengths = {}, const LossOptions& loss_options = {});
+
   /// Continues each of prompts (B, T), as `search` does. Dropout must be off.
   Hypotheses generate(const at::Tensor& prompts, const GenerationOptions& generation,
                       const at::Tensor& lengths = {});
@@ -84,6 +90,8 @@ class ATTNOPS_API LanguageModelImpl : public detail::Packable<LanguageModelImpl>
   class Decoding;
 
   at::Tensor look_up(const at::Tensor& tokens);
+  /// `forward` up to the stack's output, (B, T, E).
+  at::Tensor decoded(const at::Tensor& tokens, const at::Tensor& lengths);
   at::Tensor logits(const at::Tensor& features);
 
   LanguageModelOptions built_with_;

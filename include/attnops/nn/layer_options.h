@@ -64,6 +64,9 @@ struct StackOptions {
   TORCH_ARG(int64_t, num_layers);
   /// Whether a norm follows the last layer.
   TORCH_ARG(bool, final_norm) = true;
+  /// Saves memory in training: the backward pass runs each layer again, with the same dropout, so
+  /// that only the layers' inputs are kept until then. It may be changed at any time.
+  TORCH_ARG(bool, recompute) = false;
 
  public:
   bool operator==(const StackOptions&) const = default;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "attnops/export.h"
 #include "attnops/nn/storable.h"
@@ -15,7 +16,10 @@ namespace attnops::nn {
 /// The results always follow the weights: a write of any kind drops that weight's copy, and so do
 /// train(), to() and loading. The first write also moves the weight in memory, so a raw pointer or
 /// an accessor that was taken before this call must not be used after it.
-ATTNOPS_API int64_t pack_weights(torch::nn::Module& module);
+///
+/// `precision` is "float32", which keeps the arithmetic exact; "bfloat16", which narrows the
+/// products, attention and the cache; or "int8", which also stores the weights in 8 bits.
+ATTNOPS_API int64_t pack_weights(torch::nn::Module& module, std::string_view precision = "float32");
 
 /// The bytes of the copies that are still in use.
 ATTNOPS_API int64_t packed_bytes(const torch::nn::Module& module);

@@ -14,6 +14,7 @@
 #include "attnops/export.h"
 #include "attnops/nn/cache.h"
 #include "attnops/nn/generation.h"
+#include "attnops/nn/loss.h"
 #include "attnops/nn/masks.h"
 #include "attnops/nn/multihead_attention.h"
 #include "attnops/nn/search.h"
@@ -67,6 +68,8 @@ class ATTNOPS_API RecurrentEncoderDecoderImpl
 
   at::Tensor forward(const at::Tensor& source, const at::Tensor& target,
                      const SequenceMasks& masks = {});
+  at::Tensor loss(const at::Tensor& source, const at::Tensor& target, const at::Tensor& labels,
+                  const SequenceMasks& masks = {}, const LossOptions& loss_options = {});
   Generated generate(const at::Tensor& source, const SearchOptions& search,
                      const SequenceMasks& masks = {});
   Hypotheses generate(const at::Tensor& prompts, const GenerationOptions& generation,
@@ -102,6 +105,11 @@ class ATTNOPS_API RecurrentEncoderDecoderImpl
   Decoded decode(const at::Tensor& target, const at::Tensor& is_real, at::Tensor state,
                  const at::Tensor& summary, const detail::Sources& sources,
                  const detail::Placement& grid, bool with_weights);
+  /// `forward` up to the input of `readout`.
+  at::Tensor decoded(const at::Tensor& source, const at::Tensor& target,
+                     const SequenceMasks& masks);
+  /// From there to the input of `output`.
+  at::Tensor read_out(const at::Tensor& features);
   at::Tensor logits(const at::Tensor& features);
 
   RecurrentEncoderDecoderOptions built_with_;

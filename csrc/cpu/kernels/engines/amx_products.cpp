@@ -11,25 +11,6 @@ namespace {
 constexpr int64_t kTile = 16;
 constexpr int64_t kPanelRows = 64;
 
-void multiply_tiles(const PairProduct& product) {
-#ifdef __AVX512BF16__
-  multiply_with_onednn(product);
-#else
-  // The build that tests these kernels on any CPU.
-  Lookahead nothing;
-  multiply<PairStep, float>({product.a,
-                             product.a_stride,
-                             1,
-                             product.b,
-                             product.b_stride,
-                             product.depth,
-                             {product.c, product.c_stride},
-                             1,
-                             false},
-                            product.rows, product.columns, nothing);
-#endif
-}
-
 class TileMultiplier {
  public:
   explicit TileMultiplier(const ProductShape& shape) : lookahead_(*shape.lookahead) {}
@@ -101,6 +82,25 @@ std::unique_ptr<Interface> create_at_full_size(const ProductShape& shape) {
 }
 
 }  // namespace
+
+void multiply_tiles(const PairProduct& product) {
+#ifdef __AVX512BF16__
+  multiply_with_onednn(product);
+#else
+  // The build that tests these kernels on any CPU.
+  Lookahead nothing;
+  multiply<PairStep, float>({product.a,
+                             product.a_stride,
+                             1,
+                             product.b,
+                             product.b_stride,
+                             product.depth,
+                             {product.c, product.c_stride},
+                             1,
+                             false},
+                            product.rows, product.columns, nothing);
+#endif
+}
 
 Products<float> amx_products() {
   return {create_at_full_size<DotProducts<float>, PairDotProducts<TileMultiplier>>,

@@ -5,6 +5,7 @@
 // travel as floats, which lets them use the float micro-kernel and transposition; nothing but
 // a Multiplier computes with them.
 
+#include "cpu/aten_runtime.h"
 #include "cpu/kernels/engines/micro_kernel.h"
 #include "cpu/kernels/engines/products.h"
 #include "cpu/kernels/vectors/shuffle.h"
@@ -42,6 +43,9 @@ struct PairStep {
 #endif
   }
 };
+
+/// On AMX, whose tiles of 16 x 16 pairs must divide the product's sizes.
+void multiply_tiles(const PairProduct& product);
 
 constexpr int64_t pairs(int64_t n) {
   return core::ceil_div(n, 2);

@@ -1,124 +1,117 @@
-// With few rows, the time goes to reading the weights. So every step of a product fetches a share
-// of the next slab, and memory never waits for arithmetic.
 #include "cpu/aten_runtime.h"
 #include "cpu/execute.h"
-#include "cpu/kernels/layers/strips.h"
+#include "cpu/kernels/layers/strip_multiplier.h"
 #include "cpu/kernels/passes.h"
 #include "cpu/kernels/vectors/exponential.h"
+#include "cpu/kernels/vectors/transfer.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {
 namespace {
 
-constexpr int kTileRows = most_tile_rows(kTileVectors);
-constexpr int64_t kMostBlockRows = 192;
+constexpr int64_t kElementsPerThread = 1 << 16;
 
-/// Some rows of the input, times one slab.
-template <class Element>
-struct SlabProduct {
-  const float* input;
-  int64_t input_stride;
-  const Element* slab;
-  int64_t depth;
-  float* sums;  // kStripWidth for each row
-  bool is_first;
-  const std::byte* ahead;
-  int64_t bytes_per_fetch;
-};
+void multiply_strip_of_floats(const StripProduct& product) {
+  visit_single_layout(product.matrix.storage, [&]<class Layout>(Layout) {
+    StripMultiplier<Layout, typename Layout::Reader, MultiplyAdd>::run(product);
+  });
+}
 
-/// Takes the next Rows rows, and moves `product` past them.
-template <int Rows, int Fetches, class Element>
-void multiply_rows(SlabProduct<Element>& product) {
-  Vec<float> sums[Rows][kTileVectors] = {};
-  const float* input = product.input;
-  const int64_t stride = product.input_stride;
-  const int64_t bytes_per_fetch = product.bytes_per_fetch;
-  const std::byte* ahead = product.ahead;
-  const Element* const end = product.slab + product.depth * kStripWidth;
-#pragma GCC unroll 2
-  for (const Element* row = product.slab; row != end; row += kStripWidth, ++input) {
-    ATTNOPS_UNROLL
-    for (int n = 0; n < Fetches; ++n, ahead += bytes_per_fetch) {
-      __builtin_prefetch(ahead, 0, 2);
-    }
-    Vec<float> weights[kTileVectors];
-    ATTNOPS_UNROLL
-    for (int v = 0; v < kTileVectors; ++v) {
-      weights[v] = load_from_row(row, v);
-    }
-    ATTNOPS_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      const Vec<float> factor = splat(input[r * stride]);
-      ATTNOPS_UNROLL
-      for (int v = 0; v < kTileVectors; ++v) {
-        sums[r][v] = multiply_add(factor, weights[v], sums[r][v]);
+/// Copies `depth` inputs from `first` on, of the strip's `outputs`. In a contiguous weight the next
+/// strip follows this one, and each part that is read fetches as much of that.
+void read_and_fetch(const Slice& weight, int64_t outputs, int64_t first, int64_t depth,
+                    Matrix<float> slab) {
+  constexpr int64_t kPartDepth = 2 * kFloatLanes;
+  constexpr int64_t kPartBytes = kPartDepth * kFloatLanes * sizeof(float);
+  auto ahead = reinterpret_cast<uintptr_t>(weight.data) +
+               (kStripWidth * (weight.row_stride + first) << core::size_shift(weight.dtype));
+  for (int64_t output = 0; output < outputs; output += kFloatLanes) {
+    for (int64_t input = 0; input < depth; input += kPartDepth) {
+      for (const uintptr_t end = ahead + kPartBytes; ahead < end; ahead += kCacheLine) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the weight's end
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
       }
+      read_transposed<float>(weight.from(output, first + input),
+                             std::min(kFloatLanes, outputs - output),
+                             std::min(kPartDepth, depth - input), slab.from(input, output));
     }
-  }
-  float* const totals = product.sums;
-  const bool is_first = product.is_first;
-  ATTNOPS_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    ATTNOPS_UNROLL
-    for (int v = 0; v < kTileVectors; ++v) {
-      float* total = totals + r * kStripWidth + v * kFloatLanes;
-      store(total, is_first ? sums[r][v] : sums[r][v] + load(total));
-    }
-  }
-  product.input += Rows * stride;
-  product.sums += Rows * kStripWidth;
-  product.ahead = ahead;
-}
-
-/// In tiles of even sizes. Together they fetch `row_bytes` for each row of the slab.
-template <int Fetches, class Element>
-void multiply_slab(SlabProduct<Element> product, uint32_t rows, uint32_t row_bytes) {
-  static constexpr auto kTiles = []<int... Less>(std::integer_sequence<int, Less...>) {
-    return std::array{&multiply_rows<Less + 1, Fetches, Element>...};
-  }(std::make_integer_sequence<int, kTileRows>());
-  uint32_t tiles = (rows + kTileRows - 1) / kTileRows;
-  product.bytes_per_fetch = row_bytes / (tiles * Fetches);
-  for (; tiles > 0; --tiles) {
-    const uint32_t taken = rows / tiles;
-    kTiles[taken - 1](product);
-    rows -= taken;
   }
 }
 
-/// Each sum takes the same steps whatever `rows` is, so a row's bits do not depend on its batch.
-template <class Element>
-void multiply_strip(const float* input, int64_t rows, int64_t inputs, const Element* strip,
-                    float* sums) {
-  constexpr int kRowBytes = kStripWidth * sizeof(Element);
-  constexpr int kRowLines = (kRowBytes + kCacheLine - 1) / kCacheLine;
+/// Packs each slab as it comes to it, and so gives the bits of a matrix that was packed before.
+void multiply_unpacked_strip(const Matrix<float> input, int64_t rows, int64_t inputs,
+                             const Slice& weight, int64_t outputs, float* sums) {
+  using Multiplier = StripMultiplier<PlainRows<float>, PlainRows<float>::Reader, MultiplyAdd>;
+  // With more, the arithmetic outweighs the waits for memory, and fetching only adds to it.
+  constexpr int64_t kFewRows = 64;
+  Multiplier::Widened slab;
+  if (outputs < kStripWidth) {
+    slab = {};
+  }
+  const auto* bytes = reinterpret_cast<const std::byte*>(slab.rows);
   for (int64_t first = 0; first < inputs; first += kSlabDepth) {
     const int64_t depth = std::min(kSlabDepth, inputs - first);
-    const Element* slab = strip + first * kStripWidth;
-    const auto* next = reinterpret_cast<const std::byte*>(slab + kSlabDepth * kStripWidth);
-    if (rows <= 3 * kTileRows) {
-      multiply_slab<kRowLines, Element>(
-          {input + first, inputs, slab, depth, sums, first == 0, next, 0}, rows, kRowBytes);
-      continue;
-    }
-    // Many tiles repay widening the slab once.
-    alignas(kCacheLine) float widened[kSlabDepth * kStripWidth];
-    const float* weights = widened;
-    if constexpr (std::is_same_v<Element, float>) {
-      weights = slab;
+    const Matrix<float> target{slab.rows, kStripWidth};
+    if (rows <= kFewRows && weight.column_stride == 1) {
+      read_and_fetch(weight, outputs, first, depth, target);
     } else {
-      for (int64_t row = 0; row < depth * kStripWidth; row += kStripWidth) {
-        ATTNOPS_UNROLL
-        for (int v = 0; v < kTileVectors; ++v) {
-          store(widened + row + v * kFloatLanes, load_from_row(slab + row, v));
-        }
-      }
+      read_rows<float>(transposed(weight).from(first), depth, outputs, target);
     }
-    multiply_slab<1, float>({input + first, inputs, weights, depth, sums, first == 0, next, 0},
-                            rows, kRowBytes);
+    Multiplier::multiply_slab<1>(
+        {input.data + first, input.stride, bytes, depth, sums, first == 0, bytes, 0}, rows, 0);
   }
 }
 
+/// The input as the products take it: in dense rows of floats, or of pairs of bfloat16.
+class Factors {
+ public:
+  Factors(const LinearProblem& problem, MultiplyStrip multiply_pairs)
+      : rows{problem.input.as<float>(), problem.input.row_stride} {
+    if (!has_dense_rows(problem.input, problem.inputs)) {
+      dense_ = Scratch<float>(problem.rows, problem.inputs);
+      rows = dense_;
+      for_some_rows(problem, [&](Range some) {
+        read_rows<float>(problem.input.from(some.begin), some.size(), problem.inputs,
+                         dense_.from(some.begin));
+      });
+    }
+    if (problem.map.packed != nullptr && has_pairs(problem.map.packed->storage)) {
+      // AMX reads spare rows, up to a whole tile.
+      pairs_ = Scratch<float>(problem.rows + kAmxRows, core::ceil_div(problem.inputs, 2));
+      for_some_rows(problem, [&](Range some) { round_to_pairs(some, problem.inputs); });
+      rows = pairs_;
+      multiply = multiply_pairs;
+    }
+  }
+
+  Matrix<float> rows;
+  MultiplyStrip multiply = multiply_strip_of_floats;
+
+ private:
+  template <class Visit>
+  static void for_some_rows(const LinearProblem& problem, const Visit& visit) {
+    const int64_t threads =
+        core::clamp(problem.rows * problem.inputs / kElementsPerThread, 1, available_threads());
+    share_out(core::ceil_div(problem.rows, kFloatLanes), threads, [&](Range some) {
+      visit(Range{some.begin * kFloatLanes, some.end * kFloatLanes}.within({0, problem.rows}));
+    });
+  }
+
+  void round_to_pairs(Range some, int64_t inputs) {
+    for (int64_t row = some.begin; row < some.end; ++row) {
+      for (int64_t at = 0; at < inputs; at += kFloatLanes) {
+        store_as<float>(reinterpret_cast<BFloat16*>(pairs_[row]) + at,
+                        load_up_to(rows[row] + at, inputs - at));
+      }
+    }
+  }
+
+  Scratch<float> dense_, pairs_;
+};
+
 ATTNOPS_INLINE Vec<float> times_sigmoid(Vec<float> x, Vec<float> argument) {
-  return x / (1 + exponential(minimum(splat(87.0F), -argument)));
+  constexpr float kLargestExponent = 87;
+  const Vec<float> product = x / (1 + exponential(minimum(splat(kLargestExponent), -argument)));
+  return argument < -kLargestExponent ? x * 0 : product;
 }
 
 /// x times the normal distribution's integral, by formula 7.1.26 of Abramowitz and Stegun.
@@ -149,19 +142,22 @@ ATTNOPS_INLINE Vec<float> activate(Vec<float> x, Activation activation) {
 }
 
 /// At most kMostBlockRows rows of the result, in the strip that starts at `column`.
-void compute_strip(const LinearProblem& problem, Range rows, int64_t column) {
-  const int64_t inputs = problem.map.weight->inputs;
+void compute_strip(const LinearProblem& problem, const Factors& factors, Range rows,
+                   int64_t column) {
   const Range own = Range{column, column + kStripWidth}.within(problem.columns);
   // A vector may be read from any of the strip's columns on.
   struct alignas(kCacheLine) Sums {
     float products[kMostBlockRows * kStripWidth + kFloatLanes], bias[kStripWidth];
   };
   const auto apply = [&](const Affine& affine, Sums& sums) {
-    visit_element<float>(affine.weight->dtype, [&]<class Element>(Element) {
-      multiply_strip(problem.input + rows.begin * inputs, rows.size(), inputs,
-                     reinterpret_cast<const Element*>(affine.weight->data.get()) + column * inputs,
-                     sums.products);
-    });
+    const Matrix<float> input = factors.rows.from(rows.begin);
+    if (affine.packed != nullptr) {
+      factors.multiply({input.data, input.stride, rows.size(), *affine.packed, column / kStripWidth,
+                        sums.products});
+    } else {
+      multiply_unpacked_strip(input, rows.size(), problem.inputs, affine.weight.from(column),
+                              own.end - column, sums.products);
+    }
     std::fill_n(sums.products + rows.size() * kStripWidth, kFloatLanes, 0.0F);
     std::fill_n(sums.bias, kStripWidth, 0.0F);
     if (affine.bias != nullptr) {
@@ -171,7 +167,7 @@ void compute_strip(const LinearProblem& problem, Range rows, int64_t column) {
   Sums main;
   Sums multiplier;
   apply(problem.map, main);
-  const bool is_gated = problem.multiplier.weight != nullptr;
+  const bool is_gated = problem.multiplier.is_set();
   if (is_gated) {
     apply(problem.multiplier, multiplier);
   }
@@ -183,24 +179,28 @@ void compute_strip(const LinearProblem& problem, Range rows, int64_t column) {
         return load(sums.products + row * kStripWidth + (own.begin - column) + at) +
                load(sums.bias + at);
       };
-      const Vec<float> value = activate(value_of(main), problem.activation);
-      store_up_to(out + at, is_gated ? value * value_of(multiplier) : value, own.size() - at);
+      Vec<float> value = activate(value_of(main), problem.activation);
+      value = is_gated ? value * value_of(multiplier) : value;
+      value = problem.adds_to_out ? value + load_up_to(out + at, own.size() - at) : value;
+      store_up_to(out + at, value, own.size() - at);
     }
   }
 }
 
 }  // namespace
 
-void linear(const LinearProblem& problem) {
+void linear(const LinearProblem& problem, MultiplyStrip multiply_pairs) {
   constexpr int64_t kInputsInL2 = 1 << 17;
   constexpr int64_t kWorkPerThread = 1 << 18;
-  const PackedMatrix& weight = *problem.map.weight;
+  const Factors factors(problem, multiply_pairs);
+  // Packing a slab on the way is worth more rows than the cache would choose.
+  const int64_t least_rows = problem.map.packed != nullptr ? kMostBlockRows / 3 : kMostBlockRows;
   const int64_t blocks = core::ceil_div(
-      problem.rows, core::clamp(kInputsInL2 / weight.inputs, kMostBlockRows / 3, kMostBlockRows));
+      problem.rows, core::clamp(kInputsInL2 / problem.inputs, least_rows, kMostBlockRows));
   const int64_t first_strip = problem.columns.begin / kStripWidth;
   const int64_t strips = core::ceil_div(problem.columns.end, kStripWidth) - first_strip;
   const int64_t tasks = blocks * strips;
-  const int64_t work = (problem.rows + 8) * weight.inputs * problem.columns.size();
+  const int64_t work = (problem.rows + 8) * problem.inputs * problem.columns.size();
   const int64_t threads =
       core::clamp(std::min(work / kWorkPerThread, tasks), 1, available_threads());
   // A run's first slab has not been fetched, so few rows get one run for each thread.
@@ -208,7 +208,8 @@ void linear(const LinearProblem& problem) {
   share_out(runs, threads, [&](Range some) {
     for (int64_t task = some.begin * tasks / runs; task < some.end * tasks / runs; ++task) {
       const int64_t block = task / strips;
-      compute_strip(problem, {block * problem.rows / blocks, (block + 1) * problem.rows / blocks},
+      compute_strip(problem, factors,
+                    {block * problem.rows / blocks, (block + 1) * problem.rows / blocks},
                     (first_strip + task % strips) * kStripWidth);
     }
   });

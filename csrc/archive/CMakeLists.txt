@@ -1,6 +1,5 @@
 # Every build has this part, so that one without ATTNOPS_TORCHSCRIPT still runs stored archives.
 add_library(attnops_archive OBJECT
-  ../torch_internals/random_fills.cpp
   archived_model.cpp
   bound_model.cpp
   described_models.cpp

@@ -147,7 +147,7 @@ class ArchivedModel : public torch::CustomClassHolder {
   std::shared_ptr<BoundModel> bound_to(const Parameters& parameters) {
     const std::scoped_lock lock(mutex_);
     if (!bound_ || !bound_->is_current(parameters)) {
-      // First, so that its tensors do not count as other holders of the parameters' memory.
+      // First, so that the old copies and the new ones are never held together.
       bound_.reset();
       const c10::InferenceMode for_later_calls(false);
       bound_ = std::make_shared<BoundModel>(description_, parameters);

@@ -2,9 +2,9 @@
 
 #include <ATen/core/Dict.h>
 
-#include <optional>
-#include <set>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "archive/described_models.h"
 
@@ -14,21 +14,24 @@ namespace attnops::archive {
 using Parameters = c10::Dict<std::string, at::Tensor>;
 
 /// The described model, packed, whose parameters share their memory with an archive's.
+///
+/// Nobody asked for this packing, so it only reads the parameters. Watching them for writes would
+/// move them under a pointer that the user holds, or under another thread's `forward`.
 class BoundModel {
  public:
   BoundModel(const Description& description, const Parameters& parameters);
 
-  /// False once a parameter has been moved or replaced, or a packed one has been written.
-  bool is_current(const Parameters& parameters);
+  /// False once a parameter has been moved or replaced, or a packed one has other values.
+  bool is_current(const Parameters& parameters) const;
 
   Model model;
 
  private:
   torch::OrderedDict<std::string, at::Tensor> aliases_;
-  /// The parameters that the model has copies of, since packing could not follow their writes.
-  std::set<std::string> copied_;
-  /// Unset if a mode or a transform kept the weights from being packed.
-  std::optional<int64_t> packed_bytes_;
+  /// Each packed matrix, with its fingerprint. The model reads all other weights where they lie.
+  std::vector<std::pair<at::Tensor, uint64_t>> packed_;
+  /// False if a mode or a transform kept the weights from being packed.
+  bool could_pack_ = false;
 };
 
 }  // namespace attnops::archive

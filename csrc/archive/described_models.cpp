@@ -195,13 +195,9 @@ class Walk {
   std::string path_;      // empty, or with a dot at its end
 };
 
-const nn::detail::HoldsPackedWeights* as_packable(const torch::nn::Module& module) {
-  return dynamic_cast<const nn::detail::HoldsPackedWeights*>(&module);
-}
-
 void describe_precisions(const torch::nn::Module& module, const std::string& path,
                          Description& description) {
-  if (const auto* packable = as_packable(module)) {
+  if (const auto* packable = dynamic_cast<const nn::detail::HoldsPackedWeights*>(&module)) {
     const auto& packed = packable->packed_weights;
     description.set(path + "precision", packed ? packed->precision : "float32");
   }
@@ -210,15 +206,15 @@ void describe_precisions(const torch::nn::Module& module, const std::string& pat
   }
 }
 
-/// `precision` is that at which a module around this one has packed it, if any has.
-void pack_part(torch::nn::Module& module, const std::string& path, std::string_view precision,
-               const Description& description) {
-  if (as_packable(module) != nullptr && description.get(path + "precision") != precision) {
-    precision = description.get(path + "precision");
-    nn::pack_weights(module, precision);
+void pack_from(torch::nn::Module& module, const std::string& path, const Description& description,
+               const PackAt& pack) {
+  if (auto* part = dynamic_cast<nn::detail::HoldsPackedWeights*>(&module)) {
+    const std::string& precision = description.get(path + "precision");
+    nn::detail::pack_part(*part, precision,
+                          [&](const auto& matrix) { return pack(matrix, precision); });
   }
   for (const auto& child : module.named_children()) {
-    pack_part(*child.value(), path + child.key() + ".", precision, description);
+    pack_from(*child.value(), path + child.key() + ".", description, pack);
   }
 }
 
@@ -252,8 +248,8 @@ Model build_unfilled(const Description& description) {
   return model;
 }
 
-void pack_as_described(Model& model, const Description& description) {
-  pack_part(module_of(model), "", "", description);
+void pack_as_described(Model& model, const Description& description, const PackAt& pack) {
+  pack_from(module_of(model), "", description, pack);
 }
 
 }  // namespace attnops::archive

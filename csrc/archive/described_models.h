@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <variant>
 
 #include "archive/description.h"
@@ -20,7 +21,10 @@ Description describe(Model model);
 /// In eval mode, with parameters that have their shapes and no values yet.
 Model build_unfilled(const Description& description);
 
+/// Gives a matrix's packed copy at a precision.
+using PackAt = std::function<at::Tensor(const nn::detail::Matrix&, std::string_view)>;
+
 /// Packs each part at its described precision.
-void pack_as_described(Model& model, const Description& description);
+void pack_as_described(Model& model, const Description& description, const PackAt& pack);
 
 }  // namespace attnops::archive

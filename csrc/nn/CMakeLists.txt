@@ -1,4 +1,5 @@
 add_library(attnops_nn OBJECT
+  ../torch_internals/random_fills.cpp
   checks.cpp
   generation/cache.cpp
   generation/continued_search.cpp
@@ -34,6 +35,9 @@ add_library(attnops_nn OBJECT
   training/adamw.cpp
   training/output_loss.cpp
   training/recompute.cpp
+  weights/fingerprint.cpp
+  weights/left_out_weights.cpp
+  weights/loading.cpp
   weights/packed_weights.cpp
   weights/running_parameters.cpp
   weights/state_dict.cpp

@@ -24,15 +24,15 @@ int64_t count_watches(const void* address, int64_t change) {
   return count;
 }
 
-}  // namespace
-
-bool WriteWatch::can_watch(const at::Tensor& tensor) {
+bool can_watch(const at::Tensor& tensor) {
   const c10::StorageImpl& storage = *tensor.storage().unsafeGetStorageImpl();
   const bool is_owned = c10::impl::cow::has_simple_data_ptr(storage) ||
                         c10::impl::cow::is_cow_data_ptr(storage.data_ptr());
   // Python's numpy() makes a storage fixed in size. One with no allocator is so from the start.
   return is_owned && (storage.resizable() || storage.allocator() == nullptr);
 }
+
+}  // namespace
 
 std::shared_ptr<const WriteWatch> WriteWatch::of(const at::Tensor& tensor) {
   if (!can_watch(tensor)) {

@@ -4,6 +4,8 @@
 
 #include <memory>
 
+#include "torch_internals/absent_memory.h"
+
 namespace attnops::torch_internals {
 
 /// Sees every write to a CPU tensor. Its version does not: LibTorch's optimizers, data() and
@@ -13,10 +15,8 @@ namespace attnops::torch_internals {
 /// through first gets the tensor moved to a copy, and its address then differs from this one's.
 class WriteWatch {
  public:
-  /// False for memory that others could write unseen: what LibTorch does not own, or has lent to
+  /// Null for memory that others could write unseen: what LibTorch does not own, or has lent to
   /// NumPy.
-  static bool can_watch(const at::Tensor& tensor);
-  /// Null if it cannot.
   static std::shared_ptr<const WriteWatch> of(const at::Tensor& tensor);
 
   WriteWatch(at::Tensor tensor, c10::Storage shared);
@@ -31,7 +31,7 @@ class WriteWatch {
 
   bool saw_a_write() const { return !is_watching(tensor_); }
   /// Whether `view` lies in the watched memory, and so still has its values.
-  bool is_watching(const at::Tensor& view) const { return view.storage().data() == shared_.data(); }
+  bool is_watching(const at::Tensor& view) const { return address_of(view.storage()) == shared_.data(); }
 
  private:
   at::Tensor tensor_;

@@ -3,7 +3,6 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/ops/zeros.h>
-#include <attnops/nn/packed_weights.h>
 #include <fmt/format.h>
 
 #include <cstdlib>
@@ -43,16 +42,6 @@ at::Device CommonFlags::start() const {
 void add_precision_flag(CLI::App& app, std::string& precision) {
   app.add_option("--precision", precision, "Narrower ones are faster on the CPU, and less exact")
       ->check(CLI::IsMember({"float32", "bfloat16", "int8"}));
-}
-
-void prepare_for_inference(torch::nn::Module& network, at::Device device,
-                           const std::string& precision) {
-  if (!device.is_cpu() && precision != "float32") {
-    throw std::invalid_argument(
-        fmt::format("--precision {} needs --device cpu, got {}", precision, device.str()));
-  }
-  network.to(device);
-  attnops::nn::pack_weights(network, precision);
 }
 
 void add_training_flags(CLI::App& app, TrainingOptions& options) {

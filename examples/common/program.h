@@ -1,7 +1,6 @@
 #pragma once
 
 #include <c10/core/Device.h>
-#include <torch/nn/module.h>
 
 #include <CLI/CLI.hpp>
 #include <cstdint>
@@ -24,9 +23,6 @@ struct CommonFlags {
 
 /// For a program that packs a pretrained model's weights.
 void add_precision_flag(CLI::App& app, std::string& precision);
-/// Moves the network to the device, and packs it at a precision that the device can apply.
-void prepare_for_inference(torch::nn::Module& network, at::Device device,
-                           const std::string& precision);
 
 /// The options' present values are the flags' defaults.
 void add_training_flags(CLI::App& app, TrainingOptions& options);

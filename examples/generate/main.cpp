@@ -58,12 +58,11 @@ class Writer {
       : flags_(flags),
         seed_(seed),
         device_(device),
-        model_(load_language_model(flags.model)),
+        model_(load_language_model(flags.model, Inference{device, flags.precision})),
         tokenizer_(flags.model + "/tokenizer.json", model_.network->options.vocab_size()) {
     if (flags.chat) {
       model_.search.end_tokens.push_back(chat_.emplace(flags.model, tokenizer_).end_token);
     }
-    prepare_for_inference(*model_.network, device, flags.precision);
   }
 
   /// None for a blank line.

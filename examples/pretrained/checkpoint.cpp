@@ -39,39 +39,45 @@ Checkpoint::Checkpoint(const std::string& folder)
   config.allow_only("pruned_heads", {"{}"});
 }
 
-attnops::nn::StateDict& Checkpoint::weights() {
+attnops::nn::StoredWeights& Checkpoint::weights() {
   if (!theirs_) {
-    theirs_ = attnops::nn::read_state_dict(path_);
+    theirs_ = attnops::nn::open_safetensors(path_);
   }
   return *theirs_;
 }
 
-at::Tensor Checkpoint::take(const std::string& name, at::IntArrayRef shape) {
+Weight Checkpoint::take(const std::string& name, at::IntArrayRef shape) {
   const auto entry = weights().extract(name);
   TORCH_CHECK(entry, path_, " has no ", name);
-  const at::Tensor& weight = entry.mapped();
-  TORCH_CHECK(weight.sizes() == shape, path_, ": by config.json, ", name, " must have shape ",
-              shape, ", got ", weight.sizes());
-  TORCH_CHECK(weight.is_floating_point(), path_, ": ", name, " must be floating point, got ",
-              weight.scalar_type());
-  const auto [least, greatest] = weight.aminmax();
-  TORCH_CHECK(std::isfinite(greatest.item<double>() - least.item<double>()), path_, ": ", name,
-              " must be finite, got NaN or inf");
-  return weight;
+  const Weight& stored = entry.mapped();
+  TORCH_CHECK(shape.equals(stored.shape), path_, ": by config.json, ", name, " must have shape ",
+              shape, ", got ", at::IntArrayRef(stored.shape));
+  const auto read = [path = path_, name, stored] {
+    at::Tensor weight = stored.read();
+    TORCH_CHECK(weight.is_floating_point(), path, ": ", name, " must be floating point, got ",
+                weight.scalar_type());
+    const auto [least, greatest] = weight.aminmax();
+    TORCH_CHECK(std::isfinite(greatest.item<double>() - least.item<double>()), path, ": ", name,
+                " must be finite, got NaN or inf");
+    return weight;
+  };
+  return {stored.shape, read};
 }
 
-at::Tensor Checkpoint::take_output(const std::string& name, const at::Tensor& embeddings,
-                                   bool is_tied) {
+std::optional<Weight> Checkpoint::take_output(const std::string& name, const Weight& embeddings,
+                                              bool is_tied) {
   if (is_tied && !has(name)) {
-    return {};
+    return std::nullopt;
   }
   // Where the two differ, transformers does not tie them either.
-  const at::Tensor output = take(name, embeddings.sizes());
-  return output.dtype() == embeddings.dtype() && output.equal(embeddings) ? at::Tensor() : output;
+  const Weight output = take(name, embeddings.shape);
+  const at::Tensor matrix = output.read();
+  const at::Tensor table = embeddings.read();
+  return matrix.dtype() == table.dtype() && matrix.equal(table) ? std::nullopt : std::optional(output);
 }
 
-void Checkpoint::take_copy(const std::string& name, const at::Tensor& original) {
-  TORCH_CHECK(!take_output(name, original, /*is_tied=*/true).defined(), path_, ": ", name,
+void Checkpoint::take_copy(const std::string& name, const Weight& original) {
+  TORCH_CHECK(!take_output(name, original, /*is_tied=*/true), path_, ": ", name,
               " must equal the embeddings that it is tied to, got other values");
 }
 
@@ -79,13 +85,13 @@ void Checkpoint::pass_over(std::string_view names) {
   std::erase_if(weights(), [&](const auto& entry) { return fits_any(entry.first, names); });
 }
 
-const at::Tensor& Checkpoint::put(const std::string& ours, at::Tensor weight) {
+const Weight& Checkpoint::put(const std::string& ours, Weight weight) {
   return ours_[ours] = std::move(weight);
 }
 
-at::Tensor Checkpoint::rename(const std::string& theirs, const std::string& ours,
+Weight Checkpoint::rename(const std::string& theirs, const std::string& ours,
                               at::IntArrayRef shape, bool with_bias) {
-  at::Tensor weight = put(ours + ".weight", take(theirs + ".weight", shape));
+  Weight weight = put(ours + ".weight", take(theirs + ".weight", shape));
   if (with_bias) {
     put(ours + ".bias", take(theirs + ".bias", {shape[0]}));
   }

@@ -1,7 +1,5 @@
 #include "pretrained/language_models.h"
 
-#include <ATen/ops/cat.h>
-#include <ATen/ops/zeros.h>
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
@@ -81,14 +79,14 @@ nn::LanguageModelOptions llama_options(const Settings& config) {
 }
 
 /// Both converters return the embeddings.
-at::Tensor convert_llama(Checkpoint& file, const nn::LanguageModelOptions& options) {
+Weight convert_llama(Checkpoint& file, const nn::LanguageModelOptions& options) {
   const Settings& config = file.config;
   const nn::LayerOptions& layer = options.layer();
   const int64_t width = layer.embed_dim();
   const int64_t hidden = layer.dim_feedforward();
   const int64_t queries = layer.num_heads() * layer.head_dim().value_or(0);
   const int64_t keys = layer.num_kv_heads().value_or(0) * layer.head_dim().value_or(0);
-  at::Tensor embeddings =
+  Weight embeddings =
       file.rename("model.embed_tokens", "embedding", {options.vocab_size(), width}, false);
   file.rename("model.norm", "stack.norm", {width}, false);
   for (int64_t number = 0; number < options.num_layers(); ++number) {
@@ -97,17 +95,17 @@ at::Tensor convert_llama(Checkpoint& file, const nn::LanguageModelOptions& optio
     // Some of their matrices, each with its rows, one above the other.
     const auto join = [&](const std::string& name, int64_t inputs,
                           std::initializer_list<std::pair<std::string, int64_t>> parts) {
-      std::vector<at::Tensor> weights;
-      std::vector<at::Tensor> biases;
+      std::vector<Weight> weights;
+      std::vector<Weight> biases;
       for (const auto& [part, rows] : parts) {
         weights.push_back(file.take(theirs + part + ".weight", {rows, inputs}));
         const bool has_bias =
             config.flag(part.starts_with("mlp") ? "mlp_bias" : "attention_bias", false);
-        biases.push_back(has_bias ? file.take(theirs + part + ".bias", {rows}) : at::zeros({rows}));
+        biases.push_back(has_bias ? file.take(theirs + part + ".bias", {rows}) : zeros(rows));
       }
-      file.put(ours + name + "weight", at::cat(weights));
+      file.put(ours + name + "weight", joined(weights));
       if (layer.bias()) {
-        file.put(ours + name + "bias", at::cat(biases));
+        file.put(ours + name + "bias", joined(biases));
       }
     };
     join("self_attn.in_proj_", width,
@@ -146,11 +144,11 @@ nn::LanguageModelOptions gpt2_options(const Settings& config) {
       .tie_output(config.flag("tie_word_embeddings", true));
 }
 
-at::Tensor convert_gpt2(Checkpoint& file, const nn::LanguageModelOptions& options) {
+Weight convert_gpt2(Checkpoint& file, const nn::LanguageModelOptions& options) {
   const int64_t width = options.layer().embed_dim();
   const int64_t hidden = options.layer().dim_feedforward();
   const std::string root = file.has("wte.weight") ? "" : "transformer.";
-  at::Tensor embeddings =
+  Weight embeddings =
       file.rename(root + "wte", "embedding", {options.vocab_size(), width}, false);
   file.rename(root + "wpe", "positions", {options.max_length(), width}, false);
   file.rename(root + "ln_f", "stack.norm", {width}, true);
@@ -158,7 +156,7 @@ at::Tensor convert_gpt2(Checkpoint& file, const nn::LanguageModelOptions& option
     const std::string theirs = fmt::format("{}h.{}.", root, number);
     const std::string ours = fmt::format("stack.layers.{}.", number);
     const auto transpose = [&](const char* from, const char* to, int64_t inputs, int64_t outputs) {
-      file.put(ours + to + "weight", file.take(theirs + from + ".weight", {inputs, outputs}).t());
+      file.put(ours + to + "weight", transposed(file.take(theirs + from + ".weight", {inputs, outputs})));
       file.put(ours + to + "bias", file.take(theirs + from + ".bias", {outputs}));
     };
     transpose("attn.c_attn", "self_attn.in_proj_", width, 3 * width);
@@ -174,7 +172,8 @@ at::Tensor convert_gpt2(Checkpoint& file, const nn::LanguageModelOptions& option
 
 }  // namespace
 
-PretrainedLanguageModel load_language_model(const std::string& folder) {
+PretrainedLanguageModel load_language_model(const std::string& folder,
+ const std::optional<Inference>& inference) {
   Checkpoint file(folder);
   const Settings& config = file.config;
   const std::string family = config.text("model_type");
@@ -185,25 +184,24 @@ PretrainedLanguageModel load_language_model(const std::string& folder) {
   nn::LanguageModelOptions options = is_gpt2 ? gpt2_options(config) : llama_options(config);
   const int64_t context = config.size(is_gpt2 ? "n_positions" : "max_position_embeddings");
 
-  const at::Tensor embeddings =
+  const Weight embeddings =
       is_gpt2 ? convert_gpt2(file, options) : convert_llama(file, options);
-  const at::Tensor output = file.take_output("lm_head.weight", embeddings, options.tie_output());
-  if (output.defined()) {
-    file.put("output.weight", output);
+  const std::optional<Weight> output = file.take_output("lm_head.weight", embeddings, options.tie_output());
+  if (output) {
+    file.put("output.weight", *output);
     if (options.layer().bias()) {
-      file.put("output.bias", at::zeros({options.vocab_size()}));
+      file.put("output.bias", zeros(options.vocab_size()));
     }
   }
   const auto windows =
       is_gpt2 ? std::vector<std::optional<int64_t>>() : windows_in(config, options.num_layers());
   const auto [weights, search] = file.finish(options.vocab_size());
-  nn::LanguageModel network(options.tie_output(!output.defined()).scale_embeddings(false));
+  auto network = nn::skip_init<nn::LanguageModel>(options.tie_output(!output).scale_embeddings(false));
   for (size_t layer = 0; layer < windows.size(); ++layer) {
     network->stack->layers->at<nn::EncoderLayerImpl>(layer).self_attn->options.window_left(
         windows[layer]);
   }
-  nn::load_state_dict(*network, weights);
-  network->eval();
+  fill(*network, weights, inference);
   return {network, search, context};
 }
 

@@ -4,6 +4,7 @@
 
 #include "attnops/nn/language_model.h"
 #include "pretrained/generation_settings.h"
+#include "pretrained/weights.h"
 
 namespace examples {
 
@@ -15,7 +16,9 @@ struct PretrainedLanguageModel {
   int64_t context;
 };
 
-/// From a Hugging Face folder of a Llama, a Mistral or a GPT-2.
-PretrainedLanguageModel load_language_model(const std::string& folder);
+/// From a Hugging Face folder of a Llama, a Mistral or a GPT-2. Unless it is for inference, the
+/// network is on the CPU and not packed.
+PretrainedLanguageModel load_language_model(const std::string& folder,
+    const std::optional<Inference>& inference = std::nullopt);
 
 }  // namespace examples

@@ -30,11 +30,9 @@ class Transcriber {
       : flags_(flags),
         times_file_("--times", flags.times, {"a table of word times", kTimesHeader}),
         svg_file_("--svg", flags.decoding.svg, kPicture),
-        model_(flags.model, flags.language, device),
+        model_(flags.model, flags.language, {device, flags.precision}),
         tokenizer_(flags.model + "/tokenizer.json", model_.network->options.target_vocab_size()),
-        texts_(flags.files.size()) {
-    prepare_for_inference(*model_.network, device, flags.precision);
-  }
+        texts_(flags.files.size()) {}
 
   /// A file that cannot be read gets a line too, so that the others keep their places.
   int run() {

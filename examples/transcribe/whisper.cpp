@@ -61,10 +61,10 @@ void convert_stack(Checkpoint& file, const std::string& stack, int64_t layers,
       const std::string to = ours + our_name;
       const auto weight = [&](const char* part) { return file.take(from + part, {width, width}); };
       const auto bias = [&](const char* part) { return file.take(from + part, {width}); };
-      file.put(to + ".in_proj_weight", at::cat({weight(".q_proj.weight"), weight(".k_proj.weight"),
+      file.put(to + ".in_proj_weight", joined({weight(".q_proj.weight"), weight(".k_proj.weight"),
                                                 weight(".v_proj.weight")}));
       file.put(to + ".in_proj_bias",
-               at::cat({bias(".q_proj.bias"), at::zeros({width}), bias(".v_proj.bias")}));
+               joined({bias(".q_proj.bias"), zeros(width), bias(".v_proj.bias")}));
       file.rename(from + ".out_proj", to + ".out_proj", {width, width}, true);
       file.rename(from + "_layer_norm", ours + norm, {width}, true);
     };
@@ -101,7 +101,7 @@ void check_preprocessor(const Settings& audio, int64_t bins, int64_t samples) {
 
 }  // namespace
 
-Whisper::Whisper(const std::string& folder, const std::string& language, at::Device device) {
+Whisper::Whisper(const std::string& folder, const std::string& language, const Inference& inference) {
   Checkpoint file(folder);
   const Settings& config = file.config;
   nn::EncoderDecoderOptions options = whisper_options(config);
@@ -119,29 +119,27 @@ Whisper::Whisper(const std::string& folder, const std::string& language, at::Dev
        {std::pair<std::string, int64_t>("conv1", bins), {"conv2", width}}) {
     const std::string theirs = "model.encoder." + name;
     convolutions_[name + ".weight"] =
-        file.take(theirs + ".weight", {width, inputs, 3}).to(device, at::kFloat);
-    convolutions_[name + ".bias"] = file.take(theirs + ".bias", {width}).to(device, at::kFloat);
+        file.take(theirs + ".weight", {width, inputs, 3}).read().to(inference.device, at::kFloat);
+    convolutions_[name + ".bias"] = file.take(theirs + ".bias", {width}).read().to(inference.device, at::kFloat);
   }
   file.rename("model.encoder.embed_positions", "source_positions", {positions, width}, false);
   file.rename("model.decoder.embed_positions", "target_positions", {options.max_length(), width},
               false);
-  const at::Tensor embeddings = file.rename("model.decoder.embed_tokens", "target_embedding",
+  const Weight embeddings = file.rename("model.decoder.embed_tokens", "target_embedding",
                                             {options.target_vocab_size(), width}, false);
   convert_stack(file, "encoder", options.num_encoder_layers(), options.layer());
   convert_stack(file, "decoder", options.num_decoder_layers(), options.layer());
-  const at::Tensor output =
+  const std::optional<Weight> output =
       file.take_output("proj_out.weight", embeddings, config.flag("tie_word_embeddings", true));
-  if (output.defined()) {
-    file.put("output.weight", output);
-    file.put("output.bias", at::zeros({output.size(0)}));
+  if (output) {
+    file.put("output.weight", *output);
+    file.put("output.bias", zeros(options.target_vocab_size()));
   }
   settings = read_whisper_settings(file, language, options);
   const Checkpoint::Contents contents = file.finish(options.target_vocab_size());
   search = contents.search;
-  network = nn::EncoderDecoder(options.tie_output(!output.defined()));
-  nn::load_state_dict(*network, contents.weights);
-  network->eval();
-  network->to(device);
+  network = nn::skip_init<nn::EncoderDecoder>(options.tie_output(!output));
+  fill(*network, contents.weights, inference);
 }
 
 int64_t Whisper::window_samples() const {

@@ -3,15 +3,15 @@
 #include <string>
 
 #include "attnops/nn/encoder_decoder.h"
-#include "attnops/nn/state_dict.h"
+#include "pretrained/weights.h"
 #include "transcribe/whisper_settings.h"
 
 namespace examples::transcribe {
 
-/// A Hugging Face folder's Whisper, in float32 and eval mode.
+/// A Hugging Face folder's Whisper, loaded for inference.
 struct Whisper {
   /// A language, such as "en", takes the place of the checkpoint's own.
-  Whisper(const std::string& folder, const std::string& language, at::Device device);
+  Whisper(const std::string& folder, const std::string& language, const Inference& inference);
 
   /// The most samples that it hears at once.
   int64_t window_samples() const;

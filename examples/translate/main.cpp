@@ -31,10 +31,8 @@ class Translator {
   Translator(const Flags& flags, at::Device device)
       : flags_(flags),
         device_(device),
-        model_(load_t5(flags.model)),
-        tokenizer_(flags.model, model_.network->options.target_vocab_size()) {
-    prepare_for_inference(*model_.network, device, flags.precision);
-  }
+        model_(load_t5(flags.model, {device, flags.precision})),
+        tokenizer_(flags.model, model_.network->options.target_vocab_size()) {}
 
   Words split(std::string_view line) const {
     if (split_words(line).empty()) {

@@ -1,6 +1,5 @@
 #include "translate/t5.h"
 
-#include <ATen/ops/cat.h>
 #include <fmt/format.h>
 
 #include <cmath>
@@ -56,11 +55,11 @@ void convert_stack(Checkpoint& file, const std::string& stack, int64_t layers,
   const int64_t heads_width = sizes.num_heads() * sizes.head_dim().value_or(0);
   const int64_t hidden = sizes.dim_feedforward();
   file.rename(stack + ".final_layer_norm", stack + ".norm", {width}, false);
-  const at::Tensor biases =
+  const Weight biases =
       file.take(stack + ".block.0.layer.0.SelfAttention.relative_attention_bias.weight",
                 {sizes.positions().num_buckets(), sizes.num_heads()});
   for (int64_t layer = 0; layer < layers; ++layer) {
-    const auto set = [&](const std::string& name, const at::Tensor& value) {
+    const auto set = [&](const std::string& name, const Weight& value) {
       file.put(fmt::format("{}.layers.{}.{}", stack, layer, name), value);
     };
     // T5 numbers a layer's blocks: self-attention, any cross-attention, then feed-forward.
@@ -72,11 +71,11 @@ void convert_stack(Checkpoint& file, const std::string& stack, int64_t layers,
       const auto input = [&](const char* part) {
         return get(block, from + part, {heads_width, width});
       };
-      set(to + ".in_proj_weight", at::cat({input(".q"), input(".k"), input(".v")}));
+      set(to + ".in_proj_weight", joined({input(".q"), input(".k"), input(".v")}));
       set(to + ".out_proj.weight", get(block, from + ".o", {width, heads_width}));
     };
     set_attention("self_attn", 0, "SelfAttention");
-    set("self_attn.relative_bias", biases.t());
+    set("self_attn.relative_bias", transposed(biases));
     if (is_decoder) {
       set_attention("multihead_attn", 1, "EncDecAttention");
     }
@@ -85,7 +84,7 @@ void convert_stack(Checkpoint& file, const std::string& stack, int64_t layers,
       return get(last, "DenseReluDense." + name, {hidden, width});
     };
     set("linear1.weight",
-        sizes.gated() ? at::cat({widening("wi_0"), widening("wi_1")}) : widening("wi"));
+        sizes.gated() ? joined({widening("wi_0"), widening("wi_1")}) : widening("wi"));
     set("linear2.weight", get(last, "DenseReluDense.wo", {width, hidden}));
     for (int block = 0; block <= last; ++block) {
       set(fmt::format("norm{}.weight", block + 1), get(block, "layer_norm", {width}));
@@ -95,28 +94,27 @@ void convert_stack(Checkpoint& file, const std::string& stack, int64_t layers,
 
 }  // namespace
 
-T5 load_t5(const std::string& folder) {
+T5 load_t5(const std::string& folder, const Inference& inference) {
   Checkpoint file(folder);
   nn::EncoderDecoderOptions options = options_of(file.config);
   const int64_t count = options.target_vocab_size();
   const int64_t width = options.layer().embed_dim();
-  const at::Tensor table = file.take("shared.weight", {count, width});
+  const Weight table = file.take("shared.weight", {count, width});
   file.put("target_embedding.weight", table);
   file.take_copy("encoder.embed_tokens.weight", table);
   file.take_copy("decoder.embed_tokens.weight", table);
   file.pass_over("decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight");
   convert_stack(file, "encoder", options.num_encoder_layers(), options.layer());
   convert_stack(file, "decoder", options.num_decoder_layers(), options.layer());
-  const at::Tensor output = file.take_output("lm_head.weight", table, options.tie_output());
-  if (output.defined()) {
-    file.put("output.weight",
-             options.scale_tied_logits() ? output.to(at::kFloat) / std::sqrt(width) : output);
+  const std::optional<Weight> output = file.take_output("lm_head.weight", table, options.tie_output());
+  if (output) {
+    const auto scaled = [read = output->read, width] { return read().to(at::kFloat) / std::sqrt(width); };
+    file.put("output.weight", options.scale_tied_logits() ? Weight{output->shape, scaled} : *output);
   }
   const int64_t start_token = file.generation.index("decoder_start_token_id", count);
   const auto [weights, search] = file.finish(count);
-  T5 model{nn::EncoderDecoder(options.tie_output(!output.defined())), start_token, search};
-  nn::load_state_dict(*model.network, weights);
-  model.network->eval();
+  T5 model{nn::skip_init<nn::EncoderDecoder>(options.tie_output(!output)), start_token, search};
+  fill(*model.network, weights, inference);
   return model;
 }
 

@@ -5,6 +5,7 @@
 
 #include "attnops/nn/encoder_decoder.h"
 #include "pretrained/generation_settings.h"
+#include "pretrained/weights.h"
 
 namespace examples::translate {
 
@@ -14,7 +15,7 @@ struct T5 {
   GenerationSettings search;
 };
 
-/// From the config.json and safetensors weights of a Hugging Face folder, in float32 and eval mode.
-T5 load_t5(const std::string& folder);
+/// From the config.json and safetensors weights of a Hugging Face folder.
+T5 load_t5(const std::string& folder, const Inference& inference);
 
 }  // namespace examples::translate

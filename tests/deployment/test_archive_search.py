@@ -65,9 +65,6 @@ def test_it_follows_a_write_through_a_view_that_was_taken_before(model, view_of)
     view *= -3
     assert not torch.allclose(assert_search_follows_forward(model), before)
     assert not torch._C._is_cow_tensor(weight)
-    del view
-    assert_search_follows_forward(model)
-    assert torch._C._is_cow_tensor(weight), "with the view gone, the weight itself is packed"
 
 
 def test_it_survives_saving_copying_and_freezing(model, tmp_path):

@@ -7,6 +7,7 @@ attnops_add_client(attnops_nn_tests
   device_test.cpp
   errors_test.cpp
   graph_attention_test.cpp
+  inference_loading_test.cpp
   language_model_test.cpp
   layers_test.cpp
   loss_test.cpp

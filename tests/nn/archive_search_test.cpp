@@ -139,6 +139,42 @@ TEST_F(ArchiveSearchTest, FollowsEachParameterThatIsWrittenOrReplaced) {
                  "shape [2]");
 }
 
+TEST_F(ArchiveSearchTest, FollowsAWriteThroughAPointerThatWasTakenBefore) {
+  torch::jit::Module script = exported("int8");
+  const at::Tensor weight = script.attr("output").toModule().attr("weight").toTensor();
+  auto* values = weight.data_ptr<float>();
+  best_of(script);
+  values[weight.numel() - 1] += 1;
+  follow(script, "int8");
+  expect_identical(best_of(script), best_of_model());
+  EXPECT_EQ(weight.data_ptr<float>(), values);
+}
+
+TEST_F(ArchiveSearchTest, AModelThatWasLoadedForInferenceIsExportedWhole) {
+  auto loaded = skip_init<LanguageModel>(model->options);
+  load_for_inference(*loaded, stored_in(*model), "int8");
+  torch::jit::Module script = opened(saved(to_torchscript(loaded)));
+  const auto parameters = model->named_parameters();
+  for (const auto& [name, parameter] : script.named_parameters()) {
+    EXPECT_TRUE(parameter.equal(parameters[name])) << name;
+  }
+  pack_weights(*model, "int8");
+  expect_identical(best_of(script), best_of_model());
+}
+
+TEST_F(ArchiveSearchTest, ForwardMayRunBesideTheFirstSearch) {
+  const std::string bytes = saved(exported("int8"));
+  const at::Tensor expected = opened(bytes).forward({prompts}).toTensor();
+  for (int round = 0; round < 5; ++round) {
+    torch::jit::Module script = opened(bytes);
+    auto search = std::async(std::launch::async, [&] { return best_of(script); });
+    while (search.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+      EXPECT_TRUE(close(script.forward({prompts}).toTensor(), expected, 1e-5));
+    }
+    expect_identical(search.get(), best_of_model());
+  }
+}
+
 TEST_F(ArchiveSearchTest, FollowsAnotherDtypeAndKeepsItsPrecision) {
   torch::jit::Module script = exported("int8");
   const Hypotheses narrow = best_of_model();

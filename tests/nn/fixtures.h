@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "attnops/nn/encoder_decoder.h"
+#include "attnops/nn/state_dict.h"
 
 namespace attnops::nn::test {
 
@@ -148,6 +149,16 @@ inline void expect_follows_formula(const torch::nn::Module& module, std::vector<
   for (size_t index = 0; index < inputs.size(); ++index) {
     EXPECT_TRUE(close(actual_grads[index], expected_grads[index])) << "gradient " << index;
   }
+}
+
+/// They read the module's parameters as those are at the time, as if it were a file.
+inline StoredWeights stored_in(const torch::nn::Module& module) {
+  StoredWeights weights;
+  for (const auto& parameter : module.named_parameters()) {
+    weights[parameter.key()] = {parameter->sizes().vec(),
+                                [values = parameter.value()] { return values.clone(); }};
+  }
+  return weights;
 }
 
 }  // namespace attnops::nn::test

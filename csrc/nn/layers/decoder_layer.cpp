@@ -155,8 +155,8 @@ void DecoderLayerImpl::check_parts() const {
   }
 }
 
-void DecoderLayerImpl::pack_into(detail::PackedWeights& packed) const {
-  detail::pack_feed_forward(packed, linear1, linear2, options);
+std::vector<detail::Matrix> DecoderLayerImpl::matrices() const {
+  return {{linear1->weight, options.gated()}, {linear2->weight}};
 }
 
 }  // namespace attnops::nn

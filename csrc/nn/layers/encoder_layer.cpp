@@ -100,8 +100,8 @@ void EncoderLayerImpl::check_parts() const {
   }
 }
 
-void EncoderLayerImpl::pack_into(detail::PackedWeights& packed) const {
-  detail::pack_feed_forward(packed, linear1, linear2, options);
+std::vector<detail::Matrix> EncoderLayerImpl::matrices() const {
+  return {{linear1->weight, options.gated()}, {linear2->weight}};
 }
 
 }  // namespace attnops::nn

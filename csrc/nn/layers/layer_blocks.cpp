@@ -54,12 +54,6 @@ LayerOptions options_in_parts(LayerOptions options, const MultiheadAttentionOpti
       .gated(linear1->weight.size(0) == 2 * hidden);
 }
 
-void pack_feed_forward(PackedWeights& packed, const torch::nn::Linear& linear1,
-                       const torch::nn::Linear& linear2, const LayerOptions& options) {
-  packed.add(linear1->weight, options.gated());
-  packed.add(linear2->weight);
-}
-
 at::Tensor feed_forward(const HoldsPackedWeights& layer, const at::Tensor& x,
                         torch::nn::Linear& linear1, torch::nn::Linear& linear2,
                         const LayerOptions& options, bool is_training) {

@@ -22,9 +22,6 @@ torch::nn::Linear make_linear2(const LayerOptions& options);
 LayerOptions options_in_parts(LayerOptions options, const MultiheadAttentionOptions& attention,
                               const MultiheadAttentionOptions& self_attention, const NormImpl& norm,
                               const torch::nn::Linear& linear1, const torch::nn::Linear& linear2);
-void pack_feed_forward(PackedWeights& packed, const torch::nn::Linear& linear1,
-                       const torch::nn::Linear& linear2, const LayerOptions& options);
-
 /// linear2(dropout(activation(linear1(x)))).
 at::Tensor feed_forward(const HoldsPackedWeights& layer, const at::Tensor& x,
                         torch::nn::Linear& linear1, torch::nn::Linear& linear2,

@@ -33,8 +33,8 @@ detail::TensorMembers LinearImpl::tensor_members() const {
   return {{"weight", &weight}, {"bias", &bias}};
 }
 
-void LinearImpl::pack_into(detail::PackedWeights& packed) const {
-  packed.add(weight);
+std::vector<detail::Matrix> LinearImpl::matrices() const {
+  return {{weight}};
 }
 
 }  // namespace attnops::nn

@@ -349,11 +349,8 @@ detail::TensorMembers MultiheadAttentionImpl::tensor_members() const {
           {"relative_bias", &relative_bias}};
 }
 
-void MultiheadAttentionImpl::pack_into(detail::PackedWeights& packed) const {
-  for (const at::Tensor& weight :
-       {in_proj_weight, q_proj_weight, k_proj_weight, v_proj_weight, out_proj->weight}) {
-    packed.add(weight);
-  }
+std::vector<detail::Matrix> MultiheadAttentionImpl::matrices() const {
+  return {{in_proj_weight}, {q_proj_weight}, {k_proj_weight}, {v_proj_weight}, {out_proj->weight}};
 }
 
 }  // namespace attnops::nn

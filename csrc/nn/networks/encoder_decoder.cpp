@@ -293,8 +293,8 @@ void EncoderDecoderImpl::check_parts() const {
        {"output", output, !options.tie_output()}});
 }
 
-void EncoderDecoderImpl::pack_into(detail::PackedWeights& packed) const {
-  packed.add(output ? output->weight : target_embedding->weight);
+std::vector<detail::Matrix> EncoderDecoderImpl::matrices() const {
+  return {{output ? output->weight : target_embedding->weight}};
 }
 
 }  // namespace attnops::nn

@@ -170,8 +170,8 @@ void LanguageModelImpl::check_parts() const {
   detail::check_members(kLanguageChecks, *this, {{"output", output, !options.tie_output()}});
 }
 
-void LanguageModelImpl::pack_into(detail::PackedWeights& packed) const {
-  packed.add(output ? output->weight : embedding->weight);
+std::vector<detail::Matrix> LanguageModelImpl::matrices() const {
+  return {{output ? output->weight : embedding->weight}};
 }
 
 }  // namespace attnops::nn

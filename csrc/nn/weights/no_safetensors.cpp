@@ -1,13 +1,12 @@
-#include "nn/checks.h"
 #include "nn/weights/safetensors.h"
 
 namespace attnops::nn::detail {
 
-StateDict read_safetensors(const std::filesystem::path& path, bool /*is_index*/) {
-  Checks("read_state_dict")
-      .require(false, path.string(),
-               " is a safetensors checkpoint, and this build cannot read those. Install the "
-               "package nlohmann_json, and build attnops again");
+StoredWeights open_safetensors(const Checks& checks, const std::filesystem::path& path,
+                               bool /*is_index*/) {
+  checks.require(false, path.string(),
+                 " is a safetensors checkpoint, and this build cannot read those. Install the "
+                 "package nlohmann_json, and build attnops again");
   return {};
 }
 

@@ -1,15 +1,13 @@
 #include "nn/weights/packed_weights.h"
 
 #include "attnops/layers.h"
-#include "nn/checks.h"
 #include "nn/parts.h"
+#include "nn/weights/left_out_weights.h"
 #include "ops/layers/packed_weight.h"
 #include "ops/layers/plain_floats.h"
 
 namespace attnops::nn {
 namespace {
-
-constexpr detail::Checks kPackChecks("pack_weights");
 
 /// Calls `visit` on each module in the tree that can have packed weights.
 template <typename Module, typename Visit>
@@ -21,6 +19,12 @@ void for_each_packable(Module& module, const Visit& visit) {
   }
   for (const auto& child : module.children()) {
     for_each_packable<Module>(*child, visit);
+  }
+}
+
+void restore_own(const detail::HoldsPackedWeights& holder) {
+  if (holder.packed_weights && holder.packed_weights->left_out) {
+    holder.packed_weights->left_out->restore();
   }
 }
 
@@ -36,54 +40,45 @@ std::string name_within(const torch::nn::Module& module, const at::Tensor& weigh
 }  // namespace
 
 int64_t pack_weights(torch::nn::Module& module, std::string_view precision) {
-  kPackChecks.require(ops::layers::precision_named(precision).has_value(),
-                      R"(precision must be "float32", "bfloat16" or "int8", got ")", precision,
-                      '"');
+  constexpr detail::Checks kChecks("pack_weights");
+  detail::check_precision(kChecks, precision);
   detail::check_tree(module);
-  kPackChecks.require(!module.is_training(),
-                      "the module must be in eval mode, got training mode: call eval() first");
+  kChecks.require(!module.is_training(),
+                  "the module must be in eval mode, got training mode: call eval() first");
   // First all, so that the old copies and the new ones are never held together.
   detail::drop_packed_weights(module);
-  try {
-    for_each_packable(module, [&](auto& holder) {
-      holder.packed_weights = std::make_shared<detail::PackedWeights>(module, precision);
-      holder.pack_into(*holder.packed_weights);
-    });
-  } catch (...) {
-    detail::drop_packed_weights(module);
-    throw;
-  }
+  detail::pack_parts(kChecks, module, precision, [&](const detail::Matrix& matrix) {
+    return pack_weight(matrix.weight, precision, matrix.is_gated);
+  });
   return packed_bytes(module);
 }
 
 int64_t packed_bytes(const torch::nn::Module& module) {
   int64_t bytes = 0;
   for_each_packable(module, [&](const auto& holder) {
-    bytes += holder.packed_weights ? holder.packed_weights->bytes() : 0;
+    if (holder.packed_weights) {
+      for (const at::Tensor& packed : holder.packed_weights->copies) {
+        bytes += packed_size(packed);
+      }
+    }
   });
   return bytes;
 }
 
-namespace detail {
-
-void drop_packed_weights(torch::nn::Module& module) {
-  for_each_packable(module, [](auto& holder) { holder.packed_weights.reset(); });
+void restore_weights(const torch::nn::Module& module) {
+  for_each_packable(module, restore_own);
 }
 
-void PackedWeights::add(const at::Tensor& weight, bool is_gated) {
-  if (!weight.defined()) {
-    return;
-  }
-  try {
-    copies_.push_back(pack_weight(weight, precision, is_gated));
-  } catch (const c10::Error& error) {
-    kPackChecks.require(false, "cannot pack ", name_within(*root_, weight), ": ", error.msg());
-  }
+namespace detail {
+
+void HoldsPackedWeights::unpack() {
+  restore_own(*this);
+  packed_weights.reset();
 }
 
 at::Tensor PackedWeights::find(const at::Tensor& weight) const {
   if (ops::layers::are_plain_floats(weight)) {
-    for (const at::Tensor& packed : copies_) {
+    for (const at::Tensor& packed : copies) {
       if (const auto copy = ops::layers::PackedWeight::of(packed);
           copy && copy->first_row_of(weight)) {
         return packed;
@@ -93,12 +88,48 @@ at::Tensor PackedWeights::find(const at::Tensor& weight) const {
   return {};
 }
 
-int64_t PackedWeights::bytes() const {
-  int64_t total = 0;
-  for (const at::Tensor& packed : copies_) {
-    total += packed_size(packed);
+std::vector<HoldsPackedWeights*> packable_parts(torch::nn::Module& module) {
+  std::vector<HoldsPackedWeights*> parts;
+  for_each_packable(module, [&](HoldsPackedWeights& part) { parts.push_back(&part); });
+  return parts;
+}
+
+void check_precision(const Checks& checks, std::string_view precision) {
+  checks.require(ops::layers::precision_named(precision).has_value(),
+                 R"(precision must be "float32", "bfloat16" or "int8", got ")", precision, '"');
+}
+
+void pack_part(HoldsPackedWeights& part, std::string_view precision, const Pack& pack) {
+  auto packed = std::make_shared<PackedWeights>();
+  packed->precision = precision;
+  for (const Matrix& matrix : part.matrices()) {
+    if (matrix.weight.defined()) {
+      packed->copies.push_back(pack(matrix));
+    }
   }
-  return total;
+  part.packed_weights = std::move(packed);
+}
+
+void pack_parts(const Checks& checks, torch::nn::Module& module, std::string_view precision,
+                const Pack& pack) {
+  const auto naming_faults = [&](const Matrix& matrix) {
+    try {
+      return pack(matrix);
+    } catch (const c10::Error& error) {
+      checks.require(false, "cannot pack ", name_within(module, matrix.weight), ": ", error.msg());
+      throw;
+    }
+  };
+  try {
+    for_each_packable(module, [&](auto& part) { pack_part(part, precision, naming_faults); });
+  } catch (...) {
+    drop_packed_weights(module);
+    throw;
+  }
+}
+
+void drop_packed_weights(torch::nn::Module& module) {
+  for_each_packable(module, [](auto& holder) { holder.unpack(); });
 }
 
 }  // namespace detail

@@ -1,31 +1,40 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "attnops/nn/packed_weights.h"
+#include "nn/checks.h"
 
 namespace attnops::nn::detail {
 
-/// The packed copies of one module's own weights. Once they are added, threads may share it.
-class PackedWeights {
- public:
-  /// `root` is the module that is being packed, whose names an error uses.
-  PackedWeights(const torch::nn::Module& root, std::string_view wanted)
-      : precision(wanted), root_(&root) {}
+class LeftOutWeights;
 
-  /// Only while pack_weights runs. An undefined weight is left out.
-  void add(const at::Tensor& weight, bool is_gated = false);
+/// The packed copies of one module's own weights. Once it is filled, threads may share it.
+struct PackedWeights {
   /// The copy of which `weight` is a run of rows, if there is one.
   at::Tensor find(const at::Tensor& weight) const;
-  int64_t bytes() const;
 
-  const std::string precision;
-
- private:
-  const torch::nn::Module* root_;
-  std::vector<at::Tensor> copies_;
+  std::string precision;
+  std::vector<at::Tensor> copies;
+  /// Null unless load_for_inference packed the module. All that it packed share this.
+  std::shared_ptr<LeftOutWeights> left_out;
 };
+
+/// The modules in the tree that can have packed weights.
+std::vector<HoldsPackedWeights*> packable_parts(torch::nn::Module& module);
+
+void check_precision(const Checks& checks, std::string_view precision);
+
+/// Gives a matrix's packed copy.
+using Pack = std::function<at::Tensor(const Matrix&)>;
+
+void pack_part(HoldsPackedWeights& part, std::string_view precision, const Pack& pack);
+
+/// Packs every part of a module that has no copies. If one fails, none is left with any.
+void pack_parts(const Checks& checks, torch::nn::Module& module, std::string_view precision,
+                const Pack& pack);
 
 /// Of the module and all within it.
 void drop_packed_weights(torch::nn::Module& module);

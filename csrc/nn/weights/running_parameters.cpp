@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "attnops/nn/packed_weights.h"
 #include "attnops/nn/storable.h"
 #include "nn/checks.h"
 #include "torch_internals/memory.h"
@@ -42,6 +43,7 @@ std::string shape_or_none(const at::Tensor& tensor) {
 
 torch::OrderedDict<std::string, at::Tensor> running_parameters(std::string_view action,
                                                                const torch::nn::Module& module) {
+  restore_weights(module);
   auto parameters = module.named_parameters(/*recurse=*/false);
   for (const auto& [name, member] : tensor_members_of(module)) {
     at::Tensor* registered = parameters.find(name);

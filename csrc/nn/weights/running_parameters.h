@@ -8,7 +8,8 @@
 namespace attnops::nn::detail {
 
 /// A module's own parameters by name, each as the tensor that its next call uses: the member of
-/// that name, whether or not it is the registered one. `action` names the caller in errors.
+/// that name, whether or not it is the registered one. It brings back any that were left
+/// out. `action` names the caller in errors.
 torch::OrderedDict<std::string, at::Tensor> running_parameters(std::string_view action,
                                                                const torch::nn::Module& module);
 

@@ -7,14 +7,13 @@
 
 #include <algorithm>
 #include <fstream>
+#include <memory>
+#include <mutex>
 #include <nlohmann/json.hpp>
-
-#include "nn/checks.h"
+#include <set>
 
 namespace attnops::nn::detail {
 namespace {
-
-constexpr Checks kFileChecks("read_state_dict");
 
 struct StoredTensor {
   std::string name;
@@ -25,14 +24,14 @@ struct StoredTensor {
 
 /// Gives the faults that the libraries find the file's name.
 template <typename Read>
-auto naming_faults(const std::filesystem::path& path, const Read& read) {
+auto naming_faults(const Checks& checks, const std::filesystem::path& path, const Read& read) {
   try {
     return read();
   } catch (const c10::Error& error) {
-    kFileChecks.require(false, "cannot read ", path.string(), ": ", error.msg());
+    checks.require(false, "cannot read ", path.string(), ": ", error.msg());
     throw;
   } catch (const std::exception& error) {
-    kFileChecks.require(false, "cannot read ", path.string(), ": ", error.what());
+    checks.require(false, "cannot read ", path.string(), ": ", error.what());
     throw;
   }
 }
@@ -71,12 +70,11 @@ StoredTensor parse_entry(const std::string& name, const nlohmann::json& entry, i
   return {name, dtype->second, shape, data_start + offsets[0], data_start + offsets[1]};
 }
 
-std::vector<StoredTensor> read_header(const std::filesystem::path& path) {
+std::vector<StoredTensor> read_header(const std::filesystem::path& path, std::istream& file) {
   constexpr int64_t kSizeBytes = 8;
   constexpr int64_t kMostHeaderBytes = 100'000'000;  // the format's own limit
   const auto size = static_cast<int64_t>(std::filesystem::file_size(path));
   TORCH_CHECK(size >= kSizeBytes, "it is cut short, at ", size, " bytes");
-  std::ifstream file(path, std::ios::binary);
   int64_t header_size = 0;
   TORCH_CHECK(file.read(reinterpret_cast<char*>(&header_size), kSizeBytes), "it does not open");
   TORCH_CHECK(header_size >= 0 && header_size <= std::min(size - kSizeBytes, kMostHeaderBytes),
@@ -107,6 +105,24 @@ std::vector<StoredTensor> read_header(const std::filesystem::path& path) {
   return tensors;
 }
 
+/// It stays open, so a file that is deleted or replaced by another can still be read.
+struct OpenFile {
+  explicit OpenFile(const std::filesystem::path& path) : stream(path, std::ios::binary) {}
+
+  at::Tensor read(const StoredTensor& stored) {
+    at::Tensor tensor = at::empty(stored.shape, stored.dtype);
+    const std::scoped_lock lock(mutex);
+    stream.clear();
+    stream.seekg(stored.begin).read(static_cast<char*>(tensor.data_ptr()), stored.end - stored.begin);
+    TORCH_CHECK(stream.good(), "reading ", stored.name, " failed",
+                stream.eof() ? ": the file has changed since it was opened" : "");
+    return tensor;
+  }
+
+  std::mutex mutex;
+  std::ifstream stream;
+};
+
 /// Each tensor's file, by name.
 std::map<std::string, std::filesystem::path> read_index(const std::filesystem::path& path) {
   std::ifstream file(path);
@@ -123,42 +139,34 @@ std::map<std::string, std::filesystem::path> read_index(const std::filesystem::p
 
 }  // namespace
 
-StateDict read_safetensors(const std::filesystem::path& path, bool is_index) {
-  std::map<std::filesystem::path, std::vector<StoredTensor>> headers;
+StoredWeights open_safetensors(const Checks& checks, const std::filesystem::path& path,
+                               bool is_index) {
   std::map<std::string, std::filesystem::path> unseen;
+  std::set<std::filesystem::path> shards{path};
   if (is_index) {
-    unseen = naming_faults(path, [&] { return read_index(path); });
+    unseen = naming_faults(checks, path, [&] { return read_index(path); });
+    shards.clear();
     for (const auto& [name, shard] : unseen) {
-      headers[shard];
+      shards.insert(shard);
     }
-  } else {
-    headers[path];
   }
-  for (auto& [shard, tensors] : headers) {
-    tensors = naming_faults(shard, [&file = shard] { return read_header(file); });
-    for (const StoredTensor& tensor : tensors) {
+  StoredWeights weights;
+  for (const std::filesystem::path& shard : shards) {
+    const auto file = std::make_shared<OpenFile>(shard);
+    for (const StoredTensor& tensor :
+         naming_faults(checks, shard, [&] { return read_header(shard, file->stream); })) {
       const auto listed = unseen.extract(tensor.name);
-      kFileChecks.require(!is_index || (listed && listed.mapped() == shard), shard.string(),
-                          " must hold only what ", path.string(), " puts there, got ", tensor.name);
+      checks.require(!is_index || (listed && listed.mapped() == shard), shard.string(),
+                     " must hold only what ", path.string(), " puts there, got ", tensor.name);
+      const auto read = [checks, shard, file, tensor] {
+        return naming_faults(checks, shard, [&] { return file->read(tensor); });
+      };
+      weights[tensor.name] = {tensor.shape, read};
     }
   }
   for (const auto& [name, shard] : unseen) {
-    kFileChecks.require(false, shard.string(), " must hold ", name, ", as ", path.string(),
-                        " says, got a file without it");
-  }
-
-  StateDict weights;
-  for (const auto& [shard, tensors] : headers) {
-    std::ifstream file(shard, std::ios::binary);
-    for (const StoredTensor& stored : tensors) {
-      weights[stored.name] = naming_faults(shard, [&] {
-        at::Tensor tensor = at::empty(stored.shape, stored.dtype);
-        file.seekg(stored.begin)
-            .read(static_cast<char*>(tensor.data_ptr()), stored.end - stored.begin);
-        TORCH_CHECK(file.good(), "reading ", stored.name, " failed");
-        return tensor;
-      });
-    }
+    checks.require(false, shard.string(), " must hold ", name, ", as ", path.string(),
+                   " says, got a file without it");
   }
   return weights;
 }

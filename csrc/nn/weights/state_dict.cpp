@@ -1,6 +1,6 @@
+// Reads weights from files.
 #include "attnops/nn/state_dict.h"
 
-#include <c10/util/StringUtil.h>
 #include <torch/serialize.h>
 
 #include <fstream>
@@ -8,9 +8,6 @@
 #include <vector>
 
 #include "nn/checks.h"
-#include "nn/parts.h"
-#include "nn/weights/packed_weights.h"
-#include "nn/weights/running_parameters.h"
 #include "nn/weights/safetensors.h"
 
 namespace attnops::nn {
@@ -34,25 +31,33 @@ bool starts_as_safetensors(const std::string& path) {
          start[8] == '{';
 }
 
+/// A Hugging Face folder stands for its weights.
+std::string file_named_by(const std::string& path) {
+  if (std::error_code unknown; !std::filesystem::is_directory(path, unknown)) {
+    return path;
+  }
+  const std::string whole = std::filesystem::path(path) / "model.safetensors";
+  const std::string index = whole + ".index.json";
+  return !std::filesystem::exists(whole) && std::filesystem::exists(index) ? index : whole;
+}
+
 }  // namespace
 
-StateDict read_state_dict(const std::string& path) {
+StateDict read_state_dict(const std::string& file_or_folder) {
   constexpr detail::Checks kChecks("read_state_dict");
-  if (std::error_code unknown; std::filesystem::is_directory(path, unknown)) {
-    const std::string whole = std::filesystem::path(path) / "model.safetensors";
-    const std::string index = whole + ".index.json";
-    return read_state_dict(
-        !std::filesystem::exists(whole) && std::filesystem::exists(index) ? index : whole);
-  }
+  const std::string path = file_named_by(file_or_folder);
   std::ifstream file(path, std::ios::binary);
   kChecks.require(file.is_open(), "cannot open ", path);
+  StateDict weights;
   // torch.save's files start with "PK", whatever they are called.
   const bool is_index = path.ends_with(".json") && file.peek() != 'P';
   if (is_index || starts_as_safetensors(path) ||
       (path.ends_with(".safetensors") && file.peek() != 'P')) {
-    return detail::read_safetensors(path, is_index);
+    for (const auto& [name, stored] : detail::open_safetensors(kChecks, path, is_index)) {
+      weights[name] = stored.read();
+    }
+    return weights;
   }
-  StateDict weights;
   std::vector<char> bytes;
   try {
     bytes.assign(std::istreambuf_iterator<char>(file), {});
@@ -71,36 +76,11 @@ StateDict read_state_dict(const std::string& path) {
   return weights;
 }
 
-void load_state_dict(torch::nn::Module& module, const StateDict& weights,
-                     const std::string& prefix) {
-  detail::check_tree(module);
-  detail::check_loadable("load_state_dict", module);
-  auto places = module.named_parameters();
-  places.update(module.named_buffers());
-
-  std::vector<std::string> faults;
-  for (const auto& place : places) {
-    const std::string name = prefix + place.key();
-    const auto found = weights.find(name);
-    if (found == weights.end() || !found->second.defined()) {
-      faults.push_back(name + " is missing");
-    } else if (found->second.sizes() != place->sizes()) {
-      faults.push_back(
-          c10::str(name, " must have shape ", place->sizes(), ", got ", found->second.sizes()));
-    }
-  }
-  for (const auto& [name, weight] : weights) {
-    if (name.starts_with(prefix) && !places.contains(name.substr(prefix.size()))) {
-      faults.push_back(name + " has no place in the module");
-    }
-  }
-  detail::Checks("load_state_dict").require(faults.empty(), c10::Join("; ", faults));
-
-  detail::drop_packed_weights(module);
-  const at::NoGradGuard no_grad;
-  for (auto& place : places) {
-    place->copy_(weights.at(prefix + place.key()));
-  }
+StoredWeights open_safetensors(const std::string& file_or_folder) {
+  constexpr detail::Checks kChecks("open_safetensors");
+  const std::string file = file_named_by(file_or_folder);
+  kChecks.require(std::ifstream(file).is_open(), "cannot open ", file);
+  return detail::open_safetensors(kChecks, file, file.ends_with(".json"));
 }
 
 }  // namespace attnops::nn

@@ -5,6 +5,7 @@
 #include <torch/nn/modules/linear.h>
 #include <torch/nn/modules/rnn.h>
 
+#include "attnops/nn/packed_weights.h"
 #include "nn/parts.h"
 #include "nn/weights/running_parameters.h"
 #include "torch_internals/write_watch.h"
@@ -68,6 +69,10 @@ void load_module(torch::nn::Module& module, torch::serialize::InputArchive& arch
   ++depth;
   const auto leave = c10::make_scope_exit([] { --depth; });
   module.Module::load(archive);
+}
+
+void prepare_to_clone(const torch::nn::Module& module) {
+  restore_weights(module);
 }
 
 void copy_assigned_members(const torch::nn::Module& module, torch::nn::Module& copy) {

@@ -78,7 +78,9 @@ at::Tensor fused_linear(const at::Tensor& input, const at::Tensor& weight, const
   const at::Tensor dense_bias = bias.defined() ? bias.contiguous() : bias;
   const auto part = [&](int64_t index) {
     return cpu::Affine{
-        first ? &copy->parts[index] : nullptr, slice_of(weight).from(index * outputs),
+        first ? &copy->parts[index] : nullptr,
+        // A packed weight may have no memory of its own.
+        first ? core::Slice() : slice_of(weight).from(index * outputs),
         bias.defined() ? dense_bias.const_data_ptr<float>() + index * outputs : nullptr};
   };
   cpu::LinearProblem problem;

@@ -14,9 +14,11 @@ namespace attnops::ops::layers {
 
 /// What the result of pack_weight carries.
 struct PackedWeight {
+  /// Exactly one of these two says which memory this is a copy of.
   std::shared_ptr<const torch_internals::WriteWatch> watch;
-  int64_t storage_offset;  // of the first row
-  const cpu::Kernels* kernels;
+  c10::Storage unwatched;
+  int64_t storage_offset = 0;  // of the first row
+  const cpu::Kernels* kernels = nullptr;
   /// Of all the rows, or for a gated layer of each half.
   std::vector<cpu::PackedMatrix> parts;
 
@@ -28,5 +30,17 @@ struct PackedWeight {
 };
 
 std::optional<cpu::Precision> precision_named(std::string_view name);
+
+/// Whether the kernels could read it now. pack_weight must also be able to watch it.
+bool can_pack(const at::Tensor& weight);
+
+/// A copy of `values` that `linear` takes for `weight`, whose memory is neither read nor watched.
+/// The caller sees to it that the copy is not used once the two differ.
+at::Tensor pack_unwatched(const at::Tensor& weight, const at::Tensor& values,
+                          std::string_view precision, bool gated);
+
+/// Makes such a copy an ordinary one, of a weight that has the values that were packed. Nothing may
+/// be using it.
+void start_watching(const at::Tensor& packed, const at::Tensor& weight);
 
 }  // namespace attnops::ops::layers

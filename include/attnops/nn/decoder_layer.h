@@ -52,7 +52,7 @@ class ATTNOPS_API DecoderLayerImpl : public detail::Packable<DecoderLayerImpl> {
 
  private:
   void check_parts() const override;
-  void pack_into(detail::PackedWeights& packed) const override;
+  std::vector<detail::Matrix> matrices() const override;
 
   LayerOptions built_with_;
 };

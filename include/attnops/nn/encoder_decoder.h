@@ -126,7 +126,7 @@ class ATTNOPS_API EncoderDecoderImpl : public detail::Packable<EncoderDecoderImp
 
  private:
   void check_parts() const override;
-  void pack_into(detail::PackedWeights& packed) const override;
+  std::vector<detail::Matrix> matrices() const override;
 
   class Decoding;
 

@@ -43,7 +43,7 @@ class ATTNOPS_API EncoderLayerImpl : public detail::Packable<EncoderLayerImpl> {
 
  private:
   void check_parts() const override;
-  void pack_into(detail::PackedWeights& packed) const override;
+  std::vector<detail::Matrix> matrices() const override;
 
   LayerOptions built_with_;
 };

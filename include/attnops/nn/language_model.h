@@ -85,7 +85,7 @@ class ATTNOPS_API LanguageModelImpl : public detail::Packable<LanguageModelImpl>
 
  private:
   void check_parts() const override;
-  void pack_into(detail::PackedWeights& packed) const override;
+  std::vector<detail::Matrix> matrices() const override;
 
   class Decoding;
 

@@ -32,7 +32,7 @@ class ATTNOPS_API LinearImpl : public detail::Packable<LinearImpl> {
 
  private:
   detail::TensorMembers tensor_members() const override;
-  void pack_into(detail::PackedWeights& packed) const override;
+  std::vector<detail::Matrix> matrices() const override;
 };
 
 TORCH_MODULE(Linear);

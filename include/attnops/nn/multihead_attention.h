@@ -113,7 +113,7 @@ class ATTNOPS_API MultiheadAttentionImpl : public detail::Packable<MultiheadAtte
 
   void check_parts() const override;
   detail::TensorMembers tensor_members() const override;
-  void pack_into(detail::PackedWeights& packed) const override;
+  std::vector<detail::Matrix> matrices() const override;
 
   /// The query, the key and the value, in that order.
   using Parts = std::array<at::Tensor, 3>;

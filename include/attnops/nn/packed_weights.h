@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "attnops/export.h"
 #include "attnops/nn/storable.h"
@@ -24,15 +25,28 @@ ATTNOPS_API int64_t pack_weights(torch::nn::Module& module, std::string_view pre
 /// The bytes of the copies that are still in use.
 ATTNOPS_API int64_t packed_bytes(const torch::nn::Module& module);
 
+/// Reads again the parameters that load_for_inference left out, if any, and keeps their packed
+/// copies. train(), to(), pack_weights, saving, loading, cloning and to_torchscript do so too. If
+/// the stored values have changed, it throws and changes nothing. No other thread may be running
+/// the model.
+ATTNOPS_API void restore_weights(const torch::nn::Module& module);
+
 namespace detail {
 
-class PackedWeights;
+struct PackedWeights;
+
+struct Matrix {
+  at::Tensor weight;  // may be undefined
+  bool is_gated = false;
+};
 
 struct ATTNOPS_API HoldsPackedWeights {
   virtual ~HoldsPackedWeights() = default;
 
-  /// Adds the matrices that the module itself multiplies with.
-  virtual void pack_into(PackedWeights& packed) const = 0;
+  /// Those that the module itself multiplies with.
+  virtual std::vector<Matrix> matrices() const = 0;
+  /// Drops the packed copies, once the parameters are whole.
+  void unpack();
 
   std::shared_ptr<PackedWeights> packed_weights;
 };
@@ -46,24 +60,24 @@ class Packable : public Storable<Derived>, public HoldsPackedWeights {
  public:
   void train(bool on = true) override {
     if (on) {
-      packed_weights.reset();
+      unpack();
     }
     Module::train(on);
   }
   void to(at::Device device, at::ScalarType dtype, bool non_blocking = false) override {
-    packed_weights.reset();
+    unpack();
     Module::to(device, dtype, non_blocking);
   }
   void to(at::ScalarType dtype, bool non_blocking = false) override {
-    packed_weights.reset();
+    unpack();
     Module::to(dtype, non_blocking);
   }
   void to(at::Device device, bool non_blocking = false) override {
-    packed_weights.reset();
+    unpack();
     Module::to(device, non_blocking);
   }
   void load(torch::serialize::InputArchive& archive) override {
-    packed_weights.reset();
+    unpack();
     Storable<Derived>::load(archive);
   }
 };

@@ -28,6 +28,7 @@ struct ATTNOPS_API OwnsParts {
 ATTNOPS_API void save_module(const torch::nn::Module& module,
                              torch::serialize::OutputArchive& archive);
 ATTNOPS_API void load_module(torch::nn::Module& module, torch::serialize::InputArchive& archive);
+ATTNOPS_API void prepare_to_clone(const torch::nn::Module& module);
 /// `copy` is a clone of `module`, and so has the values of its registered parameters.
 ATTNOPS_API void copy_assigned_members(const torch::nn::Module& module, torch::nn::Module& copy);
 
@@ -42,6 +43,7 @@ class Storable : public torch::nn::Cloneable<Derived>, public OwnsParts {
   void load(torch::serialize::InputArchive& archive) override { load_module(*this, archive); }
   std::shared_ptr<torch::nn::Module> clone(
       const std::optional<at::Device>& device = std::nullopt) const override {
+    prepare_to_clone(*this);
     std::shared_ptr<torch::nn::Module> copy = torch::nn::Cloneable<Derived>::clone(device);
     copy_assigned_members(*this, *copy);
     return copy;

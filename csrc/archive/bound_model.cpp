@@ -18,8 +18,7 @@ bool is_same_view(const at::Tensor& first, const at::Tensor& second) {
 }  // namespace
 
 BoundModel::BoundModel(const Description& description, const Parameters& parameters)
-    : model(build_unfilled(description)),
-      aliases_(module_of(model).named_parameters()) {
+    : model(build_unfilled(description)), aliases_(module_of(model).named_parameters()) {
   for (const auto& alias : aliases_) {
     TORCH_CHECK(parameters.contains(alias.key()), "attnops: the archive must have the parameter ",
                 alias.key(), ", got none of that name");

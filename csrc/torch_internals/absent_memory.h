@@ -28,6 +28,11 @@ inline void give_memory(const at::Tensor& tensor, const at::Tensor& values) {
   tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(values.storage());
 }
 
+/// Storage::is_alias_of would throw if the memory of either has been removed.
+inline bool has_storage(const at::Tensor& tensor, const c10::Storage& storage) {
+  return tensor.storage().unsafeGetStorageImpl() == storage.unsafeGetStorageImpl();
+}
+
 /// Null, and no error, if the memory has been removed.
 inline const void* address_of(const c10::Storage& storage) {
   return storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get();

@@ -31,7 +31,9 @@ class WriteWatch {
 
   bool saw_a_write() const { return !is_watching(tensor_); }
   /// Whether `view` lies in the watched memory, and so still has its values.
-  bool is_watching(const at::Tensor& view) const { return address_of(view.storage()) == shared_.data(); }
+  bool is_watching(const at::Tensor& view) const {
+    return address_of(view.storage()) == shared_.data();
+  }
 
  private:
   at::Tensor tensor_;

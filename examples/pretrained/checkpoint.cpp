@@ -73,7 +73,8 @@ std::optional<Weight> Checkpoint::take_output(const std::string& name, const Wei
   const Weight output = take(name, embeddings.shape);
   const at::Tensor matrix = output.read();
   const at::Tensor table = embeddings.read();
-  return matrix.dtype() == table.dtype() && matrix.equal(table) ? std::nullopt : std::optional(output);
+  return matrix.dtype() == table.dtype() && matrix.equal(table) ? std::nullopt
+                                                                : std::optional(output);
 }
 
 void Checkpoint::take_copy(const std::string& name, const Weight& original) {
@@ -89,8 +90,8 @@ const Weight& Checkpoint::put(const std::string& ours, Weight weight) {
   return ours_[ours] = std::move(weight);
 }
 
-Weight Checkpoint::rename(const std::string& theirs, const std::string& ours,
-                              at::IntArrayRef shape, bool with_bias) {
+Weight Checkpoint::rename(const std::string& theirs, const std::string& ours, at::IntArrayRef shape,
+                          bool with_bias) {
   Weight weight = put(ours + ".weight", take(theirs + ".weight", shape));
   if (with_bias) {
     put(ours + ".bias", take(theirs + ".bias", {shape[0]}));

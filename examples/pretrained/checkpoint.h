@@ -25,7 +25,8 @@ class Checkpoint {
   /// Removes a weight that may repeat `original`, to which the model ties it.
   void take_copy(const std::string& name, const Weight& original);
   /// Removes an output matrix, and gives it unless it only repeats the embeddings.
-  std::optional<Weight> take_output(const std::string& name, const Weight& embeddings, bool is_tied);
+  std::optional<Weight> take_output(const std::string& name, const Weight& embeddings,
+                                    bool is_tied);
   /// For the weights that a family stores but never reads. `names` is as for Settings::pass_over.
   void pass_over(std::string_view names);
 
@@ -33,7 +34,7 @@ class Checkpoint {
   const Weight& put(const std::string& ours, Weight weight);
   /// Takes THEIRS.weight as OURS.weight, which it returns, and on request the bias too.
   Weight rename(const std::string& theirs, const std::string& ours, at::IntArrayRef shape,
-                    bool with_bias);
+                bool with_bias);
 
   struct Contents {
     attnops::nn::StoredWeights weights;  // all that were put

@@ -148,15 +148,15 @@ Weight convert_gpt2(Checkpoint& file, const nn::LanguageModelOptions& options) {
   const int64_t width = options.layer().embed_dim();
   const int64_t hidden = options.layer().dim_feedforward();
   const std::string root = file.has("wte.weight") ? "" : "transformer.";
-  Weight embeddings =
-      file.rename(root + "wte", "embedding", {options.vocab_size(), width}, false);
+  Weight embeddings = file.rename(root + "wte", "embedding", {options.vocab_size(), width}, false);
   file.rename(root + "wpe", "positions", {options.max_length(), width}, false);
   file.rename(root + "ln_f", "stack.norm", {width}, true);
   for (int64_t number = 0; number < options.num_layers(); ++number) {
     const std::string theirs = fmt::format("{}h.{}.", root, number);
     const std::string ours = fmt::format("stack.layers.{}.", number);
     const auto transpose = [&](const char* from, const char* to, int64_t inputs, int64_t outputs) {
-      file.put(ours + to + "weight", transposed(file.take(theirs + from + ".weight", {inputs, outputs})));
+      file.put(ours + to + "weight",
+               transposed(file.take(theirs + from + ".weight", {inputs, outputs})));
       file.put(ours + to + "bias", file.take(theirs + from + ".bias", {outputs}));
     };
     transpose("attn.c_attn", "self_attn.in_proj_", width, 3 * width);
@@ -173,7 +173,7 @@ Weight convert_gpt2(Checkpoint& file, const nn::LanguageModelOptions& options) {
 }  // namespace
 
 PretrainedLanguageModel load_language_model(const std::string& folder,
- const std::optional<Inference>& inference) {
+                                            const std::optional<Inference>& inference) {
   Checkpoint file(folder);
   const Settings& config = file.config;
   const std::string family = config.text("model_type");
@@ -184,9 +184,9 @@ PretrainedLanguageModel load_language_model(const std::string& folder,
   nn::LanguageModelOptions options = is_gpt2 ? gpt2_options(config) : llama_options(config);
   const int64_t context = config.size(is_gpt2 ? "n_positions" : "max_position_embeddings");
 
-  const Weight embeddings =
-      is_gpt2 ? convert_gpt2(file, options) : convert_llama(file, options);
-  const std::optional<Weight> output = file.take_output("lm_head.weight", embeddings, options.tie_output());
+  const Weight embeddings = is_gpt2 ? convert_gpt2(file, options) : convert_llama(file, options);
+  const std::optional<Weight> output =
+      file.take_output("lm_head.weight", embeddings, options.tie_output());
   if (output) {
     file.put("output.weight", *output);
     if (options.layer().bias()) {
@@ -196,7 +196,8 @@ PretrainedLanguageModel load_language_model(const std::string& folder,
   const auto windows =
       is_gpt2 ? std::vector<std::optional<int64_t>>() : windows_in(config, options.num_layers());
   const auto [weights, search] = file.finish(options.vocab_size());
-  auto network = nn::skip_init<nn::LanguageModel>(options.tie_output(!output).scale_embeddings(false));
+  auto network =
+      nn::skip_init<nn::LanguageModel>(options.tie_output(!output).scale_embeddings(false));
   for (size_t layer = 0; layer < windows.size(); ++layer) {
     network->stack->layers->at<nn::EncoderLayerImpl>(layer).self_attn->options.window_left(
         windows[layer]);

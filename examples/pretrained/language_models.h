@@ -18,7 +18,7 @@ struct PretrainedLanguageModel {
 
 /// From a Hugging Face folder of a Llama, a Mistral or a GPT-2. Unless it is for inference, the
 /// network is on the CPU and not packed.
-PretrainedLanguageModel load_language_model(const std::string& folder,
-    const std::optional<Inference>& inference = std::nullopt);
+PretrainedLanguageModel load_language_model(
+    const std::string& folder, const std::optional<Inference>& inference = std::nullopt);
 
 }  // namespace examples

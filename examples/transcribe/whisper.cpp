@@ -62,7 +62,7 @@ void convert_stack(Checkpoint& file, const std::string& stack, int64_t layers,
       const auto weight = [&](const char* part) { return file.take(from + part, {width, width}); };
       const auto bias = [&](const char* part) { return file.take(from + part, {width}); };
       file.put(to + ".in_proj_weight", joined({weight(".q_proj.weight"), weight(".k_proj.weight"),
-                                                weight(".v_proj.weight")}));
+                                               weight(".v_proj.weight")}));
       file.put(to + ".in_proj_bias",
                joined({bias(".q_proj.bias"), zeros(width), bias(".v_proj.bias")}));
       file.rename(from + ".out_proj", to + ".out_proj", {width, width}, true);
@@ -101,7 +101,8 @@ void check_preprocessor(const Settings& audio, int64_t bins, int64_t samples) {
 
 }  // namespace
 
-Whisper::Whisper(const std::string& folder, const std::string& language, const Inference& inference) {
+Whisper::Whisper(const std::string& folder, const std::string& language,
+                 const Inference& inference) {
   Checkpoint file(folder);
   const Settings& config = file.config;
   nn::EncoderDecoderOptions options = whisper_options(config);
@@ -120,13 +121,14 @@ Whisper::Whisper(const std::string& folder, const std::string& language, const I
     const std::string theirs = "model.encoder." + name;
     convolutions_[name + ".weight"] =
         file.take(theirs + ".weight", {width, inputs, 3}).read().to(inference.device, at::kFloat);
-    convolutions_[name + ".bias"] = file.take(theirs + ".bias", {width}).read().to(inference.device, at::kFloat);
+    convolutions_[name + ".bias"] =
+        file.take(theirs + ".bias", {width}).read().to(inference.device, at::kFloat);
   }
   file.rename("model.encoder.embed_positions", "source_positions", {positions, width}, false);
   file.rename("model.decoder.embed_positions", "target_positions", {options.max_length(), width},
               false);
   const Weight embeddings = file.rename("model.decoder.embed_tokens", "target_embedding",
-                                            {options.target_vocab_size(), width}, false);
+                                        {options.target_vocab_size(), width}, false);
   convert_stack(file, "encoder", options.num_encoder_layers(), options.layer());
   convert_stack(file, "decoder", options.num_decoder_layers(), options.layer());
   const std::optional<Weight> output =

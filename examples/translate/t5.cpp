@@ -106,10 +106,14 @@ T5 load_t5(const std::string& folder, const Inference& inference) {
   file.pass_over("decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight");
   convert_stack(file, "encoder", options.num_encoder_layers(), options.layer());
   convert_stack(file, "decoder", options.num_decoder_layers(), options.layer());
-  const std::optional<Weight> output = file.take_output("lm_head.weight", table, options.tie_output());
+  const std::optional<Weight> output =
+      file.take_output("lm_head.weight", table, options.tie_output());
   if (output) {
-    const auto scaled = [read = output->read, width] { return read().to(at::kFloat) / std::sqrt(width); };
-    file.put("output.weight", options.scale_tied_logits() ? Weight{output->shape, scaled} : *output);
+    const auto scaled = [read = output->read, width] {
+      return read().to(at::kFloat) / std::sqrt(width);
+    };
+    file.put("output.weight",
+             options.scale_tied_logits() ? Weight{output->shape, scaled} : *output);
   }
   const int64_t start_token = file.generation.index("decoder_start_token_id", count);
   const auto [weights, search] = file.finish(count);

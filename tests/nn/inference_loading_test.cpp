@@ -2,7 +2,10 @@
 #include <torch/nn/modules/container/sequential.h>
 #include <torch/optim/sgd.h>
 #include <torch/serialize.h>
+#include <unistd.h>
 
+#include <filesystem>
+#include <fstream>
 #include <future>
 #include <sstream>
 
@@ -172,10 +175,40 @@ TEST_F(InferenceLoadingTest, AChangeOfAnyStoredBitIsRefusedAndTheModelStillRuns)
   EXPECT_FALSE(model->is_training());
   const at::NoGradGuard no_grad;
   const at::Tensor x = at::randn({3, 67});
-  EXPECT_TRUE(close(model(x), at::linear(x.to(at::kDouble), stored->weight.to(at::kDouble),
-                                         stored->bias.to(at::kDouble)).to(at::kFloat), 1e-5));
+  EXPECT_TRUE(close(
+      model(x),
+      at::linear(x.to(at::kDouble), stored->weight.to(at::kDouble), stored->bias.to(at::kDouble))
+          .to(at::kFloat),
+      1e-5));
   model->train();
   expect_same_parameters(*model, *stored);
+}
+
+TEST_F(InferenceLoadingTest, AFileMayBeDeletedButNotRewritten) {
+  const std::string path = c10::str(testing::TempDir(), "attnops_", getpid(), ".safetensors");
+  const auto write = [&](std::vector<float> values) {
+    const std::string header = R"({"weight":{"dtype":"F32","shape":[2,2],"data_offsets":[0,16]}})";
+    const uint64_t size = header.size();
+    std::ofstream file(path, std::ios::binary);
+    file.write(reinterpret_cast<const char*>(&size), sizeof size) << header;
+    file.write(reinterpret_cast<const char*>(values.data()), 4 * std::ssize(values));
+  };
+  write({1, 2, 3, 4});
+  if (says([&] { open_safetensors(path); }, "this build cannot read those")) {
+    GTEST_SKIP() << "needs nlohmann_json";
+  }
+  Linear model(torch::nn::LinearOptions(2, 2).bias(false));
+  load_for_inference(*model, open_safetensors(path), "int8");
+  write({1, 2, 3, 5});
+  EXPECT_TRUE(says([&] { model->train(); }, "its file has changed"));
+  write({1});
+  EXPECT_TRUE(
+      says([&] { model->train(); }, path + ": reading weight failed: the file has changed"));
+  write({1, 2, 3, 4});
+  std::filesystem::remove(path);
+  model->train();
+  EXPECT_TRUE(model->weight.equal(at::tensor({1.F, 2.F, 3.F, 4.F}).view({2, 2})));
+  expect_error([&] { open_safetensors(path); }, "open_safetensors: cannot open " + path);
 }
 
 TEST_F(InferenceLoadingTest, AFailedRestoreChangesNoPart) {
@@ -242,8 +275,8 @@ TEST_F(InferenceLoadingTest, NamesWhatDoesNotFitAndCanLoadAgain) {
     return [&, values](StoredWeights& all) { all[name].read = [values] { return values; }; };
   };
   EXPECT_TRUE(refuses(giving(at::zeros({1})), "int8", "reading " + name + " must give its shape"));
-  EXPECT_TRUE(refuses(giving(original->named_parameters()[name] * NAN), "int8",
-                      "cannot pack " + name));
+  EXPECT_TRUE(
+      refuses(giving(original->named_parameters()[name] * NAN), "int8", "cannot pack " + name));
   EXPECT_TRUE(logits_of(model).isnan().all().item<bool>());
   load_for_inference(*model, stored_in(*original));
   EXPECT_TRUE(logits_of(model).equal(expected));

@@ -21,8 +21,8 @@ void LeftOutWeights::add(std::string name, const at::Tensor& parameter, StoredWe
 }
 
 bool LeftOutWeights::has(const at::Tensor& parameter) const {
-  return std::ranges::any_of(entries_,
-                             [&](const Entry& entry) { return entry.parameter.is_same(parameter); });
+  return std::ranges::any_of(
+      entries_, [&](const Entry& entry) { return entry.parameter.is_same(parameter); });
 }
 
 at::Tensor LeftOutWeights::pack(const Matrix& matrix, std::string_view precision) {
@@ -40,7 +40,7 @@ void LeftOutWeights::restore() {
   constexpr Checks kChecks("restore_weights");
   const std::scoped_lock lock(mutex_);
   std::erase_if(entries_, [](const Entry& entry) {
-    return !entry.parameter.storage().is_alias_of(entry.emptied);
+    return !torch_internals::has_storage(entry.parameter, entry.emptied);
   });
   const at::NoGradGuard no_grad;
   std::vector<at::Tensor> values;
@@ -62,7 +62,8 @@ void LeftOutWeights::restore() {
 void LeftOutWeights::abandon() {
   for (const Entry& entry : entries_) {
     torch_internals::give_memory(
-        entry.parameter, torch_internals::unwrapped_empty(entry.stored.shape, at::kFloat).fill_(NAN));
+        entry.parameter,
+        torch_internals::unwrapped_empty(entry.stored.shape, at::kFloat).fill_(NAN));
   }
   entries_.clear();
 }

@@ -85,8 +85,9 @@ void load_state_dict(torch::nn::Module& module, const StateDict& weights,
                      const std::string& prefix) {
   StoredWeights stored;
   for (const auto& [name, weight] : weights) {
-    stored[name] = weight.defined() ? StoredWeight{weight.sizes().vec(), [&same = weight] { return same; }}
-                                    : StoredWeight();
+    stored[name] = weight.defined()
+                       ? StoredWeight{weight.sizes().vec(), [&same = weight] { return same; }}
+                       : StoredWeight();
   }
   Places places = places_for("load_state_dict", module, stored, prefix);
   detail::drop_packed_weights(module);

@@ -113,7 +113,8 @@ struct OpenFile {
     at::Tensor tensor = at::empty(stored.shape, stored.dtype);
     const std::scoped_lock lock(mutex);
     stream.clear();
-    stream.seekg(stored.begin).read(static_cast<char*>(tensor.data_ptr()), stored.end - stored.begin);
+    stream.seekg(stored.begin)
+        .read(static_cast<char*>(tensor.data_ptr()), stored.end - stored.begin);
     TORCH_CHECK(stream.good(), "reading ", stored.name, " failed",
                 stream.eof() ? ": the file has changed since it was opened" : "");
     return tensor;

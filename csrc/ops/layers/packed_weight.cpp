@@ -10,6 +10,7 @@
 #include "attnops/layers.h"
 #include "ops/common/check.h"
 #include "ops/layers/plain_floats.h"
+#include "torch_internals/absent_memory.h"
 
 namespace attnops::ops::layers {
 namespace {
@@ -84,7 +85,7 @@ std::optional<int64_t> PackedWeight::first_row_of(const at::Tensor& weight) cons
   const int64_t inputs = parts[0].inputs;
   const int64_t offset = weight.storage_offset() - storage_offset;
   const bool is_same_memory =
-      watch ? watch->is_watching(weight) : weight.storage().is_alias_of(unwatched);
+      watch ? watch->is_watching(weight) : torch_internals::has_storage(weight, unwatched);
   const bool is_run = is_same_memory && weight.dim() == 2 && weight.size(1) == inputs &&
                       weight.is_contiguous() && offset >= 0 && offset % inputs == 0 &&
                       offset / inputs + weight.size(0) <= std::ssize(parts) * parts[0].outputs;

@@ -29,8 +29,8 @@ using StoredWeights = std::map<std::string, StoredWeight>;
 /// tensor keeps its dtype. Safetensors needs a build that found nlohmann_json.
 ATTNOPS_API StateDict read_state_dict(const std::string& file_or_folder);
 
-/// Takes the same paths, but for torch.save's files, and reads only the headers. The files stay open
-/// for as long as one of their weights is held.
+/// Takes the same paths, but for torch.save's files, and reads only the headers. The files stay
+/// open for as long as one of their weights is held.
 ATTNOPS_API StoredWeights open_safetensors(const std::string& file_or_folder);
 
 /// Sets each parameter and buffer NAME of the module to weights[prefix + NAME], keeping its dtype

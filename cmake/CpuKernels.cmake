@@ -56,7 +56,7 @@ function(attnops_kernel_libraries out sanitized)
 
   add_library(${prefix}_common OBJECT
     ${attnops_cpu_dir}/edge_groups.cpp ${attnops_cpu_dir}/execute.cpp ${attnops_cpu_dir}/paths.cpp
-    ${attnops_schedule_sources})
+    ${attnops_cpu_dir}/weight_memory.cpp ${attnops_schedule_sources})
   target_include_directories(${prefix}_common PRIVATE ${attnops_cpu_dir}/..)
   target_link_libraries(${prefix}_common PRIVATE attnops_warnings)
   target_compile_options(${prefix}_common PRIVATE ${attnops_default_optimization} ${flags})

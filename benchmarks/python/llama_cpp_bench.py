@@ -35,7 +35,8 @@ def measure(words: Sequence[object], text: str) -> Run:
     with subprocess.Popen(
         list(map(str, words)), stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, bufsize=0
     ) as process:
-        assert process.stdin and process.stdout
+        assert process.stdin
+        assert process.stdout
         process.stdin.write(text.encode())
         process.stdin.close()
         output = b""

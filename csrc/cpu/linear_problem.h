@@ -1,10 +1,8 @@
 #pragma once
 
-#include <cstdlib>
-#include <memory>
-
 #include "core/range.h"
 #include "core/view.h"
+#include "cpu/weight_memory.h"
 
 // The layers around attention, on float32 rows. A matrix that is no Slice is contiguous.
 namespace attnops::cpu {
@@ -20,10 +18,6 @@ enum class Storage : uint8_t { Float32, BFloat16, Float16, Int8, BFloat16Pairs, 
 
 /// A linear map's weight, in the order that one path's kernel reads it.
 struct PackedMatrix {
-  struct Release {
-    void operator()(std::byte* memory) const { std::free(memory); }
-  };
-
   int64_t outputs = 0, inputs = 0;
   /// With Precision::Float32, the narrowest type that holds every weight exactly. Many checkpoints
   /// were made in 16 bits.
@@ -31,7 +25,7 @@ struct PackedMatrix {
   /// False if Int8 was asked of a weight that is NaN or infinite. The data is then of no use.
   bool is_valid = true;
   int64_t bytes = 0;
-  std::unique_ptr<std::byte, Release> data;
+  WeightMemory data;
 };
 
 enum class Activation : uint8_t { None, Relu, Gelu, GeluTanh, Silu };

@@ -51,6 +51,23 @@ TEST_F(LanguageModelTest, RowsOfMixedLengthsGrowForkAndLeave) {
   });
 }
 
+TEST_F(LanguageModelTest, GenerateReadsLongPromptsOfMixedLengthsAsAStepDoes) {
+  LanguageModel model = randomised(LanguageModel(
+      LanguageModelOptions(kTargetVocabulary, layer_variants()[3].second).num_layers(2)));
+  const at::Tensor prompts = at::randint(kTargetVocabulary, {4, 2100}, at::kInt);
+  for (const at::Tensor& lengths : {at::tensor({1, 1024, 1025, 2050}, at::kInt), at::Tensor()}) {
+    RaggedCache cache(4);
+    const auto [scores, tokens] = model->step(prompts, cache, lengths).log_softmax(1).max(1);
+    const Hypotheses found = model->generate(prompts, GenerationOptions(1), lengths);
+    EXPECT_TRUE(found.tokens.flatten().equal(tokens));
+    EXPECT_TRUE(close(found.scores.flatten(), scores));
+  }
+  EXPECT_EQ(model->generate(prompts.slice(0, 0, 0), GenerationOptions(1)).tokens.size(0), 0);
+  expect_error(
+      [&] { model->generate(prompts, GenerationOptions(1), at::tensor({0, 1, 2, 3})); },
+      "LanguageModel: each row must have from 1 to 2100 tokens (the padded length), got 0");
+}
+
 TEST_F(LanguageModelTest, ACopyOfACacheIsIndependent) {
   LanguageModel model = randomised(
       LanguageModel(LanguageModelOptions(kTargetVocabulary, small_layer()).num_layers(2)));

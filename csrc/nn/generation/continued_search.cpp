@@ -137,7 +137,7 @@ Hypotheses TokenModel::search_from(const at::Tensor& prompts, const GenerationOp
     continuation.gather(kept);
     RaggedRows::of(own).select(parents);
     const auto [rest, rest_lengths] = as_padded(unread, prompts.device());
-    read(rest, own, rest_lengths);
+    read({"tokens", rest}, own, rest_lengths);
     return found;
   } catch (...) {
     continuation.gather(history);

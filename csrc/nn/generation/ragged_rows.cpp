@@ -163,10 +163,11 @@ void RaggedRows::reserve(int64_t least_slots, int64_t least_capacity) {
   if (least_slots <= slots && least_capacity <= capacity) {
     return;
   }
-  constexpr int64_t kSpare = 32;
+  // So that a long prompt is not copied again as soon as its answer has begun.
+  const int64_t spare = 32 + least_capacity / 8;
   const int64_t new_slots = std::max(slots, least_slots);
   const int64_t new_capacity =
-      least_capacity <= capacity ? capacity : std::max(least_capacity + kSpare, 2 * capacity);
+      least_capacity <= capacity ? capacity : std::max(least_capacity + spare, 2 * capacity);
   Indices lengths(new_slots);
   for (const auto* each : {&rows, &retired}) {
     for (const Row& row : *each) {

@@ -1,5 +1,7 @@
 #include "nn/generation/ragged_step.h"
 
+#include <ATen/Parallel.h>
+
 #include <atomic>
 #include <cstring>
 #include <numeric>
@@ -17,6 +19,31 @@ RaggedCache& tidied(RaggedCache& cache, const at::Tensor& input) {
     state = state.compacted();
   }
   return cache;
+}
+
+/// One pass, where the operators take three and cost a decoding step more to call than to run.
+void rotate_floats(const at::Tensor& heads, const at::Tensor& cosines,
+                   const at::Tensor& signed_sines) {
+  const int64_t count = heads.size(1);
+  const int64_t half = heads.size(2) / 2;
+  auto* const values = heads.data_ptr<float>();
+  const auto rotate_positions = [&](int64_t begin, int64_t end) {
+    for (int64_t position = begin; position < end; ++position) {
+      const float* cosine = cosines.const_data_ptr<float>() + position * half;
+      const float* sine = signed_sines.const_data_ptr<float>() + (2 * position + 1) * half;
+      for (int64_t head = 0; head < count; ++head) {
+        float* first = values + position * heads.stride(0) + head * heads.stride(1);
+#pragma omp simd
+        for (int64_t n = 0; n < half; ++n) {
+          const float x = first[n];
+          const float y = first[half + n];
+          first[n] = x * cosine[n] - y * sine[n];
+          first[half + n] = y * cosine[n] + x * sine[n];
+        }
+      }
+    }
+  };
+  at::parallel_for(0, heads.size(0), /*grain_size=*/64, rotate_positions);
 }
 
 }  // namespace
@@ -142,6 +169,10 @@ void RaggedStep::rotate(const at::Tensor& heads, double base) {
     cosines_ = angles.cos().to(heads.scalar_type());
     signed_sines_ = at::cat({-sines, sines}, 2);
     rotary_base_ = base;
+  }
+  if (heads.is_cpu() && heads.scalar_type() == at::kFloat && heads.stride(2) == 1) {
+    rotate_floats(heads, cosines_, signed_sines_);
+    return;
   }
   const at::Tensor halves = heads.unflatten(2, {2, half});
   const at::Tensor swapped = halves.flip(2);

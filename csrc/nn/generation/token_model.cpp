@@ -30,6 +30,16 @@ class FreshSearch : public Searchable {
                            "prompts must have the batch size of source (", batch, "), got shape ",
                            prompts.sizes());
     cache_ = origin_;
+    if (prompts.is_cpu() && prompts.size(1) > kPromptPiece) {
+      model_->checks.lengths({"lengths", lengths}, {"prompts", prompts});
+      const at::Tensor counts =
+          lengths.defined() ? lengths.to(at::kLong)
+                            : prompts.new_full({prompts.size(0)}, prompts.size(1), at::kLong);
+      // An empty prompt gets its error below.
+      if (counts.all().item<bool>()) {
+        return start_in_pieces(prompts, counts - 1, with_weights);
+      }
+    }
     return model_->step_to_last({"prompts", prompts}, cache_, lengths, with_weights);
   }
 
@@ -40,6 +50,22 @@ class FreshSearch : public Searchable {
   }
 
  private:
+  /// The activations of a longer prompt would take as much memory as its keys and values.
+  static constexpr int64_t kPromptPiece = 1024;
+
+  /// `last` has the place of each prompt's last token.
+  Attended start_in_pieces(const at::Tensor& prompts, const at::Tensor& last, bool with_weights) {
+    const int64_t longest = prompts.size(0) == 0 ? 0 : last.max().item<int64_t>();
+    RaggedRows& rows = RaggedRows::of(cache_);
+    rows.reserve(rows.slots, longest + 1);
+    for (int64_t first = 0; first < longest; first += kPromptPiece) {
+      const at::Tensor piece = prompts.slice(1, first, first + kPromptPiece);
+      model_->read({"prompts", piece}, cache_, (last - first).clamp(0, piece.size(1)));
+    }
+    return model_->step_to_last({"prompts", prompts.gather(1, last.unsqueeze(1))}, cache_, {},
+                                with_weights);
+  }
+
   std::unique_ptr<TokenModel> model_;
   RaggedCache origin_;
   RaggedCache cache_{0};
@@ -67,8 +93,8 @@ Attended TokenModel::step_to_last(Argument tokens, RaggedCache& cache, const at:
   return step_on_tokens(*this, tokens, cache, lengths, with_weights, finish);
 }
 
-void TokenModel::read(const at::Tensor& tokens, RaggedCache& cache, const at::Tensor& lengths) {
-  step_on_tokens(*this, {"tokens", tokens}, cache, lengths, /*with_weights=*/false,
+void TokenModel::read(Argument tokens, RaggedCache& cache, const at::Tensor& lengths) {
+  step_on_tokens(*this, tokens, cache, lengths, /*with_weights=*/false,
                  [](const RaggedStep&, const Attended&) { return Attended(); });
 }
 

@@ -30,7 +30,7 @@ class TokenModel {
   Attended step_to_last(Argument tokens, RaggedCache& cache, const at::Tensor& lengths,
                         bool with_weights);
   /// Adds the tokens, of which a row may have none, and computes no logits.
-  void read(const at::Tensor& tokens, RaggedCache& cache, const at::Tensor& lengths);
+  void read(Argument tokens, RaggedCache& cache, const at::Tensor& lengths);
   /// A model's `generate` from a cache.
   Hypotheses search_from(const at::Tensor& prompts, const GenerationOptions& options,
                          RaggedCache& cache, const at::Tensor& lengths);

@@ -1,5 +1,3 @@
-#include <sys/mman.h>
-
 #include <atomic>
 #include <cmath>
 
@@ -23,19 +21,6 @@ bool holds_exactly(const float* values, int64_t count) {
     }
   }
   return true;
-}
-
-/// A step reads every weight once, so with small pages it would miss the TLB every 64 lines.
-std::byte* allocate(int64_t bytes) {
-  constexpr int64_t kHugePage = 1 << 21;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, bytes < kHugePage ? kCacheLine : kHugePage, bytes) != 0) {
-    throw std::bad_alloc();
-  }
-  if (bytes >= kHugePage) {
-    madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-  }
-  return static_cast<std::byte*>(memory);
 }
 
 /// Rounds `count` of one output's weights to integers, and gives their scale, which is not finite
@@ -99,7 +84,7 @@ void fill(PackedMatrix& packed, const float* weight) {
   const int64_t strips = core::ceil_div(packed.outputs, kStripWidth);
   const int64_t strip_bytes = bytes_of_rows<Layout>(rows_of<Layout>(packed));
   packed.bytes = strips * strip_bytes + bytes_of_rows<Layout>(kSlabDepth);
-  packed.data.reset(allocate(packed.bytes));
+  packed.data = allocate_weight_memory(packed.bytes);
   std::atomic<bool> is_valid = true;
   share_out(strips, available_threads(), [&](Range some) {
     for (int64_t strip = some.begin; strip < some.end; ++strip) {

@@ -34,6 +34,12 @@ ATTNOPS_API at::Tensor attention_packed(const at::Tensor& query, const at::Tenso
                                         const at::Tensor& cu_seqlens_k, int64_t max_seqlen_q,
                                         int64_t max_seqlen_k, const AttentionOptions& options = {});
 
+/// attention_packed's result, and the log of each softmax's denominator, (tokens, Hq).
+ATTNOPS_API std::tuple<at::Tensor, at::Tensor> attention_packed_with_lse(
+    const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+    const at::Tensor& cu_seqlens_q, const at::Tensor& cu_seqlens_k, int64_t max_seqlen_q,
+    int64_t max_seqlen_k, const AttentionOptions& options = {});
+
 /// Joins attention_with_lse results over disjoint sets of keys into the result over their union.
 ATTNOPS_API std::tuple<at::Tensor, at::Tensor> merge_attention(at::TensorList outputs,
                                                                at::TensorList lses);

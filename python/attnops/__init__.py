@@ -2,9 +2,10 @@
 
 from importlib.metadata import version as _version
 
-from attnops import _import_hook, _transformers, nn
+from attnops import _import_hook, _transformers, flash_attn, nn
 from attnops._activation import activate, activated, activation_counts, deactivate
 from attnops._convert import convert, revert
+from attnops._flash.varlen import varlen_attn
 from attnops._flat_batch import flatten_batch
 from attnops._graph import graph_attention, graph_attention_weights
 from attnops._layers import layer_norm, linear, pack_weight, packed_size, rms_norm
@@ -12,6 +13,7 @@ from attnops._neighborhood import neighborhood_attention, neighborhood_attention
 from attnops._operators import (
     attention,
     attention_packed,
+    attention_packed_with_lse,
     attention_weights,
     attention_with_lse,
     build_info,
@@ -25,11 +27,13 @@ __all__ = [
     "activation_counts",
     "attention",
     "attention_packed",
+    "attention_packed_with_lse",
     "attention_weights",
     "attention_with_lse",
     "build_info",
     "convert",
     "deactivate",
+    "flash_attn",
     "flatten_batch",
     "graph_attention",
     "graph_attention_weights",
@@ -44,6 +48,7 @@ __all__ = [
     "register_transformers",
     "revert",
     "rms_norm",
+    "varlen_attn",
 ]
 
 _import_hook.install()

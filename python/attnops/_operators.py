@@ -290,6 +290,53 @@ def attention_packed(
 
 
 @names_wrong_types
+def attention_packed_with_lse(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    score: str = "dot",
+    score_weight: Tensor | None = None,
+    softcap: float | None = None,
+    window_left: int | None = None,
+    window_right: int | None = None,
+    align_end: bool = False,
+    relative_bias: Tensor | None = None,
+    alibi_slopes: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`attention_packed`'s result, and the log of each softmax's denominator, (tokens, Hq)."""
+    result: tuple[Tensor, Tensor] = torch.ops.attnops.attention_packed_with_lse(
+        query,
+        key,
+        value,
+        cu_seqlens_q,
+        cu_seqlens_k,
+        max_seqlen_q,
+        max_seqlen_k,
+        dropout_p,
+        is_causal,
+        scale=scale,
+        enable_gqa=enable_gqa,
+        score=score,
+        score_weight=score_weight,
+        softcap=softcap,
+        window_left=window_left,
+        window_right=window_right,
+        align_end=align_end,
+        relative_bias=relative_bias,
+        alibi_slopes=alibi_slopes,
+    )
+    return result
+
+
+@names_wrong_types
 def merge_attention(outputs: list[Tensor], lses: list[Tensor]) -> tuple[Tensor, Tensor]:
     """Joins `attention_with_lse` results over disjoint sets of keys into that over their union.
 

@@ -80,4 +80,4 @@ if(TARGET attnops_cpu_avx512)
   endif()
 endif()
 
-add_python_tests(operators schemas WITH_PACKAGE functions layers neighborhood)
+add_python_tests(operators schemas WITH_PACKAGE flash_attention functions layers neighborhood)

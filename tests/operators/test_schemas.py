@@ -16,6 +16,11 @@ ATTENTION_ARGUMENTS = (
     "Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, "
     f"bool is_causal=False, *, {PADDED_OPTIONS}"
 )
+PACKED_ARGUMENTS = (
+    "Tensor query, Tensor key, Tensor value, Tensor cu_seqlens_q, Tensor cu_seqlens_k, "
+    "SymInt max_seqlen_q, SymInt max_seqlen_k, float dropout_p=0.0, bool is_causal=False, *, "
+    f"{SCORE_OPTIONS}"
+)
 GRID_ARGUMENTS = (
     'Tensor query, Tensor key, Tensor value, int[] kernel_size, *, str window="slide", '
     "int[]? stride=None, int[]? dilation=None, int[]? shift=None, bool[]? is_causal=None, "
@@ -41,11 +46,8 @@ SIGNATURES = {
         "(Tensor query, Tensor key, Tensor? attn_mask=None, bool is_causal=False, *, "
         f"{PADDED_OPTIONS}, bool average_heads=False) -> Tensor"
     ),
-    "attention_packed": (
-        "(Tensor query, Tensor key, Tensor value, Tensor cu_seqlens_q, Tensor cu_seqlens_k, "
-        "SymInt max_seqlen_q, SymInt max_seqlen_k, float dropout_p=0.0, bool is_causal=False, *, "
-        f"{SCORE_OPTIONS}) -> Tensor"
-    ),
+    "attention_packed": f"({PACKED_ARGUMENTS}) -> Tensor",
+    "attention_packed_with_lse": f"({PACKED_ARGUMENTS}) -> (Tensor out, Tensor lse)",
     "merge_attention": "(Tensor[] outputs, Tensor[] lses) -> (Tensor out, Tensor lse)",
     "linear": (
         '(Tensor input, Tensor weight, Tensor? bias=None, *, str activation="none", '

@@ -76,6 +76,7 @@ def test_the_samples_cover_every_public_function():
     sampled = {sample.op._opname for sample in make_samples(torch.float32).values()}
     others = {"build_info", "convert", "flatten_batch", "nn", "register_transformers", "revert"}
     others |= {"activate", "activated", "activation_counts", "deactivate"}
+    others |= {"flash_attn", "varlen_attn"}
     assert sampled | {*LAYERS, "pack_weight", "packed_size"} == set(attnops.__all__) - others
 
 

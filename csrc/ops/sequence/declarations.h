@@ -67,7 +67,7 @@ struct Call {
   size_t result_count() const { return has_lse() ? 2 : 1; }
 
   bool is_weights() const { return op == "attention_weights"; }
-  bool is_packed() const { return op == "attention_packed"; }
+  bool is_packed() const { return op.starts_with("attention_packed"); }
   bool has_lse() const { return op.ends_with("_with_lse"); }
   bool on_grid() const { return op.starts_with("neighborhood"); }
   /// From the end, in the inputs and the output.

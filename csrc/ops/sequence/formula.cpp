@@ -200,7 +200,7 @@ Tensors formula_without_reads(Call call) {
   call.attn_mask = queries.sequence == keys.sequence.mT();
   const Tensors results = formula_at(
       call, shapes, {keys.position.mT() - queries.position, queries.is_padding, keys.is_padding});
-  return {results[0].squeeze(0).transpose(0, 1), results[1]};
+  return {results[0].squeeze(0).transpose(0, 1), results[1].squeeze(0).t()};
 }
 
 /// Moves packed tokens into a padded batch and back.
@@ -220,10 +220,12 @@ class Padding {
         .transpose(1, 2);
   }
 
-  Tensor pack(const Tensor& padded, int64_t tokens) const {
+  /// (B, H, longest, ...) to (tokens, H, ...), with `beyond` past the last sequence.
+  Tensor pack(const Tensor& padded, int64_t tokens, double beyond) const {
     const Tensor real = padded.transpose(1, 2).flatten(0, 1).index_select(0, slots_);
-    return real.new_zeros({tokens, real.size(1), real.size(2)})
-        .slice_scatter(real, 0, 0, slots_.numel());
+    at::DimVector sizes(real.sizes());
+    sizes[0] = tokens;
+    return real.new_full(sizes, beyond).slice_scatter(real, 0, 0, slots_.numel());
   }
 
   Tensor lengths;
@@ -242,7 +244,9 @@ Tensors packed_formula(const Call& call) {
   padded.value = keys.pad(call.value);
   padded.query_lengths = queries.lengths;
   padded.key_lengths = keys.lengths;
-  return {queries.pack(padded_formula(padded)[0], call.query.size(0))};
+  const Tensors results = padded_formula(padded);
+  return {queries.pack(results[0], call.query.size(0), 0),
+          queries.pack(results[1], call.query.size(0), kMinusInfinity)};
 }
 
 /// What the public operator returns, by a formula for sequences.

@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "cpu/paths.h"
 #include "ops/common/cuda/call.h"
 #include "ops/sequence/binding.h"
@@ -46,15 +48,16 @@ Extent measure(const Call& call, core::Problem& problem, CudaCall* gpu) {
   return extent;
 }
 
-/// Zeroes what the kernels will not write: everything, or the tokens past the last sequence.
-void zero_untouched(const at::Tensor& tensor, const Call& call, bool has_rows, int64_t tokens) {
+/// Fills what the kernels will not write: everything, or the tokens past the last sequence.
+void fill_untouched(const at::Tensor& tensor, const Call& call, bool has_rows, int64_t tokens,
+                    double value = 0) {
   if (!tensor.defined()) {
     return;
   }
   if (!has_rows) {
-    tensor.zero_();
+    tensor.fill_(value);
   } else if (call.is_packed() && tokens < tensor.size(0)) {
-    tensor.slice(0, tokens).zero_();
+    tensor.slice(0, tokens).fill_(value);
   }
 }
 
@@ -75,8 +78,12 @@ void Family::run_forward(const Call& call, const Shapes& shapes, const Results& 
                          CudaCall* gpu) {
   BoundCall bound(call, shapes);
   const Extent extent = measure(call, bound.problem, gpu);
-  zero_untouched(results.out, call, extent.has_rows, extent.query_tokens);
-  zero_untouched(results.softmax, call, extent.has_rows, extent.query_tokens);
+  fill_untouched(results.out, call, extent.has_rows, extent.query_tokens);
+  fill_untouched(results.softmax, call, extent.has_rows, extent.query_tokens);
+  if (call.has_lse()) {
+    fill_untouched(results.lse, call, extent.has_rows, extent.query_tokens,
+                   -std::numeric_limits<double>::infinity());
+  }
   if (extent.has_rows) {
     const core::Results views = bound.results(results);
     gpu ? gpu->kernels.forward(*gpu, bound.problem, views)
@@ -89,9 +96,9 @@ void Family::run_backward(const Backward& backward, const Shapes& shapes, Tensor
   const Call& call = backward.call;
   BoundCall bound(call, shapes);
   const Extent extent = measure(call, bound.problem, gpu);
-  zero_untouched(gradients[0], call, extent.has_rows, extent.query_tokens);
-  zero_untouched(gradients[1], call, extent.has_rows, extent.key_tokens);
-  zero_untouched(gradients[2], call, extent.has_rows, extent.key_tokens);
+  fill_untouched(gradients[0], call, extent.has_rows, extent.query_tokens);
+  fill_untouched(gradients[1], call, extent.has_rows, extent.key_tokens);
+  fill_untouched(gradients[2], call, extent.has_rows, extent.key_tokens);
   if (!extent.has_rows) {
     return;
   }

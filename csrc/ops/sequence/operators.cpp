@@ -28,12 +28,12 @@ TORCH_LIBRARY_FRAGMENT(attnops, library) {
                  "attention_weights(Tensor query, Tensor key, Tensor? attn_mask=None, bool "
                  "is_causal=False, *, " +
                      padded + ", bool average_heads=False) -> Tensor");
-  Public::define(
-      library,
-      "attention_packed(Tensor query, Tensor key, Tensor value, Tensor cu_seqlens_q, Tensor "
-      "cu_seqlens_k, "
+  const std::string packed =
+      "Tensor query, Tensor key, Tensor value, Tensor cu_seqlens_q, Tensor cu_seqlens_k, "
       "SymInt max_seqlen_q, SymInt max_seqlen_k, float dropout_p=0.0, bool is_causal=False, *, " +
-          scores + ") -> Tensor");
+      scores;
+  Public::define(library, "attention_packed(" + packed + ") -> Tensor");
+  Public::define(library, "attention_packed_with_lse(" + packed + ") -> (Tensor out, Tensor lse)");
 
   const std::string first =
       "str op, Tensor? query, Tensor? key, Tensor? value, Tensor? attn_mask, Tensor? score_weight, "
@@ -61,6 +61,18 @@ Call call_with(const at::Tensor& query, const at::Tensor& key, const at::Tensor&
   return call;
 }
 
+namespace {
+
+Call packed_call(Call call, const at::Tensor& cu_seqlens_q, const at::Tensor& cu_seqlens_k,
+                 int64_t max_seqlen_q, int64_t max_seqlen_k) {
+  call.cu_seqlens_q = cu_seqlens_q;
+  call.cu_seqlens_k = cu_seqlens_k;
+  call.max_seqlen_q = max_seqlen_q;
+  call.max_seqlen_k = max_seqlen_k;
+  return call;
+}
+
+}  // namespace
 }  // namespace attnops::ops::sequence
 
 namespace attnops {
@@ -95,12 +107,20 @@ at::Tensor attention_packed(const at::Tensor& query, const at::Tensor& key, cons
                             int64_t max_seqlen_q, int64_t max_seqlen_k,
                             const AttentionOptions& options) {
   static const sequence::Public op("attention_packed");
-  sequence::Call call = sequence::call_with(query, key, value, options);
-  call.cu_seqlens_q = cu_seqlens_q;
-  call.cu_seqlens_k = cu_seqlens_k;
-  call.max_seqlen_q = max_seqlen_q;
-  call.max_seqlen_k = max_seqlen_k;
-  return op(std::move(call)).out;
+  return op(sequence::packed_call(sequence::call_with(query, key, value, options), cu_seqlens_q,
+                                  cu_seqlens_k, max_seqlen_q, max_seqlen_k))
+      .out;
+}
+
+std::tuple<at::Tensor, at::Tensor> attention_packed_with_lse(
+    const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+    const at::Tensor& cu_seqlens_q, const at::Tensor& cu_seqlens_k, int64_t max_seqlen_q,
+    int64_t max_seqlen_k, const AttentionOptions& options) {
+  static const sequence::Public op("attention_packed_with_lse");
+  const sequence::Results results =
+      op(sequence::packed_call(sequence::call_with(query, key, value, options), cu_seqlens_q,
+                               cu_seqlens_k, max_seqlen_q, max_seqlen_k));
+  return {results.out, results.lse};
 }
 
 }  // namespace attnops

@@ -46,9 +46,9 @@ def make_samples(dtype: torch.dtype) -> dict[str, Sample]:
     def grouped() -> tuple[Tensor, ...]:
         return heads_inside(2, 2, 5, 2), heads_inside(2, 1, 6, 2), leaf(2, 1, 6, 2)
 
-    def packed() -> tuple[Any, ...]:
+    def packed(queries: int = 6) -> tuple[Any, ...]:
         starts = torch.tensor([0, 2, 2, 5]), torch.tensor([0, 3, 4, 7], dtype=torch.int32)
-        return leaf(6, 2, 2), leaf(7, 1, 2), leaf(7, 1, 3), *starts, 3, 3
+        return leaf(queries, 2, 2), leaf(7, 1, 2), leaf(7, 1, 3), *starts, 3, 3
 
     def per_head(score: str) -> dict[str, Any]:
         return {
@@ -130,6 +130,9 @@ def make_samples(dtype: torch.dtype) -> dict[str, Sample]:
         "packed": Sample(ops.attention_packed.default, packed(), {"enable_gqa": True}),
         "packed_cosine": Sample(
             ops.attention_packed.default, packed(), per_head("cosine") | dropout
+        ),
+        "packed_with_lse": Sample(
+            ops.attention_packed_with_lse.default, packed(5), per_head("dot")
         ),
         "grid": Sample(on_grid, (*grid(4), [3]), {}),
         "grid_blocks": Sample(

@@ -1,0 +1,1 @@
+"""What the functions with FlashAttention's arguments share."""

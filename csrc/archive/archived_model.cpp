@@ -143,15 +143,20 @@ class ArchivedModel : public torch::CustomClassHolder {
     return search(model_as<nn::EncoderDecoder>(*bound));
   }
 
-  /// Threads wait here for the one that packs, and then search side by side.
+  /// Threads wait here for the one that packs. They check and search side by side.
   std::shared_ptr<BoundModel> bound_to(const Parameters& parameters) {
-    const std::scoped_lock lock(mutex_);
-    if (!bound_ || !bound_->is_current(parameters)) {
-      // First, so that the old copies and the new ones are never held together.
-      bound_.reset();
-      const c10::InferenceMode for_later_calls(false);
-      bound_ = std::make_shared<BoundModel>(description_, parameters);
+    std::unique_lock lock(mutex_);
+    for (std::shared_ptr<BoundModel> seen; seen != bound_; lock.lock()) {
+      seen = bound_;
+      lock.unlock();
+      if (seen && seen->is_current(parameters)) {
+        return seen;
+      }
     }
+    // First, so that the old copies and the new ones are never held together.
+    bound_.reset();
+    const c10::InferenceMode for_later_calls(false);
+    bound_ = std::make_shared<BoundModel>(description_, parameters);
     return bound_;
   }
 

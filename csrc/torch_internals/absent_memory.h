@@ -14,26 +14,25 @@ inline bool owns_its_storage(const at::Tensor& tensor) {
          tensor.storage_offset() == 0;
 }
 
-/// Frees the memory of a tensor that owns its storage. Reading or writing it, or any view of it,
-/// then throws `message`.
-inline void remove_memory(const at::Tensor& tensor, std::string message) {
-  c10::StorageImpl& storage = *tensor.storage().unsafeGetStorageImpl();
-  storage.set_data_ptr_noswap(c10::DataPtr(nullptr, tensor.device()));
-  storage.release_data_and_set_meta_custom_data_ptr_error_msg_(std::move(message));
+/// Unlike set_data, this works whether or not either was made under InferenceMode.
+inline void replace_storage(const at::Tensor& tensor, c10::Storage storage) {
+  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(std::move(storage));
 }
 
-/// `values` is a new tensor of the same shape and dtype. Unlike set_data, this works whether or not
-/// either was made under InferenceMode.
-inline void give_memory(const at::Tensor& tensor, const at::Tensor& values) {
-  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(values.storage());
+/// A storage of the CPU's with no memory. Reading or writing any view of it throws `message`.
+inline c10::Storage absent_storage(size_t bytes, std::string message) {
+  c10::Storage storage(c10::Storage::use_byte_size_t(), bytes, c10::DataPtr(nullptr, at::kCPU));
+  storage.unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(
+      std::move(message));
+  return storage;
 }
 
-/// Storage::is_alias_of would throw if the memory of either has been removed.
+/// Storage::is_alias_of would throw if either is absent.
 inline bool has_storage(const at::Tensor& tensor, const c10::Storage& storage) {
   return tensor.storage().unsafeGetStorageImpl() == storage.unsafeGetStorageImpl();
 }
 
-/// Null, and no error, if the memory has been removed.
+/// Null, and no error, if the storage is absent.
 inline const void* address_of(const c10::Storage& storage) {
   return storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get();
 }

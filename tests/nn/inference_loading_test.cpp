@@ -222,6 +222,47 @@ TEST_F(InferenceLoadingTest, AFailedRestoreChangesNoPart) {
   EXPECT_TRUE(logits_of(model).equal(before));
 }
 
+TEST_F(InferenceLoadingTest, LoadingAgainNeedsOnlyTheWeightsThatItKeeps) {
+  const auto parameters_of = [](const torch::nn::Module& module) {
+    StateDict all;
+    for (const auto& parameter : module.named_parameters()) {
+      all[parameter.key()] = parameter.value();
+    }
+    return all;
+  };
+  LanguageModel first = loaded();
+  LanguageModel second = loaded();
+  LanguageModel third = loaded();
+  load_state_dict(*third, parameters_of(*third));
+  expect_same_parameters(*third, *original);
+  third = loaded();
+
+  original->stack->layers->at<EncoderLayerImpl>(1).linear2->weight.data().mul_(2);
+  load_for_inference(*first, stored_in(*original), "int8");
+  EXPECT_TRUE(logits_of(first).equal(logits_of(loaded())));
+  EXPECT_TRUE(is_left_out(first->output->weight));
+  load_state_dict(*second, parameters_of(*original));
+  expect_same_parameters(*second, *original);
+  load_state_dict(*third->stack, parameters_of(*original), "stack.");
+  expect_same_parameters(*third, *original);
+}
+
+TEST_F(InferenceLoadingTest, AModuleIsNotItsOwnSource) {
+  const auto before = original->clone();
+  EXPECT_TRUE(says([&] { load_for_inference(*original, stored_in(*original)); }, "left out"));
+  expect_same_parameters(*original, *before);
+}
+
+TEST_F(InferenceLoadingTest, AMoveThatChangesNothingKeepsTheOneCopy) {
+  LanguageModel model = loaded();
+  const at::Tensor narrow = logits_of(model);
+  model->to(at::kCPU);
+  model->to(at::kFloat);
+  model->to(at::kCPU, at::kFloat);
+  EXPECT_TRUE(is_left_out(model->output->weight));
+  EXPECT_TRUE(logits_of(model).equal(narrow));
+}
+
 TEST_F(InferenceLoadingTest, DataThatTheUserSetsStays) {
   LanguageModel model = loaded("float32");
   const at::Tensor other = at::randn_like(original->output->weight);
@@ -277,7 +318,6 @@ TEST_F(InferenceLoadingTest, NamesWhatDoesNotFitAndCanLoadAgain) {
   EXPECT_TRUE(refuses(giving(at::zeros({1})), "int8", "reading " + name + " must give its shape"));
   EXPECT_TRUE(
       refuses(giving(original->named_parameters()[name] * NAN), "int8", "cannot pack " + name));
-  EXPECT_TRUE(logits_of(model).isnan().all().item<bool>());
   load_for_inference(*model, stored_in(*original));
   EXPECT_TRUE(logits_of(model).equal(expected));
 }

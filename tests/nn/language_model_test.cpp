@@ -63,9 +63,8 @@ TEST_F(LanguageModelTest, GenerateReadsLongPromptsOfMixedLengthsAsAStepDoes) {
     EXPECT_TRUE(close(found.scores.flatten(), scores));
   }
   EXPECT_EQ(model->generate(prompts.slice(0, 0, 0), GenerationOptions(1)).tokens.size(0), 0);
-  expect_error(
-      [&] { model->generate(prompts, GenerationOptions(1), at::tensor({0, 1, 2, 3})); },
-      "LanguageModel: each row must have from 1 to 2100 tokens (the padded length), got 0");
+  expect_error([&] { model->generate(prompts, GenerationOptions(1), at::tensor({0, 1, 2, 3})); },
+               "search: each prompt's length must be positive, got 0");
 }
 
 TEST_F(LanguageModelTest, ACopyOfACacheIsIndependent) {

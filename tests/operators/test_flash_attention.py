@@ -91,7 +91,7 @@ def test_packed_batches(options):
     keys, values = (x.split(KEY_STARTS.diff().tolist()) for x in kv.unbind(1))
     expected = packed_formula(q, QUERY_STARTS, keys, values, **options)
     assert_same_with_gradients(out, expected[0], [q, kv])
-    assert_close(lse, expected[1])
+    assert_close(lse, expected[1], check_stride=True)
 
     qkv = leaf(9, 3, HEADS, DEPTH)
     keys, values = (qkv[:, n].split(KEY_STARTS.diff().tolist()) for n in (1, 2))
@@ -239,7 +239,10 @@ def test_a_cache_s_length_may_be_a_number_or_all_of_it():
         ({"rotary_cos": torch.ones(8, 2)}, "rotary_cos, rotary_sin, k and v must be given"),
         (dict.fromkeys(["rotary_cos", "rotary_sin"], torch.ones(4, 2)), "to fit in rotary_cos"),
         (dict.fromkeys(["rotary_cos", "rotary_sin"], torch.ones(8, 4)), "at most 3 columns"),
-        ({"window_size": 4}, "window_size must be a pair (left, right), got 4"),
+        ({"window_size": 4}, "window_size must be a pair of ints (left, right), got 4"),
+        ({"window_size": (None, 0)}, "got (None, 0)"),
+        ({"softcap": None}, "softcap must be above 0, or 0 for none, got None"),
+        ({"cache_batch_idx": torch.tensor([1, 1])}, "must not repeat a row with new keys"),
         ({"softcap": -1.0}, "softcap must be above 0, or 0 for none, got -1.0"),
         ({"q": torch.ones(2, 2, 3, 6)}, "the head count of key must divide"),
         ({"q": torch.ones(2, 2, 4, 6).double()}, "dtype"),

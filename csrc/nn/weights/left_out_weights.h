@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -13,23 +14,27 @@ namespace attnops::nn::detail {
 /// so that a failure leaves the model as it was.
 class LeftOutWeights {
  public:
-  /// Frees the memory of `parameter`, which is to have the values of `stored`.
+  /// Sets aside the memory of `parameter`, which is to have the values of `stored`.
   void add(std::string name, const at::Tensor& parameter, StoredWeight stored);
   bool has(const at::Tensor& parameter) const;
 
   /// Reads the values of a matrix that was added, and keeps only the copy that it returns.
   at::Tensor pack(const Matrix& matrix, std::string_view precision);
 
-  /// The packed copies stay in use, and follow writes from then on.
-  void restore();
-  /// After a load that failed, makes the parameters ordinary tensors again, full of NaN.
+  /// One of these two ends the load. They free what was set aside, or give it back.
+  void commit();
   void abandon();
+
+  /// The packed copies stay in use, and follow writes from then on. A parameter that `is_replaced`
+  /// is about to be loaded, so it gets memory with no values, and loses its copy.
+  void restore(const std::function<bool(const at::Tensor&)>& is_replaced = {});
 
  private:
   struct Entry {
     std::string name;
     at::Tensor parameter;
-    c10::Storage emptied;  // the parameter's, unless its user has since given it other data
+    c10::Storage set_aside;
+    c10::Storage absent;  // the parameter's, unless its user has since given it other data
     StoredWeight stored;
     uint64_t fingerprint = 0;
     at::Tensor packed;

@@ -2,6 +2,7 @@
 #include <torch/nn/modules/embedding.h>
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "attnops/layers.h"
 #include "attnops/nn/state_dict.h"
@@ -47,8 +48,23 @@ Places places_for(const char* action, torch::nn::Module& module, const StoredWei
   return places;
 }
 
-/// Frees each matrix that nothing reads but the one module that packs it. All go before any is
-/// read, so that the allocator can give their memory back.
+/// Drops the packed copies. Of the weights that were left out, it reads none that is in `replaced`.
+void unpack_for_loading(torch::nn::Module& module, const Places& replaced) {
+  std::unordered_set<const void*> identities;
+  for (const auto& place : replaced) {
+    identities.insert(torch_internals::identity_of(*place));
+  }
+  for (const detail::HoldsPackedWeights* part : detail::packable_parts(module)) {
+    if (part->packed_weights && part->packed_weights->left_out) {
+      part->packed_weights->left_out->restore([&](const at::Tensor& parameter) {
+        return identities.contains(torch_internals::identity_of(parameter));
+      });
+    }
+  }
+  detail::drop_packed_weights(module);
+}
+
+/// Each matrix that nothing reads but the one module that packs it.
 void leave_out_matrices(torch::nn::Module& module, const Places& places,
                         const StoredWeights& weights, const std::string& prefix,
                         detail::LeftOutWeights& left_out) {
@@ -90,7 +106,12 @@ void load_state_dict(torch::nn::Module& module, const StateDict& weights,
                        : StoredWeight();
   }
   Places places = places_for("load_state_dict", module, stored, prefix);
-  detail::drop_packed_weights(module);
+  // `weights` may hold some of the module's own parameters.
+  const bool needs_left_out = std::ranges::any_of(weights, [](const auto& entry) {
+    const at::Tensor& weight = entry.second;
+    return weight.has_storage() && torch_internals::address_of(weight.storage()) == nullptr;
+  });
+  unpack_for_loading(module, needs_left_out ? Places() : places);
   const at::NoGradGuard no_grad;
   for (auto& place : places) {
     place->copy_(weights.at(prefix + place.key()));
@@ -102,7 +123,7 @@ int64_t load_for_inference(torch::nn::Module& module, const StoredWeights& weigh
   constexpr detail::Checks kChecks("load_for_inference");
   detail::check_precision(kChecks, precision);
   Places places = places_for("load_for_inference", module, weights, prefix);
-  detail::drop_packed_weights(module);
+  unpack_for_loading(module, places);
   module.eval();
 
   const at::NoGradGuard no_grad;
@@ -122,6 +143,7 @@ int64_t load_for_inference(torch::nn::Module& module, const StoredWeights& weigh
     left_out->abandon();
     throw;
   }
+  left_out->commit();
   for (detail::HoldsPackedWeights* part : detail::packable_parts(module)) {
     part->packed_weights->left_out = left_out;
   }

@@ -1,5 +1,7 @@
 #include "nn/weights/packed_weights.h"
 
+#include <algorithm>
+
 #include "attnops/layers.h"
 #include "nn/parts.h"
 #include "nn/weights/left_out_weights.h"
@@ -74,6 +76,18 @@ namespace detail {
 void HoldsPackedWeights::unpack() {
   restore_own(*this);
   packed_weights.reset();
+}
+
+void HoldsPackedWeights::unpack_to_move(std::optional<at::Device> device,
+                                        std::optional<at::ScalarType> dtype) {
+  const auto moves = [&](const Matrix& matrix) {
+    const at::Tensor& weight = matrix.weight;
+    return weight.defined() && (device.value_or(weight.device()) != weight.device() ||
+                                dtype.value_or(weight.scalar_type()) != weight.scalar_type());
+  };
+  if (packed_weights && std::ranges::any_of(matrices(), moves)) {
+    unpack();
+  }
 }
 
 at::Tensor PackedWeights::find(const at::Tensor& weight) const {

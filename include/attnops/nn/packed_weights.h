@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -15,8 +16,8 @@ namespace attnops::nn {
 /// read them, and returns that copy's bytes. The module must be in eval mode.
 ///
 /// The results always follow the weights: a write of any kind drops that weight's copy, and so do
-/// train(), to() and loading. The first write also moves the weight in memory, so a raw pointer or
-/// an accessor that was taken before this call must not be used after it.
+/// train(), loading and a to() that changes it. The first write also moves the weight in memory, so
+/// a raw pointer or an accessor that was taken before this call must not be used after it.
 ///
 /// `precision` is "float32", which keeps the arithmetic exact; "bfloat16", which narrows the
 /// products, attention and the cache; or "int8", which also stores the weights in 8 bits.
@@ -47,6 +48,8 @@ struct ATTNOPS_API HoldsPackedWeights {
   virtual std::vector<Matrix> matrices() const = 0;
   /// Drops the packed copies, once the parameters are whole.
   void unpack();
+  /// The same, unless the matrices have that device and dtype already.
+  void unpack_to_move(std::optional<at::Device> device, std::optional<at::ScalarType> dtype);
 
   std::shared_ptr<PackedWeights> packed_weights;
 };
@@ -65,15 +68,15 @@ class Packable : public Storable<Derived>, public HoldsPackedWeights {
     Module::train(on);
   }
   void to(at::Device device, at::ScalarType dtype, bool non_blocking = false) override {
-    unpack();
+    unpack_to_move(device, dtype);
     Module::to(device, dtype, non_blocking);
   }
   void to(at::ScalarType dtype, bool non_blocking = false) override {
-    unpack();
+    unpack_to_move({}, dtype);
     Module::to(dtype, non_blocking);
   }
   void to(at::Device device, bool non_blocking = false) override {
-    unpack();
+    unpack_to_move(device, {});
     Module::to(device, non_blocking);
   }
   void load(torch::serialize::InputArchive& archive) override {

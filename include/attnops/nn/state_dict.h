@@ -2,6 +2,7 @@
 
 #include <torch/nn/module.h>
 
+#include <concepts>
 #include <functional>
 #include <map>
 #include <optional>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "attnops/export.h"
+#include "attnops/nn/storable.h"
 
 namespace attnops::nn {
 
@@ -53,8 +55,10 @@ ATTNOPS_API void run_without_random_fills(const std::function<void()>& build);
 }  // namespace detail
 
 /// Holder(arguments...), without the random values of its weights, which cost time and memory. They
-/// hold whatever was in their memory, so load all of them before any other use.
+/// hold whatever was in their memory, so load all of them before any other use. It takes only
+/// attnops's modules, since another might draw numbers that loading does not replace.
 template <typename Holder, typename... Arguments>
+  requires std::derived_from<typename Holder::ContainedType, detail::OwnsParts>
 Holder skip_init(Arguments&&... arguments) {
   std::optional<Holder> module;
   detail::run_without_random_fills([&] { module.emplace(std::forward<Arguments>(arguments)...); });

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -58,9 +59,10 @@ class Arguments:
         softcap: float = 0.0,
     ) -> dict[str, Any]:
         """FlashAttention puts the last query at the last key, and always groups heads."""
-        if not isinstance(window_size, Sequence) or len(window_size) != 2:
-            raise self.refuse("window_size must be a pair (left, right)", window_size)
-        if not softcap >= 0:
+        bounds = window_size if isinstance(window_size, Sequence) else ()
+        if len(bounds) != 2 or not all(isinstance(bound, Integral) for bound in bounds):
+            raise self.refuse("window_size must be a pair of ints (left, right)", window_size)
+        if not (isinstance(softcap, int | float) and softcap >= 0):
             raise self.refuse("softcap must be above 0, or 0 for none", softcap)
         left, right = (bound if bound >= 0 else None for bound in window_size)
         return {

@@ -139,6 +139,8 @@ def flash_attn_with_kvcache(
     columns = starts[:, None] + torch.arange(added, device=starts.device)
     if block_table is None:
         rows = _cache_rows(cache_batch_idx, q, k_cache)
+        if added > 0 and cache_batch_idx is not None and len(set(rows.tolist())) < batch:
+            raise check.refuse("cache_batch_idx must not repeat a row with new keys", rows.tolist())
         places = rows[:, None], columns
     else:
         rows = pages_in_use(check, block_table, ends, k_cache)

@@ -14,7 +14,7 @@ from attnops._operators import attention_packed_with_lse
 def attend(*inputs: Any, **options: Any) -> tuple[Tensor, Tensor]:  # noqa: ANN401
     """Takes the arguments of attention_packed. FlashAttention's lse is (H, tokens)."""
     out, lse = attention_packed_with_lse(*inputs, **options)
-    return out.contiguous(), lse.T
+    return out.contiguous(), lse.T.contiguous()
 
 
 def attend_in_slots(
@@ -88,6 +88,8 @@ def varlen_attn(
     check.check_integers("cu_seq_q", cu_seq_q, "sequences + 1")
     if seqused_k is not None:
         check.check_integers("seqused_k", seqused_k, len(cu_seq_q) - 1)
+        # The operator would count the rests of the slots as sequences.
+        check.check_values("cu_seq_q.diff()", cu_seq_q.diff(), max_q, f"max_q, {max_q}")
 
     if block_table is not None:
         if seqused_k is None:

@@ -19,6 +19,7 @@ from attnops._operators import (
     build_info,
     merge_attention,
 )
+from attnops._optimize import optimization_report, optimize
 
 __version__ = _version("attnops")
 __all__ = [
@@ -43,6 +44,8 @@ __all__ = [
     "neighborhood_attention",
     "neighborhood_attention_with_lse",
     "nn",
+    "optimization_report",
+    "optimize",
     "pack_weight",
     "packed_size",
     "register_transformers",

@@ -8,6 +8,7 @@ from typing import TypeVar
 import torch
 
 from attnops._encoder import TransformerEncoder
+from attnops._roles import end_roles
 from attnops.nn import MultiheadAttention
 
 Model = TypeVar("Model", bound=torch.nn.Module)
@@ -21,29 +22,11 @@ def convert(model: Model, *, graphs: bool = False) -> Model:
     warning. With `graphs`, it also takes PyTorch Geometric's `GATConv`, `GATv2Conv` and
     `TransformerConv`.
     """
-    _check_model(model)
-    classes: dict[type, type] = {MultiheadAttention: torch.nn.MultiheadAttention}
-    classes |= _graph_classes() if graphs else {}
-    for (name, module), (ours, stock) in product(model.named_modules(), classes.items()):
-        if _is_exactly(module, stock):
-            module.__class__ = ours
-        elif isinstance(module, stock) and not isinstance(module, ours):
-            reason = (
-                "its forward has been wrapped. Convert first, and then wrap it"
-                if type(module) is stock
-                else f"it is a subclass of {stock.__name__}"
-            )
-            warnings.warn(f"attnops.convert left '{name}' alone: {reason}", stacklevel=2)
-    for module in model.modules():
-        if isinstance(module, MultiheadAttention):
-            module._refuse_fast_path()
-        elif isinstance(module, torch.nn.TransformerEncoder) and _has_attnops(module):
-            if _is_exactly(module, torch.nn.TransformerEncoder) and getattr(
-                module, "use_nested_tensor", False
-            ):
-                module.__class__ = TransformerEncoder
-            module.use_nested_tensor = False
-    if not any(isinstance(module, tuple(classes)) for module in model.modules()):
+    check_model(model)
+    converted, left = convert_layers(model, graphs=graphs)
+    for name, reason in left.items():
+        warnings.warn(f"attnops.convert left '{name}' alone: {reason}", stacklevel=2)
+    if not converted:
         warnings.warn(
             f"attnops.convert found no torch.nn.MultiheadAttention in {type(model).__name__}"
             + (
@@ -57,9 +40,38 @@ def convert(model: Model, *, graphs: bool = False) -> Model:
     return model
 
 
+def convert_layers(
+    model: torch.nn.Module, *, graphs: bool
+) -> tuple[list[torch.nn.Module], dict[str, str]]:
+    """Gives the modules that are now ours, and by name the reason for each one that was left."""
+    classes: dict[type, type] = {MultiheadAttention: torch.nn.MultiheadAttention}
+    classes |= _graph_classes() if graphs else {}
+    left = {}
+    for (name, module), (ours, stock) in product(model.named_modules(), classes.items()):
+        if _is_exactly(module, stock):
+            module.__class__ = ours
+        elif isinstance(module, stock) and not isinstance(module, ours):
+            left[name] = (
+                "its forward has been wrapped. Convert first, and then wrap it"
+                if type(module) is stock
+                else f"it is a subclass of {stock.__name__}"
+            )
+    for module in model.modules():
+        if isinstance(module, MultiheadAttention):
+            module._refuse_fast_path()
+        elif isinstance(module, torch.nn.TransformerEncoder) and _has_attnops(module):
+            if _is_exactly(module, torch.nn.TransformerEncoder) and getattr(
+                module, "use_nested_tensor", False
+            ):
+                module.__class__ = TransformerEncoder
+            module.use_nested_tensor = False
+    return [module for module in model.modules() if isinstance(module, tuple(classes))], left
+
+
 def revert(model: Model) -> Model:
-    """Undoes `convert`, in place, for tools that insist on torch.nn's own classes."""
-    _check_model(model)
+    """Undoes `optimize` and `convert`, in place, for tools that insist on the stock classes."""
+    check_model(model)
+    end_roles(model)
     for name, module in model.named_modules():
         if isinstance(module, MultiheadAttention):
             if _is_exactly(module, MultiheadAttention):
@@ -95,7 +107,7 @@ def _graph_classes() -> dict[type, type]:
     return STOCK_CLASSES
 
 
-def _check_model(model: object) -> None:
+def check_model(model: object) -> None:
     if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
         raise TypeError(
             f"model must be a torch.nn.Module that is not yet scripted, got {type(model).__name__}"

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.jit import is_scripting  # type: ignore[attr-defined, unused-ignore]
 from torch.nn import functional
 
+from attnops._roles import stock_class_of
 from attnops._torch.jagged import Packed
 from attnops._torch.private import has_forward_hooks, is_every_call_watched
 from attnops.nn import MultiheadAttention
@@ -28,7 +29,7 @@ _KNOWN_PARTS = {
 def _is_unchanged(part: nn.Module) -> bool:
     """Whether it evaluates as its stock class does, with nobody watching its tensors' shapes."""
     return (
-        type(part) in _KNOWN_PARTS
+        stock_class_of(part) in _KNOWN_PARTS
         and not (part.training or has_forward_hooks(part))
         and "forward" not in vars(part)
         and all(map(_is_unchanged, part.children()))

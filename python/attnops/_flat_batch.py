@@ -16,7 +16,7 @@ from attnops._transformers.private import implementation_of
 
 Outputs = TypeVar("Outputs")
 
-_IGNORED_LABEL = -100
+IGNORED_LABEL = -100
 # Of a config's `layer_types`. The others mix positions, or count them through the whole row.
 _PACKABLE_LAYERS = {"full_attention", "sliding_attention"}
 # For each model that was accepted, the special tokens that change its other sequences, by name.
@@ -69,14 +69,14 @@ def flatten_batch(model: nn.Module, batch: Mapping[str, Any]) -> FlatBatch:
             f"got {type(model).__name__} with {implementation!r}"
         )
     if model not in _leaking_tokens:
-        with _on_trial(model):
-            if fault := _fault_in_structure(model) or (trial := _Trial(model)).fault():
+        with on_trial(model):
+            if fault := fault_in_structure(model) or (trial := Trial(model)).fault():
                 raise ValueError(
                     "model must mix positions only through attnops, "
                     f"got {type(model).__name__}, {fault}"
                 )
             _leaking_tokens[model] = trial.leaking_tokens()
-    flat = _flatten(model, batch)
+    flat = flatten(model, batch)
     for name, token in _leaking_tokens[model].items():
         if count := int((flat.inputs["input_ids"] == token).sum()):
             raise ValueError(
@@ -87,7 +87,8 @@ def flatten_batch(model: nn.Module, batch: Mapping[str, Any]) -> FlatBatch:
     return flat
 
 
-def _flatten(model: Any, batch: Mapping[str, Any]) -> FlatBatch:  # noqa: ANN401
+def flatten(model: Any, batch: Mapping[str, Any]) -> FlatBatch:  # noqa: ANN401
+    """It does not check that the model can take such a row."""
     tokens = batch.get("input_ids")
     if not isinstance(tokens, Tensor) or tokens.dim() != 2:
         got = list(tokens.shape) if isinstance(tokens, Tensor) else type(tokens).__name__
@@ -105,10 +106,10 @@ def _flatten(model: Any, batch: Mapping[str, Any]) -> FlatBatch:  # noqa: ANN401
     if not is_real.any():
         raise ValueError("attention_mask must have at least 1 real token, got 0")
     if "position_ids" not in given:
-        given["position_ids"] = _positions(model, tokens, is_real)
+        given["position_ids"] = positions_of(model, tokens, is_real)
     if "labels" in given and model.can_generate():
         # Or each sequence's last token would learn to predict the next one's first.
-        given["labels"] = given["labels"].masked_fill(is_real.cumsum(1) == 1, _IGNORED_LABEL)
+        given["labels"] = given["labels"].masked_fill(is_real.cumsum(1) == 1, IGNORED_LABEL)
 
     inputs: dict[str, Any] = {name: x[is_real].unsqueeze(0) for name, x in given.items()}
     lengths = is_real.sum(1)
@@ -120,7 +121,7 @@ def _flatten(model: Any, batch: Mapping[str, Any]) -> FlatBatch:  # noqa: ANN401
     return FlatBatch(inputs, is_real)
 
 
-def _positions(model: nn.Module, tokens: Tensor, is_real: Tensor) -> Tensor:
+def positions_of(model: nn.Module, tokens: Tensor, is_real: Tensor) -> Tensor:
     """RoBERTa and its kin give the padding token a position, and count on from it."""
     for module in model.modules():
         padding = getattr(getattr(module, "position_embeddings", None), "padding_idx", None)
@@ -130,7 +131,7 @@ def _positions(model: nn.Module, tokens: Tensor, is_real: Tensor) -> Tensor:
     return is_real.cumsum(1) - 1
 
 
-def _fault_in_structure(model: Any) -> str | None:  # noqa: ANN401
+def fault_in_structure(model: Any) -> str | None:  # noqa: ANN401
     if model.config.is_encoder_decoder:
         return "which is an encoder-decoder"
     for name, module in model.named_modules():
@@ -142,7 +143,7 @@ def _fault_in_structure(model: Any) -> str | None:  # noqa: ANN401
 
 
 @contextmanager
-def _on_trial(model: Any) -> Iterator[None]:  # noqa: ANN401
+def on_trial(model: Any) -> Iterator[None]:  # noqa: ANN401
     modes = {module: module.training for module in model.modules()}
     model.eval()
     try:
@@ -153,7 +154,7 @@ def _on_trial(model: Any) -> Iterator[None]:  # noqa: ANN401
             module.training = mode
 
 
-class _Trial:
+class Trial:
     """Runs a model on short sequences, to see whether one's result depends on its neighbour."""
 
     def __init__(self, model: Any) -> None:  # noqa: ANN401
@@ -173,12 +174,12 @@ class _Trial:
             alone.dim() == 2 and model(input_ids=first[None, 1:])[0].shape == alone.shape
         ):
             return "whose head pools each sequence. Flatten for its base_model"
-        if _differ(self._flattened(first), alone, self.rounding):
+        if differ(self._flattened(first), alone, self.rounding):
             return "which counts positions in a way of its own"
         ahead, behind = self._beside_second
         if (
-            _differ(ahead, behind, self.rounding)
-            or _differ(ahead, alone[0], 4 * self.rounding)
+            differ(ahead, behind, self.rounding)
+            or differ(ahead, alone[0], 4 * self.rounding)
             or self._feels(self.third)
         ):
             return "whose result for a sequence depends on the others in its row"
@@ -205,7 +206,7 @@ class _Trial:
         """Both sides of each comparison have one shape, so that they round alike."""
         usual_ahead, usual_behind = self._beside_second
         ahead, behind = self._beside(neighbour)
-        return _differ(ahead, usual_ahead, self.leak) or _differ(behind, usual_behind, self.leak)
+        return differ(ahead, usual_ahead, self.leak) or differ(behind, usual_behind, self.leak)
 
     @cached_property
     def _beside_second(self) -> tuple[Tensor, Tensor]:
@@ -216,9 +217,9 @@ class _Trial:
         return self._flattened(self.first, neighbour)[0], self._flattened(neighbour, self.first)[1]
 
     def _flattened(self, *sequences: Tensor) -> Tensor:
-        flat = _flatten(self.model, {"input_ids": torch.stack(sequences)})
+        flat = flatten(self.model, {"input_ids": torch.stack(sequences)})
         return flat.restore(self.model(**flat.inputs)[0])  # type: ignore[no-any-return]
 
 
-def _differ(actual: Tensor, expected: Tensor, share: float) -> bool:
+def differ(actual: Tensor, expected: Tensor, share: float) -> bool:
     return not (actual - expected).abs().max() <= share * expected.abs().max()  # NaN too

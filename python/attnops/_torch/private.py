@@ -40,11 +40,56 @@ def has_forward_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
+def hooks_of(module: nn.Module) -> list[Any]:
+    """Those of the backward pass too."""
+    return [
+        *module._forward_hooks.values(),
+        *module._forward_pre_hooks.values(),
+        *module._backward_hooks.values(),
+        *module._backward_pre_hooks.values(),
+    ]
+
+
+def children_of(module: nn.Module) -> list[nn.Module]:
+    """The public iterators take several times as long, which each call of a model would pay."""
+    return [child for child in module._modules.values() if child is not None]
+
+
+def parameters_of(module: nn.Module) -> dict[str, Any]:
+    """Reading one as an attribute takes a microsecond, and may run a parametrization."""
+    return module._parameters
+
+
+def has_other_views(tensor: Tensor) -> bool:
+    """Whether another tensor, or an array that one has given, holds its storage."""
+    storage = tensor.untyped_storage()  # This object is a holder too.
+    return torch._C._storage_Use_Count(storage._cdata) > 2
+
+
+def checkpoint_state() -> object:
+    """It changes where either kind of checkpoint begins. A compiler keeps its own account."""
+    if torch.compiler.is_compiling():
+        return None
+    return torch.is_grad_enabled(), torch._C._autograd._top_saved_tensors_default_hooks(True)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator, unused-ignore]
+def is_sdpa_pinned() -> bool:
+    """`sdpa_kernel` turns off all that it is not given, and one back end has no public flag."""
+    return not (
+        torch._C._get_overrideable_sdp_enabled()
+        and torch._C._get_flash_sdp_enabled()
+        and torch._C._get_math_sdp_enabled()
+    )
+
+
 def is_every_call_watched() -> bool:
     """By a hook on all modules, a dispatch mode or torch.func, none of which says so in public."""
     return bool(
         nn.modules.module._global_forward_hooks
         or nn.modules.module._global_forward_pre_hooks
+        or nn.modules.module._global_backward_hooks
+        or nn.modules.module._global_backward_pre_hooks
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
     )

@@ -49,7 +49,7 @@ def warn_of_models_that_bypass() -> None:
         post_init(model, *args, **kwargs)  # type: ignore[no-untyped-call, unused-ignore]
         if (
             implementation_of(model.config) == "attnops"
-            and not any(map(_calls_interface, {type(module) for module in model.modules()}))
+            and not any(map(calls_interface, {type(module) for module in model.modules()}))
             and not _is_part_of_another(model)
         ):
             warnings.warn(
@@ -62,7 +62,7 @@ def warn_of_models_that_bypass() -> None:
     PreTrainedModel.post_init = post_init_and_warn  # type: ignore[method-assign, assignment, unused-ignore]
 
 
-def _calls_interface(module_class: type) -> bool:
+def calls_interface(module_class: type) -> bool:
     return any(
         _INTERFACE in inspect.unwrap(method).__code__.co_names
         for base in module_class.__mro__

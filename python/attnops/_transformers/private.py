@@ -17,6 +17,36 @@ def implementation_of(config: object) -> str | None:
     return getattr(config, "_attn_implementation", None)
 
 
+class ConfigView:
+    """A model's configuration, as one module sees it: with other names for some back ends.
+
+    Several models may share one configuration, so it must not itself be changed.
+    """
+
+    config: Any
+    renamed: dict[str, str]
+
+    def __init__(self, config: object, renamed: dict[str, str]) -> None:
+        vars(self).update(config=config, renamed=renamed)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return ConfigView, (self.config, self.renamed)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self.config, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self.config, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.config, name)
+
+    @property
+    def _attn_implementation(self) -> str:
+        name: str = self.config._attn_implementation
+        return self.renamed.get(name, name)
+
+
 def supports_sdpa(model_class: type) -> bool:
     return getattr(model_class, "_supports_sdpa", False)
 

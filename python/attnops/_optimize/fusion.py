@@ -1,0 +1,205 @@
+"""Applies an activation in the same pass as the linear layer before it.
+
+Only the module that calls the two can fuse them, since anyone else who calls the linear layer must
+get its plain result. Its source says whether one feeds the other, and nothing else.
+"""
+
+import ast
+import functools
+import inspect
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from attnops._optimize.layers import PackedLinear, TransposedLinear, is_plain
+from attnops._optimize.report import Notes
+from attnops._roles import (
+    Method,
+    Role,
+    StandIn,
+    class_path,
+    give_role,
+    is_being_recorded,
+    role_of,
+    why_no_role,
+)
+from attnops._torch.private import has_forward_hooks, is_every_call_watched
+
+_ACTIVATION_CLASSES = {
+    "torch.nn.modules.activation.ReLU": "relu",
+    "torch.nn.modules.activation.SiLU": "silu",
+    "timm.layers.activations.GELU": "gelu",
+    "timm.layers.activations.GELUTanh": "gelu_tanh",
+    "transformers.activations.GELUActivation": "gelu",
+    "transformers.activations.GELUTanh": "gelu_tanh",
+    "transformers.activations.NewGELUActivation": "gelu_tanh",
+    "transformers.activations.SiLUActivation": "silu",
+}
+_ACTIVATION_FUNCTIONS = {"gelu": functional.gelu, "relu": functional.relu, "silu": functional.silu}
+
+
+class _Pair(NamedTuple):
+    """The names of a method, and of two attributes that it calls as `activation(linear(x))`."""
+
+    method: str
+    linear: str
+    activation: str
+
+
+class _Fused:
+    """Stands for a linear layer and the activation after it."""
+
+    def __init__(self, linear: nn.Module, activation: Any) -> None:  # noqa: ANN401
+        self.linear, self.activation = linear, activation
+
+    def __call__(self, x: Tensor) -> Any:  # noqa: ANN401
+        if is_plain(x) and (name := _fusable(self.linear, self.activation)):
+            return role_of(self.linear).apply(self.linear, x, name)  # type: ignore[union-attr]
+        return self.activation(self.linear(x))
+
+
+class FusedMethod(Role):
+    def __init__(self, method: str, linear: str, activation: str) -> None:
+        self.method, self.linear, self.activation = method, linear, activation
+
+    def run(self, module: Any, stock: Method, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
+        if _may_fuse():
+            fused = _Fused(getattr(module, self.linear), getattr(module, self.activation))
+            module = StandIn(module, **{self.linear: fused, self.activation: _unchanged})
+        return stock(module, *args, **kwargs)
+
+
+class FusedSequence(Role):
+    def run(self, module: Any, stock: Method, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
+        if not _may_fuse():
+            return stock(module, *args, **kwargs)
+        steps: list[Any] = []
+        for step in module:
+            steps.append(_Fused(steps.pop(), step) if steps and _fusable(steps[-1], step) else step)
+        return stock(steps, *args, **kwargs)  # Sequential's forward only iterates over itself.
+
+
+def fuse_activations(model: nn.Module, notes: Notes) -> None:
+    for module in model.modules():
+        if why_no_role(module) or not any(map(_is_ours, module.children())):
+            continue
+        if type(module) is nn.Sequential:
+            role: Role = FusedSequence()
+            linears = [x for x, following in pairwise(module) if _fusable(x, following)]
+        else:
+            linears = []
+            for pair in _pairs_in(type(module)):
+                linear = getattr(module, pair.linear, None)
+                if _fusable(linear, getattr(module, pair.activation, None)):
+                    role, linears = FusedMethod(*pair), [linear]
+                    break
+        if linears:
+            give_role(module, role)
+            if all(x.weight.dtype is torch.float32 and x.weight.is_cpu for x in linears):
+                notes.take("activations", module, "fused with the linear layer")
+
+
+def _unchanged(x: Tensor) -> Tensor:
+    return x
+
+
+def _may_fuse() -> bool:
+    return not (is_being_recorded() or torch.is_grad_enabled() or is_every_call_watched())
+
+
+def _is_ours(linear: object) -> bool:
+    return isinstance(linear, nn.Module) and isinstance(
+        role_of(linear), PackedLinear | TransposedLinear
+    )
+
+
+def _fusable(linear: Any, activation: Any) -> str | None:  # noqa: ANN401
+    """The activation's name for `linear`, unless someone would miss the call of either module."""
+    if not _is_ours(linear) or _is_watched(linear):
+        return None
+    if not isinstance(activation, nn.Module):
+        return next((name for name, f in _ACTIVATION_FUNCTIONS.items() if f is activation), None)
+    if _is_watched(activation):
+        return None
+    if type(activation) is nn.GELU:
+        return {"none": "gelu", "tanh": "gelu_tanh"}.get(activation.approximate)
+    return _ACTIVATION_CLASSES.get(class_path(activation))
+
+
+def _is_watched(module: nn.Module) -> bool:
+    return has_forward_hooks(module) or "forward" in vars(module)
+
+
+@functools.cache
+def _pairs_in(kind: type) -> list[_Pair]:
+    methods = (
+        name
+        for base in kind.__mro__
+        if base not in nn.Module.__mro__
+        for name in vars(base)
+        if not name.startswith("__")
+    )
+    return [
+        _Pair(name, *attributes)
+        for name in dict.fromkeys(methods)
+        for attributes in _pairs_in_method(inspect.getattr_static(kind, name))
+    ]
+
+
+def _pairs_in_method(method: object) -> Iterator[tuple[str, str]]:
+    """Only in a method that a stand-in can serve: one that does no more than read attributes."""
+    if not inspect.isfunction(method) or method.__closure__ or hasattr(method, "__wrapped__"):
+        return
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(method)))
+    except (OSError, SyntaxError):
+        return
+    nodes = list(ast.walk(tree))
+    reads = Counter(filter(None, map(_attribute_read, nodes)))
+    if reads.total() != sum(isinstance(x, ast.Name) and x.id == "self" for x in nodes):
+        return
+    if not reads.keys() <= set(method.__code__.co_names):  # The file has changed since its import.
+        return
+    for inner, outer in _nested_calls(nodes):
+        linear, activation = _attribute_called(inner), _attribute_called(outer)
+        if linear and activation and reads[linear] == reads[activation] == 1:
+            yield linear, activation
+
+
+def _nested_calls(nodes: list[ast.AST]) -> Iterator[tuple[ast.AST, ast.AST]]:
+    """The `f(x)` and `g(...)` of `g(f(x))`, and of `y = f(x)` with `y = g(y)` on the next line."""
+    for node in nodes:
+        if isinstance(node, ast.Call) and node.args:
+            yield node.args[0], node
+        body = getattr(node, "body", None)
+        for statements in pairwise(body if isinstance(body, list) else ()):
+            match statements:
+                case (
+                    ast.Assign(targets=[ast.Name(id=given)], value=inner),
+                    ast.Assign(
+                        targets=[ast.Name(id=replaced)],
+                        value=ast.Call(args=[ast.Name(id=taken)]) as outer,
+                    ),
+                ) if given == taken == replaced:
+                    yield inner, outer
+
+
+def _attribute_read(node: ast.AST) -> str | None:
+    match node:
+        case ast.Attribute(value=ast.Name(id="self"), attr=name, ctx=ast.Load()):
+            return name
+    return None
+
+
+def _attribute_called(node: ast.AST) -> str | None:
+    """With one argument."""
+    match node:
+        case ast.Call(func=callee, args=[argument], keywords=[]):
+            return None if isinstance(argument, ast.Starred) else _attribute_read(callee)
+    return None

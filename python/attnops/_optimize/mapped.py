@@ -1,0 +1,58 @@
+"""Weights that are mapped from their checkpoint, as `from_pretrained` leaves them.
+
+`pack_weight` can watch only memory that PyTorch owns, so these must first be copied there.
+"""
+
+import os
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from attnops._torch.private import has_other_views
+
+
+class WeightMover:
+    """Collects the weights to move, so that none moves unless `optimize` succeeds."""
+
+    def __init__(self) -> None:
+        self.weights: list[Tensor] = []
+        self.spans = _private_checkpoint_spans()
+
+    def add(self, weight: Tensor) -> str | None:
+        """Or gives why this CPU weight will get no packed copy, to follow "its weight"."""
+        if not weight.is_contiguous():
+            return "is not contiguous"
+        if weight.is_shared():
+            return "is in shared memory"
+        if weight.untyped_storage().resizable():
+            return None
+        # It may move only if nothing else could see a write to it, or make one.
+        if has_other_views(weight) or not any(weight.data_ptr() in span for span in self.spans):
+            return "shares its memory with NumPy, a file or another tensor"
+        self.weights.append(weight)
+        return None
+
+    def move(self) -> None:
+        for weight in self.weights:
+            with torch.inference_mode(weight.is_inference()):
+                weight.data = weight.detach().clone()
+
+
+def _private_checkpoint_spans() -> list[range]:
+    spans, maps = [], Path("/proc/self/maps")
+    for line in maps.read_bytes().splitlines() if maps.exists() else ():
+        addresses, access, _, _, _, *path = line.split(maxsplit=5)
+        if access == b"rw-p" and path and _is_checkpoint(path[0]):
+            start, end = (int(address, 16) for address in addresses.split(b"-"))
+            spans.append(range(start, end))
+    return spans
+
+
+def _is_checkpoint(path: bytes) -> bool:
+    """By its first bytes, since a cache's files have no suffix. NumPy maps other files."""
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    with open(path, "rb") as file:
+        start = file.read(9)
+    return start[8:] == b"{" or start.startswith(b"PK\3\4")  # safetensors, or torch.save

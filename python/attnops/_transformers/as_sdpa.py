@@ -1,0 +1,148 @@
+"""The attention of an optimized Hugging Face model, which means what its `sdpa` back end means.
+
+The back end "attnops" would also honour arguments that `sdpa` ignores, and split other rows. So
+the model keeps its configuration and its masks, and only its attention modules see another name.
+"""
+
+import inspect
+from typing import Any
+
+import transformers
+from torch import Tensor, nn
+from transformers import PreTrainedConfig, PreTrainedModel
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+from attnops import _transformers
+from attnops._optimize.report import Notes
+from attnops._optimize.sdpa import Redirection, at_precision, is_for_attnops
+from attnops._optimize.words import words_of
+from attnops._roles import Role, give_role, role_of, stock_class_of
+from attnops._transformers.attention import attend
+from attnops._transformers.models import calls_interface
+from attnops._transformers.mpnet import take_mpnet
+from attnops._transformers.private import ConfigView, implementation_of
+from attnops._transformers.rows import FLAT_ROW, FlatRow
+
+# For each back end that a model may have, the name of ours that its attention modules see.
+_RENAMED = {"sdpa": "attnops_in_place_of_stock", "attnops": "attnops_at_precision"}
+# Beside these, the stock function adds a bias, warns or raises an error. It ignores all others.
+_SPECIAL = {*inspect.signature(sdpa_attention_forward).parameters, "output_attentions", "softcap"}
+
+
+class Interface(Role):
+    """The role of a module that asks transformers for its attention function."""
+
+    method = None
+
+    def __init__(self, precision: str) -> None:
+        self.precision = precision
+
+    def begin(self, module: Any) -> None:  # noqa: ANN401
+        module.config = ConfigView(module.config, _RENAMED)
+
+    def end(self, module: Any) -> None:  # noqa: ANN401
+        if isinstance(module.config, ConfigView):
+            module.config = module.config.config
+
+
+def take_attention(model: nn.Module, precision: str, notes: Notes) -> None:
+    for module in model.modules():
+        take_mpnet(module, precision, notes)
+        config = vars(module).get("config")
+        if (
+            role_of(module)
+            or isinstance(module, PreTrainedModel)
+            or not isinstance(config, PreTrainedConfig)
+            or not calls_interface(stock_class_of(module))
+        ):
+            continue
+        implementation = implementation_of(config)
+        if "sdpa" in words_of(type(module)):
+            if implementation == "attnops":
+                notes.take("attention", module)
+            else:
+                notes.leave("attention", module, "its own code depends on the back end's name")
+            continue
+        give_role(module, Interface(precision))  # It follows `set_attn_implementation`.
+        if implementation not in _RENAMED:
+            notes.leave(
+                "attention", module, f'its attn_implementation is "{implementation}", not "sdpa"'
+            )
+        elif not all(parameter.is_cpu for parameter in module.parameters()):
+            notes.leave("attention", module, "it is not on the CPU")
+        else:
+            notes.take("attention", module)
+
+
+def _precision_of(module: nn.Module) -> str:
+    """A module may hand another one, with no role, to its attention function."""
+    return getattr(role_of(module), "precision", "float32")
+
+
+def _attend_for_sdpa(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    is_causal: bool | None = None,
+    **others: Any,  # noqa: ANN401
+) -> tuple[Tensor, Tensor | None]:
+    precision = _precision_of(module)
+    row: FlatRow | None = others.pop(FLAT_ROW, None)
+    is_special = any(
+        others[name] is not None and others[name] is not False
+        for name in others
+        if name in _SPECIAL
+    )
+    if row is not None and is_special:
+        raise ValueError(f"a row without padding cannot take {sorted(others.keys() & _SPECIAL)}")
+    if row is None and (is_special or not is_for_attnops(query, key, value, attention_mask)):
+        with Redirection(module, precision):
+            return sdpa_attention_forward(
+                module, query, key, value, attention_mask, dropout, scaling, is_causal, **others
+            )
+    is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+    q, k, v = at_precision(module, precision, query, key, value)
+    if row is not None and attention_mask is None:
+        out = row.attend(q, k, v, dropout_p=dropout, is_causal=is_causal, scale=scaling)
+    else:
+        starts = None if row is None else row.starts
+        out, _ = attend(
+            module,
+            q,
+            k,
+            v,
+            attention_mask,
+            dropout,
+            scaling,
+            is_causal,
+            cu_seq_lens_q=starts,
+            cu_seq_lens_k=starts,
+        )
+    return out if q is query else out.float(), None
+
+
+def _attend_for_attnops(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *args: Any,  # noqa: ANN401
+    **kwargs: Any,  # noqa: ANN401
+) -> tuple[Tensor, Tensor | None]:
+    if (row := kwargs.pop(FLAT_ROW, None)) is not None:
+        kwargs["cu_seq_lens_q"] = kwargs["cu_seq_lens_k"] = row.starts
+    q, k, v = at_precision(module, _precision_of(module), query, key, value)
+    out, weights = attend(module, q, k, v, *args, **kwargs)
+    if q is query:
+        return out, weights
+    return out.float(), None if weights is None else weights.float()
+
+
+# On import, since unpickling an optimized model imports this module and calls nothing else.
+_transformers.register()
+transformers.AttentionInterface.register(_RENAMED["sdpa"], _attend_for_sdpa)
+transformers.AttentionInterface.register(_RENAMED["attnops"], _attend_for_attnops)

@@ -7,13 +7,11 @@ With ATTNOPS_ARCHITECTURES=all, it tries each one that the installed transformer
 import inspect
 import os
 import warnings
-from pathlib import Path
 
 import pytest
 import torch
 from kernel_calls import KernelCalls
-from skips import IS_SAMPLE
-from tiny_models import LENGTH, tiny_config, tiny_inputs, tiny_model
+from tiny_models import KINDS, LENGTH, LISTED, tiny_config, tiny_inputs, tiny_model
 from torch.utils._pytree import tree_flatten
 from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
 
@@ -21,10 +19,7 @@ import attnops
 
 attnops.register_transformers()
 
-LINES = Path(__file__).with_name("architectures.txt").read_text().splitlines()
-LISTED = [word for line in LINES if not line.startswith("#") for word in line.split()]
 TRIES_ALL = os.environ.get("ATTNOPS_ARCHITECTURES") == "all"
-KINDS = [word.rstrip("*") for word in LISTED if word.endswith("*") or not IS_SAMPLE]
 # They call logical_not() on the mask, which is only right for sdpa's.
 WRONG_IN_EAGER = {"nemotron_asr_streaming_encoder", "parakeet_encoder"}
 

@@ -77,6 +77,7 @@ def test_the_samples_cover_every_public_function():
     others = {"build_info", "convert", "flatten_batch", "nn", "register_transformers", "revert"}
     others |= {"activate", "activated", "activation_counts", "deactivate"}
     others |= {"flash_attn", "varlen_attn"}
+    others |= {"optimization_report", "optimize"}
     assert sampled | {*LAYERS, "pack_weight", "packed_size"} == set(attnops.__all__) - others
 
 

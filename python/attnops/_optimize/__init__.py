@@ -10,7 +10,7 @@ from torch import nn
 from attnops import _transformers
 from attnops._convert import Model, check_model, convert_layers
 from attnops._optimize.fusion import fuse_activations
-from attnops._optimize.layers import check_weights, take_layers
+from attnops._optimize.linear import check_weights, take_linear_layers
 from attnops._optimize.mapped import WeightMover
 from attnops._optimize.report import Notes, OptimizationReport
 from attnops._optimize.sdpa import redirect_attention
@@ -55,7 +55,7 @@ def optimize(model: Model, precision: str = "float32", drop_padding: bool | None
 
             # Before the layers, whose precision would blur the trial that this makes.
             take_padding(model, drop_padding, notes)
-        take_layers(model, precision, mover, notes)
+        take_linear_layers(model, precision, mover, notes)
         fuse_activations(model, notes)
         report = vars(model)[REPORT] = notes.report()
         if not report.taken:

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from attnops._optimize.layers import PackedLinear, TransposedLinear, is_plain
+from attnops._optimize.linear import PackedLinear, is_plain
 from attnops._optimize.report import Notes
 from attnops._roles import (
     Method,
@@ -60,7 +60,9 @@ class _Fused:
 
     def __call__(self, x: Tensor) -> Any:  # noqa: ANN401
         if is_plain(x) and (name := _fusable(self.linear, self.activation)):
-            return role_of(self.linear).apply(self.linear, x, name)  # type: ignore[union-attr]
+            out = role_of(self.linear).apply(self.linear, x, name)  # type: ignore[union-attr]
+            if out is not None:
+                return out
         return self.activation(self.linear(x))
 
 
@@ -114,9 +116,7 @@ def _may_fuse() -> bool:
 
 
 def _is_ours(linear: object) -> bool:
-    return isinstance(linear, nn.Module) and isinstance(
-        role_of(linear), PackedLinear | TransposedLinear
-    )
+    return isinstance(linear, nn.Module) and isinstance(role_of(linear), PackedLinear)
 
 
 def _fusable(linear: Any, activation: Any) -> str | None:  # noqa: ANN401

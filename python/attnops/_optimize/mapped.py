@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from attnops._layers import pack_weight, packed_size
 from attnops._torch.private import has_other_views
 
 
@@ -25,7 +26,7 @@ class WeightMover:
             return "is not contiguous"
         if weight.is_shared():
             return "is in shared memory"
-        if weight.untyped_storage().resizable():
+        if packed_size(pack_weight(weight.detach()[:1])):  # One row tells for the whole storage.
             return None
         # It may move only if nothing else could see a write to it, or make one.
         if has_other_views(weight) or not any(weight.data_ptr() in span for span in self.spans):

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
-Subject = Literal["attention", "padding", "linear layers", "activations", "norms"]
+Subject = Literal["attention", "padding", "linear layers", "activations"]
 
 
 @dataclass(frozen=True)

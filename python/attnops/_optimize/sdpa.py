@@ -101,6 +101,9 @@ class Redirection(TorchFunctionMode):
             attn_mask is not None and is_causal
         ):
             return None
+        # Whether PyTorch fuses three axes depends on its release, and the result's layout with it.
+        if query.dim() == 3 and dropout_p == 0 and query.stride(0) < query.stride(1):
+            return None
         learns_mask = attn_mask is not None and attn_mask.requires_grad
         records = torch.is_grad_enabled() and (
             learns_mask or query.requires_grad or key.requires_grad or value.requires_grad
@@ -113,19 +116,28 @@ class Redirection(TorchFunctionMode):
         except RuntimeError:
             return None
         out = out if q is query else out.float()
-        # The caller may count on PyTorch's layout, which is the query's only where it fuses. Where
-        # it does not, the caller may also write to the result before the backward pass.
-        is_fused = (
+        # Where PyTorch does not fuse a call, its result is contiguous, and the caller may write to
+        # it before the backward pass. Elsewhere it has the query's layout, as ours has.
+        if (
             dropout_p == 0
             and not learns_mask
-            and query.dim() == key.dim() == value.dim() == 4
-            and query.size(0) == key.size(0)
-            and (enable_gqa or query.size(1) == key.size(1))
-            and query.size(3) == value.size(3)
-        )
-        if is_fused:
+            and _has_fusable_shapes(query, key, value, attn_mask, enable_gqa)
+        ):
             return out
         return out.clone(memory_format=torch.contiguous_format) if records else out.contiguous()
+
+
+def _has_fusable_shapes(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, enable_gqa: bool
+) -> bool:
+    return (
+        query.dim() == key.dim() == value.dim() == 4
+        and (mask is None or mask.dim() in (2, 4))
+        and query.size(0) == key.size(0) == value.size(0)
+        and (enable_gqa or query.size(1) == key.size(1) == value.size(1))
+        and query.size(3) == value.size(3)
+        and query.stride(3) == key.stride(3) == value.stride(3) == 1
+    )
 
 
 class Redirected(Role):

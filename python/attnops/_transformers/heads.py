@@ -1,5 +1,6 @@
 """The consumers of a Hugging Face base model, and which of its positions each one reads."""
 
+import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -141,9 +142,18 @@ def _summarizes_one_token(head: nn.Module) -> bool:
     return getattr(getattr(head, "sequence_summary", None), "summary_type", "first") == "first"
 
 
+def _has_lost_its_pooling(head: nn.Module) -> bool:
+    """RoBERTa and its kin give every position to a classifier, which a user may have replaced."""
+    family, is_classifier, _ = type(head).__name__.partition("ForSequenceClassification")
+    pooling = getattr(sys.modules[type(head).__module__], f"{family}ClassificationHead", None)
+    if not is_classifier or pooling is None:
+        return False
+    return not any(isinstance(part, pooling) for part in head.modules())
+
+
 def _pools_a_real_token(head: Any, tokens: Tensor, is_real: Tensor) -> bool:  # noqa: ANN401
     if not hasattr(head, "score"):
-        return bool(is_real[:, 0].all())
+        return bool(is_real[:, 0].all()) and not _has_lost_its_pooling(head)
     # A decoder's classifier finds its last token by its id, and not by the mask.
     padding = getattr(head.config.get_text_config(), "pad_token_id", None)
     if padding is None:

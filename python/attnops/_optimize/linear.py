@@ -1,8 +1,8 @@
-"""Linear layers and norms, on our operators."""
+"""Linear layers, on our operator and on packed copies of their weights."""
 
 import os
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +13,12 @@ from attnops._optimize.report import Notes
 from attnops._roles import Method, Role, class_path, give_role, is_being_recorded, why_no_role
 from attnops._torch.private import parameters_of
 
-# Each computes `functional.linear(x, self.weight, self.bias)`.
-_LINEAR_CLASSES = {"torch.nn.modules.linear.Linear", "torch_geometric.nn.dense.linear.Linear"}
-# Its weight is (inputs, outputs).
-_TRANSPOSED_CLASS = "transformers.pytorch_utils.Conv1D"
+# The classes of linear layers, and whether the weight is (inputs, outputs).
+_IS_TRANSPOSED = {
+    "torch.nn.modules.linear.Linear": False,
+    "torch_geometric.nn.dense.linear.Linear": False,
+    "transformers.pytorch_utils.Conv1D": True,
+}
 # With fewer inputs or outputs than this, `linear` leaves the product to PyTorch.
 _LEAST_SIDE = 32
 # A copy repays its packing within this many calls.
@@ -27,7 +29,6 @@ _FREE_LOSSES = 3
 # The typed functions would take longer than a small layer's arithmetic.
 _linear = torch.ops.attnops.linear.default
 _packed_size = torch.ops.attnops.packed_size.default
-_layer_norm = torch.ops.attnops.layer_norm.default
 
 # Packing and unpacking change a weight's storage, which several layers may share.
 _packing = threading.RLock()
@@ -49,6 +50,22 @@ def is_plain(x: object) -> bool:
     )
 
 
+class _Copy(NamedTuple):
+    weight: Tensor  # the module's
+    matrix: Tensor  # (outputs, inputs), which `linear` takes as its weight
+    packed: Tensor
+    # For a transposed weight: an alias of it, and a packed row, which any write to it drops.
+    sentinel: tuple[Tensor, Tensor] | None = None
+
+    def is_of(self, weight: Tensor) -> bool:
+        if self.weight is not weight:
+            return False
+        if self.sentinel is None:
+            return bool(_packed_size(self.packed))
+        alias, row = self.sentinel
+        return weight.is_cpu and bool(_packed_size(row)) and weight.is_set_to(alias)
+
+
 class PackedLinear(Role):
     """Packs the weight at its first use in inference, and again after it has been written to.
 
@@ -56,58 +73,70 @@ class PackedLinear(Role):
     after a few copies have been wasted, it waits for more and more calls before the next one.
     """
 
-    def __init__(self, precision: str) -> None:
-        self.precision = precision
-        self.copy: tuple[Tensor, Tensor] | None = None  # the weight, and what carries its copy
-        self.calls_served = 0
-        self.losses = 0
-        self.calls_to_wait = 0
+    def __init__(self, precision: str, is_transposed: bool) -> None:
+        self.precision, self.is_transposed = precision, is_transposed
+        self.copy: _Copy | None = None
+        self.calls_served = self.losses = self.calls_to_wait = 0
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.precision,)
+        return PackedLinear, (self.precision, self.is_transposed)
 
     def run(self, module: Any, stock: Method, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
         if len(args) == 1 and not kwargs and is_plain(args[0]):
-            return self.apply(module, args[0], "none")
-        if not is_being_recorded() and self.copy is not None:
+            if (out := self.apply(module, args[0], "none")) is not None:
+                return out
+        elif not is_being_recorded() and self.copy is not None:
             self._drop_if_stale(module.weight)  # It may have moved to a GPU.
         return stock(module, *args, **kwargs)
 
-    def apply(self, module: nn.Module, x: Tensor, activation: str) -> Tensor:
-        """`x` must be plain."""
+    def apply(self, module: nn.Module, x: Tensor, activation: str) -> Tensor | None:
+        """`x` must be plain. None leaves the call to the stock layer."""
         parameters = parameters_of(module)
-        try:
-            weight, bias = parameters["weight"], parameters["bias"]
-        except KeyError:  # Something computes it for each call, as pruning does.
-            return _linear(x, module.weight, module.bias, activation=activation)  # type: ignore[no-any-return]
+        weight, bias = parameters.get("weight"), parameters.get("bias", False)
+        # Pruning computes them for each call, and other tools put a subclass in the weight's place.
+        if type(weight) is not nn.Parameter or bias is False:
+            self._drop()
+            return None
         is_training = module.training or (
             torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
         )
-        packed = None if is_training else self._packed(weight)
-        return _linear(x, weight, bias, activation=activation, packed=packed)  # type: ignore[no-any-return]
+        if not is_training and (copy := self._copy_of(weight)):
+            return _linear(x, copy.matrix, bias, activation=activation, packed=copy.packed)  # type: ignore[no-any-return]
+        # PyTorch reads a transposed weight faster than our kernel does.
+        return None if self.is_transposed else _linear(x, weight, bias, activation=activation)
 
     def start_training(self) -> None:
         """Without a copy, the optimizer's step does not move the weight."""
         self._drop()
 
-    def _packed(self, weight: Tensor) -> Tensor | None:
-        if (copy := self.copy) and copy[0] is weight and _packed_size(copy[1]):
+    def _copy_of(self, weight: Tensor) -> _Copy | None:
+        if (copy := self.copy) and copy.is_of(weight):
             self.calls_served += 1
-            return copy[1]
-        if type(weight) is not nn.Parameter:  # as under `functional_call`
-            return None
+            return copy
         with _packing:
             self._drop_if_stale(weight)
-            if self.copy is None:
-                if self.calls_to_wait > 0:
-                    self.calls_to_wait -= 1
-                    return None
-                self.copy = weight, pack_weight(weight, self.precision)
-            return self.copy[1]
+            if self.copy is None and self.calls_to_wait > 0:
+                self.calls_to_wait -= 1
+            elif self.copy is None:
+                self.copy = self._pack(weight)
+                self.calls_to_wait = 0 if self.copy else _WORTHWHILE_CALLS
+            return self.copy
+
+    def _pack(self, weight: Tensor) -> _Copy | None:
+        """None for a weight whose writes cannot be seen, or that is not float32."""
+        if not self.is_transposed:
+            packed = pack_weight(weight, self.precision)
+            return _Copy(weight, weight, packed) if _packed_size(packed) else None
+        alias = weight.detach()
+        if not alias.is_contiguous() or not _packed_size(row := pack_weight(alias[:1])):
+            return None
+        matrix = alias.t().contiguous()
+        return _Copy(weight, matrix, pack_weight(matrix, self.precision), (alias, row))
 
     def _drop_if_stale(self, weight: Tensor) -> None:
-        if (copy := self.copy) and not (copy[0] is weight and _packed_size(copy[1])):
-            self._drop()
+        with _packing:
+            if self.copy is not None and not self.copy.is_of(weight):
+                self._drop()
 
     def _drop(self) -> None:
         with _packing:
@@ -118,64 +147,39 @@ class PackedLinear(Role):
                 self.copy, self.calls_served = None, 0
 
 
-class TransposedLinear(Role):
-    """`pack_weight` takes only (outputs, inputs), so the kernel reads this weight where it is."""
-
-    def run(self, module: Any, stock: Method, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
-        if len(args) == 1 and not kwargs and is_plain(args[0]):
-            return self.apply(module, args[0], "none")
-        return stock(module, *args, **kwargs)
-
-    def apply(self, module: Any, x: Tensor, activation: str) -> Tensor:  # noqa: ANN401
-        return _linear(x, module.weight.t(), module.bias, activation=activation)  # type: ignore[no-any-return]
-
-
-class Norm(Role):
-    def run(self, module: Any, stock: Method, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
-        if len(args) == 1 and not kwargs and is_plain(args[0]) and not torch.is_grad_enabled():
-            return _layer_norm(args[0], module.weight, module.bias, module.eps)
-        return stock(module, *args, **kwargs)
-
-
 def check_weights(model: nn.Module, precision: str) -> None:
     """Raises now what `pack_weight` would raise at the model's first call."""
     if precision != "int8":
         return
     for name, module in model.named_modules():
-        is_packed = class_path(module) in _LINEAR_CLASSES and not _why_stock(module)
+        is_packed = class_path(module) in _IS_TRANSPOSED and not _why_stock(module)
         if is_packed and module.weight.is_cpu and not module.weight.isfinite().all():  # type: ignore[operator]
             raise ValueError(
                 f"precision \"int8\" needs finite weights, got NaN or infinity in '{name}.weight'"
             )
 
 
-def take_layers(model: nn.Module, precision: str, mover: WeightMover, notes: Notes) -> None:
+def take_linear_layers(model: nn.Module, precision: str, mover: WeightMover, notes: Notes) -> None:
     module: Any
     for module in model.modules():
         path = class_path(module)
-        if path in _LINEAR_CLASSES or path == _TRANSPOSED_CLASS:
-            if reason := why_no_role(module) or _why_stock(module):
+        if path not in _IS_TRANSPOSED:
+            # MultiheadAttention holds a subclass that it never calls.
+            if isinstance(module, nn.Linear) and not path.startswith("torch.nn.modules."):
+                reason = why_no_role(module) or "it is a subclass of Linear"
                 notes.leave("linear layers", module, reason)
-                continue
-            is_transposed = path == _TRANSPOSED_CLASS
-            give_role(module, TransposedLinear() if is_transposed else PackedLinear(precision))
+        elif why := why_no_role(module) or _why_stock(module):
+            notes.leave("linear layers", module, why)
+        else:
+            give_role(module, PackedLinear(precision, _IS_TRANSPOSED[path]))
             weight = module.weight
             if weight.dtype is not torch.float32 or not weight.is_cpu:
                 where = f"its weight is {weight.dtype} on {weight.device.type}"
                 notes.leave("linear layers", module, f"{where}, and not float32 on the CPU")
-            elif reason := "is transposed" if is_transposed else mover.add(weight):
-                notes.take("linear layers", module, f"in float32, since its weight {reason}")
+            elif why := mover.add(weight):
+                notes.leave("linear layers", module, f"its weight {why}, and gets no packed copy")
             else:
                 notes.take("linear layers", module, f"packed in {precision}")
-        elif isinstance(module, nn.Linear) and not path.startswith("torch.nn.modules."):
-            reason = why_no_role(module) or "it is a subclass of Linear"
-            notes.leave("linear layers", module, reason)
-        elif type(module) is nn.LayerNorm and not why_no_role(module):
-            weight = module.weight
-            if type(weight) is nn.Parameter and weight.dim() == 1:
-                give_role(module, Norm())
-                if weight.dtype is torch.float32 and weight.is_cpu:
-                    notes.take("norms", module)
 
 
 def _why_stock(linear: Any) -> str | None:  # noqa: ANN401

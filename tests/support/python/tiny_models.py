@@ -2,10 +2,15 @@
 
 import copy
 import inspect
+from pathlib import Path
 
 import torch
 import transformers
+from skips import IS_SAMPLE
 
+LINES = Path(__file__).with_name("architectures.txt").read_text().splitlines()
+LISTED = [word for line in LINES if not line.startswith("#") for word in line.split()]
+KINDS = [word.rstrip("*") for word in LISTED if word.endswith("*") or not IS_SAMPLE]
 VOCABULARY, WIDTH, HEADS, LENGTH, WINDOW = 99, 32, 4, 12, 4
 MOST_PARAMETERS = 5_000_000
 
@@ -64,15 +69,15 @@ def tiny_config(kind, **changes):
     return transformers.AutoConfig.for_model(kind, **settings | changes)
 
 
-def tiny_model(config, implementation):
+def tiny_model(config, implementation, auto_class=transformers.AutoModel):
     """In evaluation. Its weights are large enough for attention to be far from uniform."""
 
     def build():
-        return transformers.AutoModel.from_config(
+        return auto_class.from_config(
             copy.deepcopy(config), attn_implementation=implementation, dtype=torch.float32
         )
 
-    if implementation == "eager":
+    if implementation != "attnops":
         with torch.device("meta"):
             if (count := build().num_parameters()) > MOST_PARAMETERS:
                 raise ValueError(f"it still has {count} parameters")

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.jit import is_scripting  # type: ignore[attr-defined, unused-ignore]
 from torch.nn import functional
 
-from attnops._roles import stock_class_of
+from attnops._roles import role_of, stock_class_of
 from attnops._torch.jagged import Packed
 from attnops._torch.private import has_forward_hooks, is_every_call_watched
 from attnops.nn import MultiheadAttention
@@ -89,6 +89,7 @@ class TransformerEncoder(nn.TransformerEncoder):
             or type(src) is not Tensor
             or src.is_nested
             or src.is_meta
+            or (not src.is_cpu and any(map(role_of, self.modules())))  # as `optimize` leaves it
             or torch.is_autocast_enabled(src.device.type)
             or src.dim() != 3
             or src.numel() == 0

@@ -58,7 +58,9 @@ def role_of(module: nn.Module) -> Role | None:
 
 
 def stock_class_of(module: object) -> type:
-    return vars(type(module)).get(_STOCK, type(module))  # type: ignore[no-any-return]
+    kind = type(module)
+    stock: type = getattr(kind, _STOCK, kind)
+    return stock if kind.__bases__ == (stock,) else kind  # A subclass of ours has code of its own.
 
 
 def class_path(module: object) -> str:
@@ -78,7 +80,7 @@ def why_no_role(module: nn.Module) -> str | None:
 
 def give_role(module: nn.Module, role: Role) -> None:
     if role.method is not None:
-        module.__class__ = _subclass(type(module), role.method)
+        module.__class__ = _subclass(stock_class_of(module), role.method)
     vars(module)[_ROLE] = role
     role.begin(module)
 

@@ -21,7 +21,9 @@ import transformers
 from kernel_calls import KernelCalls
 from torch import nn
 from torch.distributed.tensor import DTensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
+from torch.utils.checkpoint import checkpoint
 from transformers import masking_utils
 
 import attnops
@@ -95,6 +97,38 @@ def test_torch_shows_hooks(kind):
     assert not of_torch.is_every_call_watched()
     with getattr(nn.modules.module, f"register_module_{kind}")(print):
         assert of_torch.is_every_call_watched()
+
+
+@pytest.mark.parametrize(
+    "kind", ["forward_hook", "forward_pre_hook", "full_backward_hook", "full_backward_pre_hook"]
+)
+def test_torch_lists_hooks(kind):
+    module = nn.ReLU()
+    assert of_torch.hooks_of(module) == []
+    getattr(module, f"register_{kind}")(print)
+    assert of_torch.hooks_of(module) == [print]
+
+
+def test_torch_shows_a_module_s_members_and_a_storage_s_holders():
+    linear = nn.Linear(2, 2, bias=False)
+    assert of_torch.children_of(nn.Sequential(linear, None)) == [linear]
+    assert list(of_torch.parameters_of(linear)) == ["weight", "bias"]
+    assert not of_torch.has_other_views(linear.weight)
+    array = linear.weight.detach().numpy()
+    assert of_torch.has_other_views(linear.weight), array
+
+
+def test_torch_shows_checkpoints_and_a_chosen_kernel():
+    states = [of_torch.checkpoint_state()]
+    for is_reentrant in (False, True):
+        x = torch.ones(1, requires_grad=True)
+        checkpoint(
+            lambda x: states.append(of_torch.checkpoint_state()) or x, x, use_reentrant=is_reentrant
+        )
+    assert [state == of_torch.checkpoint_state() for state in states] == [True, False, False]
+    assert not of_torch.is_sdpa_pinned()
+    with sdpa_kernel([SDPBackend.MATH, SDPBackend.FLASH_ATTENTION]):
+        assert of_torch.is_sdpa_pinned()
 
 
 def test_torch_shows_dispatch_modes_and_transforms():

@@ -246,6 +246,32 @@ def test_padding_stays_wherever_something_could_see_it(change, is_later):
     assert_same(results, results_of(stock, batch))
 
 
+@pytest.mark.parametrize("kind", ["bert", "mpnet"])
+def test_padding_stays_once_one_layer_is_stock_again(kind):
+    stock = with_head(kind, "SequenceClassification")
+    batch = batch_for(stock, "SequenceClassification", masks_of(LENGTH)["right"])
+    ours = copy.deepcopy(optimized(stock))
+    for drops in (True, False):
+        with operators() as calls:
+            assert_same(results_of(ours, batch), results_of(stock, batch))
+        assert has_dropped_padding(calls) == drops
+        attnops.revert(ours.base_model.encoder.layer[1])
+
+
+@pytest.mark.parametrize("kind", ["bert", "gpt2", "mpnet", "t5"])
+def test_a_narrow_precision_is_close_with_and_without_padding(kind):
+    stock = tiny_model(tiny_config(kind), None)
+    is_real = masks_of(80)["right"]
+    batch = {"input_ids": torch.randint(5, VOCABULARY, (2, 80)), "attention_mask": is_real.long()}
+    batch |= {"decoder_input_ids": batch["input_ids"]} if kind == "t5" else {"use_cache": False}
+    for drop_padding in (False, True):
+        ours = optimized(stock, precision="bfloat16", drop_padding=drop_padding)
+        with torch.no_grad():
+            got, wanted = (model(**batch)[0][is_real] for model in (ours, stock))
+        assert got.dtype == torch.float32
+        assert 1e-4 < (got - wanted).norm() / wanted.norm() < 0.1
+
+
 def test_the_base_of_a_classifier_keeps_its_padding_for_other_callers():
     stock = with_head("bert", "SequenceClassification")
     batch = batch_for(stock, "SequenceClassification", masks_of(LENGTH)["right"])

@@ -167,6 +167,14 @@ def test_a_compiled_classifier_attends_on_attnops(kind, tmp_path):
     assert count(calls, "attnops::_attention") == 2
 
 
+def test_padded_positions_are_0_on_request_in_a_compiled_model_too():
+    stock = tiny_model(tiny_config("bert"), None)
+    ours = attnops.optimize(copy.deepcopy(stock), drop_padding=True)
+    tokens, mask = BATCH["input_ids"], BATCH["attention_mask"]
+    compiled = torch.compile(ours, backend="eager", fullgraph=True)
+    assert_same(compiled(tokens, mask)[0], stock(tokens, mask)[0] * mask[..., None])
+
+
 def test_mapped_weights_are_packed_and_stay_so_after_saving(tmp_path):
     ours, stock = classifiers(tmp_path / "model")
     assert not stock.bert.pooler.dense.weight.untyped_storage().resizable(), "it must be mapped"
@@ -293,7 +301,9 @@ def test_diffusers_unet_and_dit():
 def test_pytorch_geometric():
     nodes, edges = torch.randn(9, 32), torch.randint(9, (2, 30))
     gat = torch_geometric.nn.GAT(32, 32, 2, heads=4, v2=True)
-    assert_runs_on_attnops(gat, lambda model: model(nodes, edges), 2)
+    ours = assert_runs_on_attnops(gat, lambda model: model(nodes, edges), 2)
+    assert_same(copy.deepcopy(ours)(nodes, edges), gat(nodes, edges))
+    assert b"attnops" not in pickle.dumps(attnops.revert(ours))
 
 
 @pytest.mark.skipif(

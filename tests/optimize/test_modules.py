@@ -190,6 +190,8 @@ def test_other_dtypes_devices_and_autocast_get_the_stock_layers_and_free_the_cop
         assert_same(infer(ours), infer(stock), 3e-2)
     assert_same(infer(ours.double(), X.double()), infer(stock.double(), X.double()), 1e-9)
     assert packed_bytes(ours[2]) == 0
+    layer = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True).eval()
+    ours.append(attnops.optimize(layer))
     with operators() as calls:
         assert infer(ours.to("meta").float(), X.to("meta")).shape == X.shape
     assert not any(name.startswith("attnops") for name, _ in calls)
@@ -304,14 +306,15 @@ def test_a_checkpoint_draws_one_dropout_mask_in_both_runs(is_reentrant, is_withi
 
 
 def test_a_compiled_model_attends_on_attnops_with_dropout():
-    ours, stock = pair(network(dropout=0.5))
+    layer = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True)
+    ours, stock = pair(network(dropout=0.5).append(layer).eval())
     compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
     assert_same(infer(compiled), infer(stock))
     ours.train()
     compiled(X)
     with operators() as calls:
         compiled(X).sum().backward()
-    assert {"attnops::_attention", "attnops::_attention_backward"} <= dict(calls).keys()
+    assert [count(calls, f"attnops::_attention{x}") for x in ("", "_backward")] == [2, 2]
 
 
 @pytest.mark.parametrize("shape", [(2, 4, 5, 8), (4, 5, 8), (1, 2, 4, 5, 8)])

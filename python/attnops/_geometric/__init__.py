@@ -14,6 +14,7 @@ from torch_geometric import nn as stock
 
 from attnops._geometric.private import KeepsGeneratedCode, hooked_steps
 from attnops._geometric.stand_ins import GatStandIn, GatV2StandIn, TransformerStandIn
+from attnops._roles import stock_class_of
 
 
 def _uncovered(layer: Any, edge_index: Any) -> str | None:  # noqa: ANN401
@@ -33,7 +34,7 @@ def _uncovered(layer: Any, edge_index: Any) -> str | None:  # noqa: ANN401
 
 
 def _run(layer: Any, stand_in: type, reason: str | None, *arguments: object) -> Any:  # noqa: ANN401
-    stock_class = STOCK_CLASSES[type(layer)]
+    stock_class = STOCK_CLASSES[stock_class_of(layer)]
     if reason := _uncovered(layer, arguments[1]) or reason:
         if not torch.compiler.is_compiling():
             message = f"attnops runs the stock code of a {stock_class.__name__}: {reason}"

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from torch import nn
 
 from attnops import _transformers
-from attnops._convert import Model, check_model, convert_layers
+from attnops._convert import Model, check_model
+from attnops._optimize.converted import take_convertible_layers
 from attnops._optimize.fusion import fuse_activations
 from attnops._optimize.linear import check_weights, take_linear_layers
 from attnops._optimize.mapped import WeightMover
 from attnops._optimize.report import Notes, OptimizationReport
 from attnops._optimize.sdpa import redirect_attention
 from attnops._roles import REPORT, end_roles
-from attnops.nn import MultiheadAttention
 
 _PRECISIONS = ("float32", "bfloat16", "int8")
 
@@ -43,7 +43,7 @@ def optimize(model: Model, precision: str = "float32", drop_padding: bool | None
     mover, notes = WeightMover(), Notes()
     with _undone_on_failure(model):
         end_roles(model)
-        _convert(model, notes)
+        take_convertible_layers(model, notes)
         has_transformers = _has_supported_transformers(model, notes)
         if has_transformers:
             from attnops._transformers.as_sdpa import take_attention
@@ -91,22 +91,6 @@ def _undone_on_failure(model: nn.Module) -> Iterator[None]:
             vars(module).clear()
             vars(module).update(attributes)
         raise
-
-
-def _convert(model: nn.Module, notes: Notes) -> None:
-    if not all(parameter.is_cpu for parameter in model.parameters()):
-        for module in model.modules():
-            if type(module) is nn.MultiheadAttention:
-                notes.leave("attention", module, "the model is not on the CPU")
-        return
-    has_graphs = any(type(x).__module__.startswith("torch_geometric.") for x in model.modules())
-    converted, left = convert_layers(model, graphs=has_graphs)
-    for module in converted:
-        notes.take("attention", module)
-        if isinstance(module, MultiheadAttention):
-            notes.leave("linear layers", module, "it applies its projections itself")
-    for name, reason in left.items():
-        notes.leave("attention", model.get_submodule(name), reason)
 
 
 def _has_supported_transformers(model: nn.Module, notes: Notes) -> bool:

@@ -27,6 +27,7 @@ from attnops._roles import (
     give_role,
     is_being_recorded,
     role_of,
+    stock_class_of,
     why_no_role,
 )
 from attnops._torch.private import has_forward_hooks, is_every_call_watched
@@ -55,12 +56,12 @@ class _Pair(NamedTuple):
 class _Fused:
     """Stands for a linear layer and the activation after it."""
 
-    def __init__(self, linear: nn.Module, activation: Any) -> None:  # noqa: ANN401
-        self.linear, self.activation = linear, activation
+    def __init__(self, linear: Any, activation: Any, name: str) -> None:  # noqa: ANN401
+        self.linear, self.activation, self.name = linear, activation, name
 
     def __call__(self, x: Tensor) -> Any:  # noqa: ANN401
-        if is_plain(x) and (name := _fusable(self.linear, self.activation)):
-            out = role_of(self.linear).apply(self.linear, x, name)  # type: ignore[union-attr]
+        if is_plain(x):
+            out = role_of(self.linear).apply(self.linear, x, self.name)  # type: ignore[union-attr]
             if out is not None:
                 return out
         return self.activation(self.linear(x))
@@ -72,8 +73,10 @@ class FusedMethod(Role):
 
     def run(self, module: Any, stock: Method, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
         if _may_fuse():
-            fused = _Fused(getattr(module, self.linear), getattr(module, self.activation))
-            module = StandIn(module, **{self.linear: fused, self.activation: _unchanged})
+            linear, activation = (getattr(module, x, None) for x in (self.linear, self.activation))
+            if name := _fusable(linear, activation):
+                fused = _Fused(linear, activation, name)
+                module = StandIn(module, **{self.linear: fused, self.activation: _unchanged})
         return stock(module, *args, **kwargs)
 
 
@@ -83,7 +86,8 @@ class FusedSequence(Role):
             return stock(module, *args, **kwargs)
         steps: list[Any] = []
         for step in module:
-            steps.append(_Fused(steps.pop(), step) if steps and _fusable(steps[-1], step) else step)
+            name = _fusable(steps[-1], step) if steps else None
+            steps.append(_Fused(steps.pop(), step, name) if name else step)
         return stock(steps, *args, **kwargs)  # Sequential's forward only iterates over itself.
 
 
@@ -96,8 +100,8 @@ def fuse_activations(model: nn.Module, notes: Notes) -> None:
             linears = [x for x, following in pairwise(module) if _fusable(x, following)]
         else:
             linears = []
-            for pair in _pairs_in(type(module)):
-                linear = getattr(module, pair.linear, None)
+            for pair in _pairs_in(stock_class_of(module)):
+                linear: Any = getattr(module, pair.linear, None)
                 if _fusable(linear, getattr(module, pair.activation, None)):
                     role, linears = FusedMethod(*pair), [linear]
                     break

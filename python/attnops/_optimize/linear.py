@@ -153,7 +153,7 @@ def check_weights(model: nn.Module, precision: str) -> None:
         return
     for name, module in model.named_modules():
         is_packed = class_path(module) in _IS_TRANSPOSED and not _why_stock(module)
-        if is_packed and module.weight.is_cpu and not module.weight.isfinite().all():  # type: ignore[operator]
+        if is_packed and module.weight.is_cpu and not module.weight.isfinite().all():
             raise ValueError(
                 f"precision \"int8\" needs finite weights, got NaN or infinity in '{name}.weight'"
             )

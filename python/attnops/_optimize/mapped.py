@@ -24,7 +24,7 @@ class WeightMover:
         """Or gives why this CPU weight will get no packed copy, to follow "its weight"."""
         if not weight.is_contiguous():
             return "is not contiguous"
-        if weight.is_shared():
+        if weight.is_shared():  # type: ignore[no-untyped-call, unused-ignore]
             return "is in shared memory"
         if packed_size(pack_weight(weight.detach()[:1])):  # One row tells for the whole storage.
             return None

@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
+from torch import nn
+
 Subject = Literal["attention", "padding", "linear layers", "activations"]
 
 
@@ -30,6 +32,12 @@ class Notes:
 
     def take(self, subject: Subject, module: object, how: str = "") -> None:
         self.taken[subject, type(module).__name__, how and f", {how}"] += 1
+
+    def take_on_cpu(self, subject: Subject, module: nn.Module) -> None:
+        if all(parameter.is_cpu for parameter in module.parameters()):
+            self.take(subject, module)
+        else:
+            self.leave(subject, module, "it is not on the CPU")
 
     def leave(self, subject: Subject, module: object, why: str) -> None:
         self.left[subject, type(module).__name__, f", because {why}"] += 1

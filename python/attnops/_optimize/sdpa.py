@@ -22,6 +22,7 @@ from attnops._roles import (
     class_path,
     give_role,
     role_of,
+    stock_class_of,
     why_no_role,
 )
 from attnops._torch.private import checkpoint_state, has_forward_hooks, is_sdpa_pinned
@@ -168,7 +169,9 @@ def redirect_attention(model: nn.Module, precision: str, notes: Notes) -> None:
         is_swin = class_path(module) == _SWIN_CLASS
         # diffusers' layers hand their work to a processor, which may be replaced later.
         has_processor = class_path(module).startswith("diffusers.") and hasattr(module, "processor")
-        if not (has_processor or "scaled_dot_product_attention" in words_of(type(module))):
+        if not (
+            has_processor or "scaled_dot_product_attention" in words_of(stock_class_of(module))
+        ):
             if _has_attention_of_its_own(module):
                 notes.leave("attention", module, "it computes attention with code of its own")
         elif reason := why_no_role(module):
@@ -177,15 +180,12 @@ def redirect_attention(model: nn.Module, precision: str, notes: Notes) -> None:
             notes.leave("attention", module, "its fused_attn is False")
         else:
             give_role(module, (RedirectedSwin if is_swin else Redirected)(precision))
-            if all(parameter.is_cpu for parameter in module.parameters()):
-                notes.take("attention", module)
-            else:
-                notes.leave("attention", module, "it is not on the CPU")
+            notes.take_on_cpu("attention", module)
 
 
 def _has_attention_of_its_own(module: nn.Module) -> bool:
     """It only decides what the report mentions."""
-    words = words_of(type(module))
+    words = words_of(stock_class_of(module))
     return (
         "attention" in type(module).__name__.lower()
         and "softmax" in words

@@ -35,6 +35,11 @@ class AttentionWithoutFastPath(nn.MultiheadAttention):
         self._qkv_same_embed_dim = False
 
 
+def stock_attention_flags(module: nn.MultiheadAttention) -> dict[str, bool]:
+    """What `_refuse_fast_path` has changed, and PyTorch's own `forward` needs."""
+    return {"_qkv_same_embed_dim": module.in_proj_weight is not None}
+
+
 def has_forward_hooks(module: nn.Module) -> bool:
     """Hooks can be added in public, but not listed."""
     return bool(module._forward_hooks or module._forward_pre_hooks)

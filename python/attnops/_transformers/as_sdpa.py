@@ -5,18 +5,21 @@ the model keeps its configuration and its masks, and only its attention modules 
 """
 
 import inspect
+from contextlib import nullcontext
 from typing import Any
 
 import transformers
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from attnops import _transformers
+from attnops._operators import attention
 from attnops._optimize.report import Notes
 from attnops._optimize.sdpa import Redirection, at_precision, is_for_attnops
 from attnops._optimize.words import words_of
-from attnops._roles import Role, give_role, role_of, stock_class_of
+from attnops._roles import Role, give_role, parts_of, role_of, stock_class_of
 from attnops._transformers.attention import attend
 from attnops._transformers.models import calls_interface
 from attnops._transformers.mpnet import take_mpnet
@@ -57,21 +60,27 @@ def take_attention(model: nn.Module, precision: str, notes: Notes) -> None:
         ):
             continue
         implementation = implementation_of(config)
-        if "sdpa" in words_of(type(module)):
-            if implementation == "attnops":
-                notes.take("attention", module)
-            else:
-                notes.leave("attention", module, "its own code depends on the back end's name")
-            continue
-        give_role(module, Interface(precision))  # It follows `set_attn_implementation`.
-        if implementation not in _RENAMED:
-            notes.leave(
-                "attention", module, f'its attn_implementation is "{implementation}", not "sdpa"'
-            )
-        elif not all(parameter.is_cpu for parameter in module.parameters()):
-            notes.leave("attention", module, "it is not on the CPU")
+        if ALL_ATTENTION_FUNCTIONS["sdpa"] is not sdpa_attention_forward:
+            notes.leave("attention", module, 'another function has been registered as "sdpa"')
+        elif "sdpa" in words_of(stock_class_of(module)) and implementation != "attnops":
+            notes.leave("attention", module, "its own code depends on the back end's name")
         else:
-            notes.take("attention", module)
+            give_role(module, Interface(precision))  # It follows `set_attn_implementation`.
+            if implementation in _RENAMED:
+                notes.take_on_cpu("attention", module)
+            else:
+                why = f'its attn_implementation is "{implementation}", and not "sdpa"'
+                notes.leave("attention", module, why)
+
+
+def all_attend_on_attnops(model: nn.Module) -> bool:
+    """Any other attention would ignore a flat row's starts, and let its sequences meet."""
+    names = [
+        implementation_of(vars(part).get("config"))
+        for part in parts_of(model)
+        if calls_interface(stock_class_of(part))
+    ]
+    return bool(names) and all(name in _RENAMED.values() for name in names)
 
 
 def _precision_of(module: nn.Module) -> str:
@@ -90,38 +99,29 @@ def _attend_for_sdpa(
     is_causal: bool | None = None,
     **others: Any,  # noqa: ANN401
 ) -> tuple[Tensor, Tensor | None]:
-    precision = _precision_of(module)
     row: FlatRow | None = others.pop(FLAT_ROW, None)
-    is_special = any(
-        others[name] is not None and others[name] is not False
-        for name in others
-        if name in _SPECIAL
-    )
-    if row is not None and is_special:
-        raise ValueError(f"a row without padding cannot take {sorted(others.keys() & _SPECIAL)}")
-    if row is None and (is_special or not is_for_attnops(query, key, value, attention_mask)):
-        with Redirection(module, precision):
+    special = [
+        x for x in others if x in _SPECIAL and others[x] is not None and others[x] is not False
+    ]
+    if row is not None and special:
+        raise ValueError(f"a row without padding cannot take {special[0]}")
+    if row is None and (special or not is_for_attnops(query, key, value, attention_mask)):
+        with Redirection(module, _precision_of(module)) if query.is_cpu else nullcontext():
             return sdpa_attention_forward(
                 module, query, key, value, attention_mask, dropout, scaling, is_causal, **others
             )
     is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-    q, k, v = at_precision(module, precision, query, key, value)
-    if row is not None and attention_mask is None:
+    q, k, v = at_precision(module, _precision_of(module), query, key, value)
+    if row is None:
+        # A mask holds causality too. A single query is the last, and sees all the keys.
+        is_causal = bool(is_causal and attention_mask is None and query.size(2) > 1)
+        out = attention(q, k, v, attention_mask, dropout, is_causal, scaling, enable_gqa=True)
+        out = out.transpose(1, 2).contiguous()
+    elif attention_mask is None:
         out = row.attend(q, k, v, dropout_p=dropout, is_causal=is_causal, scale=scaling)
     else:
-        starts = None if row is None else row.starts
-        out, _ = attend(
-            module,
-            q,
-            k,
-            v,
-            attention_mask,
-            dropout,
-            scaling,
-            is_causal,
-            cu_seq_lens_q=starts,
-            cu_seq_lens_k=starts,
-        )
+        starts: dict[str, Any] = {"cu_seq_lens_q": row.starts, "cu_seq_lens_k": row.starts}
+        out, _ = attend(module, q, k, v, attention_mask, dropout, scaling, **starts)
     return out if q is query else out.float(), None
 
 

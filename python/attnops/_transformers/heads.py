@@ -11,7 +11,15 @@ from transformers import PreTrainedModel
 
 from attnops._flat_batch import IGNORED_LABEL
 from attnops._optimize.report import Notes
-from attnops._roles import Method, Role, class_path, give_role, is_being_recorded, why_no_role
+from attnops._roles import (
+    Method,
+    Role,
+    class_path,
+    give_role,
+    is_being_recorded,
+    role_of,
+    why_no_role,
+)
 from attnops._sentence_transformers import KNOWN_PARTS, pools_real_tokens, reads_first_position
 from attnops._transformers.unpadding import (
     KNOWN_FAMILIES,
@@ -91,7 +99,9 @@ def take_padding(model: nn.Module, drop_padding: bool | None, notes: Notes) -> N
         elif reason := _take(holder, whole, is_asked=bool(drop_padding)):
             notes.leave("padding", whole, reason)
         else:
-            notes.take("padding", whole)
+            role: Any = role_of(whole.base_model)
+            is_cached = role.has_cache and (holder is None or drop_padding)
+            notes.take("padding", whole, "in calls with use_cache=False" if is_cached else "")
 
 
 def _outermost(module: nn.Module, holder: nn.Module | None) -> Iterator[tuple[Any, Any]]:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
+from attnops._roles import stock_class_of
 from attnops._transformers.private import implementation_of, supports_sdpa
 
 _INTERFACE = "ALL_ATTENTION_FUNCTIONS"
@@ -49,7 +50,9 @@ def warn_of_models_that_bypass() -> None:
         post_init(model, *args, **kwargs)  # type: ignore[no-untyped-call, unused-ignore]
         if (
             implementation_of(model.config) == "attnops"
-            and not any(map(calls_interface, {type(module) for module in model.modules()}))
+            and not any(
+                map(calls_interface, {stock_class_of(module) for module in model.modules()})
+            )
             and not _is_part_of_another(model)
         ):
             warnings.warn(
@@ -62,6 +65,7 @@ def warn_of_models_that_bypass() -> None:
     PreTrainedModel.post_init = post_init_and_warn  # type: ignore[method-assign, assignment, unused-ignore]
 
 
+@functools.cache
 def calls_interface(module_class: type) -> bool:
     return any(
         _INTERFACE in inspect.unwrap(method).__code__.co_names

@@ -41,7 +41,7 @@ class MPNetEncoder(Role):
     def run(self, module: Any, stock: Method, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
         row = kwargs.pop(FLAT_ROW, None)
         wants_weights = len(args) > 2 or kwargs.get("output_attentions")
-        if wants_weights or not _can_take_table(module):
+        if wants_weights or not takes_table(module):
             if row is not None:
                 raise ValueError("a row without padding needs MPNet's own layers, unwatched")
             return stock(module, *args, **kwargs)
@@ -56,7 +56,7 @@ class MPNetAttention(Role):
     def __init__(self, precision: str) -> None:
         self.precision = precision
 
-    def run(  # type: ignore[override]
+    def run(
         self,
         module: Any,  # noqa: ANN401
         stock: Method,
@@ -95,13 +95,13 @@ def take_mpnet(module: Any, precision: str, notes: Notes) -> None:  # noqa: ANN4
     for part in module.modules():
         if class_path(part) == f"{_FAMILY}.MPNetSelfAttention" and not why_no_role(part):
             give_role(part, MPNetAttention(precision))
-    if _can_take_table(module):
+    if takes_table(module):
         notes.take("attention", module)
     else:
         notes.leave("attention", module, "it is not on the CPU, or has a hook or a replaced part")
 
 
-def _can_take_table(encoder: Any) -> bool:  # noqa: ANN401
+def takes_table(encoder: Any) -> bool:  # noqa: ANN401
     """Whether the bias goes from the encoder to our attention, with no one looking at it."""
     table = encoder.relative_attention_bias
     if not table.weight.is_cpu or (not is_being_recorded() and is_every_call_watched()):

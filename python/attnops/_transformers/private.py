@@ -33,6 +33,8 @@ class ConfigView:
         return ConfigView, (self.config, self.renamed)
 
     def __getattr__(self, name: str) -> object:
+        if name == "__deepcopy__":  # The copy must be a view too.
+            raise AttributeError(name)
         return getattr(self.config, name)
 
     def __setattr__(self, name: str, value: object) -> None:

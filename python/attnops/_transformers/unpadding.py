@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.utils import ModelOutput
+from transformers.utils.generic import ModelOutput
 
 from attnops._flat_batch import Trial, differ, fault_in_structure, flatten, on_trial, positions_of
 from attnops._roles import (
@@ -26,10 +26,10 @@ from attnops._roles import (
     stock_class_of,
     why_no_role,
 )
-from attnops._torch.private import hooks_of, is_every_call_watched
-from attnops._transformers.as_sdpa import Interface
-from attnops._transformers.mpnet import MPNetAttention, MPNetEncoder
-from attnops._transformers.private import ConfigView, implementation_of
+from attnops._torch.private import hooks_of, is_every_call_watched, is_sdpa_pinned
+from attnops._transformers.as_sdpa import all_attend_on_attnops
+from attnops._transformers.mpnet import MPNetEncoder, takes_table
+from attnops._transformers.private import ConfigView
 from attnops._transformers.rows import FLAT_ROW, FlatRow
 
 # The families whose code has been read, by their folders in transformers.models. A trial on a few
@@ -93,7 +93,9 @@ class Unpadded(Role):
         self.is_known = family_of(model) in KNOWN_FAMILIES
         # With the user's word, the trial vouches for the classes that it has run.
         self.tried_parts = frozenset(map(class_path, parts_of(model)) if is_asked else ())
+        # The trial finds these two.
         self.leaking_tokens: list[int] = []
+        self.has_cache = True
 
     def fault_of(self, model: Any) -> str | None:  # noqa: ANN401
         """Why this model can never drop its padding. It runs the model on a few tokens."""
@@ -109,6 +111,7 @@ class Unpadded(Role):
                 if fault := trial.fault():
                     return f"it is a model {fault}"
                 self.leaking_tokens = list(trial.leaking_tokens().values())
+                self.has_cache = trial.has_cache()
             except Exception as error:  # A model's own code may raise anything.
                 return f"it cannot take a row without padding: {type(error).__name__}: {error}"
         return None
@@ -124,7 +127,7 @@ class Unpadded(Role):
                 return f"the forward of a {type(part).__name__} has been wrapped"
             if (hooks := hooks_of(part)) and not all(map(_is_harmless, hooks)):
                 return f"a {type(part).__name__} has a hook"
-            if not _is_per_token(type(part), family):
+            if not _is_per_token(stock_class_of(part), family):
                 path = class_path(part)
                 if path not in known_parts and path not in self.tried_parts:
                     return f"it holds a {type(part).__name__}, which may read padded positions"
@@ -143,11 +146,16 @@ class Unpadded(Role):
         return with_zeros(outputs, by_name(stock, args, kwargs), "last_hidden_state")
 
     def _can_drop(self, model: Any, given: dict[str, Any], consumer: Consumer | None) -> bool:  # noqa: ANN401
-        tokens, mask = given.get("input_ids"), given.get("attention_mask")
+        tokens: Any = given.get("input_ids")
+        mask: Any = given.get("attention_mask")
         if not _is_batch(tokens, tokens) or not _is_batch(mask, tokens) or is_every_call_watched():
             return False
         is_real = mask.bool()
-        if is_real.all() or not _is_plain_call(model, given, consumer):
+        if is_real.all() or not _is_plain_call(model, given) or is_sdpa_pinned():
+            return False
+        # A cache holds the padded positions too.
+        returns_cache = self.has_cache and _setting(model, given, "use_cache")
+        if returns_cache and not (consumer and consumer.discards_cache):
             return False
         # Each row must be one run of tokens, or its distances would change.
         runs = is_real[:, 0] + (is_real[:, 1:] > is_real[:, :-1]).sum(1)
@@ -236,19 +244,13 @@ def _is_batch(x: object, tokens: Any) -> bool:  # noqa: ANN401
     return type(x) is Tensor and x.is_cpu and x.dim() == 2 and x.shape == tokens.shape
 
 
-def _is_plain_call(model: Any, given: dict[str, Any], consumer: Consumer | None) -> bool:  # noqa: ANN401
-    """Whether all that it passes is tokens, and all that it asks for is the last layer's result."""
-    config = model.config
+def _setting(model: Any, given: Mapping[str, Any], name: str) -> object:  # noqa: ANN401
+    return getattr(model.config, name, None) if given.get(name) is None else given[name]
 
-    def setting(name: str) -> object:
-        return getattr(config, name, None) if given.get(name) is None else given[name]
 
-    if any(map(setting, _REQUESTS)) or getattr(config, "chunk_size_feed_forward", 0):
-        return False
-    is_encoder = (
-        hasattr(config, "is_decoder") and not config.is_decoder and hasattr(model, "encoder")
-    )
-    if setting("use_cache") and not is_encoder and not (consumer and consumer.discards_cache):
+def _is_plain_call(model: nn.Module, given: dict[str, Any]) -> bool:
+    """Whether all that it passes is tokens, and all that it wants is the last layer's result."""
+    if any(_setting(model, given, name) for name in (*_REQUESTS, "chunk_size_feed_forward")):
         return False
     return all(
         value is None
@@ -271,15 +273,12 @@ def _fault_in_parts(model: Any) -> str | None:  # noqa: ANN401
 
 
 def _fault_in_attention(model: Any) -> str | None:  # noqa: ANN401
-    if isinstance(role_of(getattr(model, "encoder", model)), MPNetEncoder):
-        is_ours = all(
-            isinstance(role_of(x.attention.attn), MPNetAttention) for x in model.encoder.layer
-        )
-    else:
-        is_ours = implementation_of(model.config) in ("sdpa", "attnops") and any(
-            isinstance(role_of(part), Interface) for part in parts_of(model)
-        )
+    is_ours = takes_table(model.encoder) if _is_mpnet(model) else all_attend_on_attnops(model)
     return None if is_ours else "its attention does not run on attnops"
+
+
+def _is_mpnet(model: nn.Module) -> bool:
+    return isinstance(role_of(getattr(model, "encoder", model)), MPNetEncoder)
 
 
 def _without_padding(model: Any, given: Mapping[str, Any]) -> Any:  # noqa: ANN401
@@ -297,11 +296,11 @@ def _without_padding(model: Any, given: Mapping[str, Any]) -> Any:  # noqa: ANN4
     row = {FLAT_ROW: FlatRow(flat.inputs["cu_seq_lens_q"], flat.inputs["max_length_q"])}
 
     # Other threads may be running the model, so a shallow copy gets this call's changes.
-    twin = object.__new__(stock_class_of(model))
+    twin: Any = object.__new__(stock_class_of(model))
     vars(twin).update(vars(model))
     if (pooler := getattr(model, "pooler", None)) is not None:
         vars(twin)["pooler"] = None
-    if isinstance(role_of(getattr(model, "encoder", model)), MPNetEncoder):
+    if _is_mpnet(model):
         vars(twin)["encoder"] = functools.partial(model.encoder, **row)
         inputs["attention_mask"] = None
     else:
@@ -317,12 +316,7 @@ def _without_padding(model: Any, given: Mapping[str, Any]) -> Any:  # noqa: ANN4
     elif pooler is not None:
         results["pooler_output"] = pooler(hidden)
     outputs = type(outputs)(**results)
-    as_dict = given.get("return_dict")
-    return (
-        outputs
-        if (model.config.return_dict if as_dict is None else as_dict)
-        else outputs.to_tuple()
-    )
+    return outputs if _setting(model, given, "return_dict") else outputs.to_tuple()
 
 
 class _StockTrial(Trial):
@@ -347,6 +341,11 @@ class _StockTrial(Trial):
             ):
                 return "whose results change when its padding is dropped"
         return super().fault()
+
+    def has_cache(self) -> bool:
+        """BERT's configuration asks for one, which only its decoders give."""
+        outputs = self.model(input_ids=self.first[None], use_cache=True, return_dict=True)
+        return not outputs.keys() <= {"last_hidden_state", "pooler_output"}
 
     def _flattened(self, *sequences: Tensor) -> Tensor:
         tokens = torch.stack(sequences)

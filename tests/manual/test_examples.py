@@ -15,6 +15,16 @@ if not HAS_PYTHON_TORCHSCRIPT:
     LACKING.append("torch.jit.")
 # The folder that the manual has its reader download.
 CHECKPOINT = "SmolLM2-135M-Instruct"
+# The model that the manual loads by its name on the Hub. A folder of that name comes first.
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def save_embedder_stand_in(folder):
+    import transformers
+    from tiny_models import tiny_config, tiny_model
+
+    tiny_model(tiny_config("bert"), None).save_pretrained(folder)
+    transformers.BertTokenizer().save_pretrained(folder)
 
 
 def save_stand_in(folder):
@@ -37,6 +47,8 @@ def test_page(page, tmp_path, monkeypatch):
     code = "".join(block.code for block in blocks)
     if CHECKPOINT in code:
         save_stand_in(tmp_path / CHECKPOINT)
+    if EMBEDDER in code:
+        save_embedder_stand_in(tmp_path / EMBEDDER)
     runner = Path(__file__).with_name("run_page.py")
     words = [runner, page, str(len(blocks)), os.environ["ATTNOPS_MANUAL_PROGRAM"]]
     if "init_process_group" in code or "join_torchrun_group" in code:

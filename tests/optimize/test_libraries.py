@@ -159,7 +159,7 @@ def test_checkpointing_with_dropout_changes_no_gradient(is_reentrant, tmp_path):
 @pytest.mark.parametrize("kind", ["bert", in_full("mpnet"), in_full("llama")])
 def test_a_compiled_classifier_attends_on_attnops(kind, tmp_path):
     ours, stock = classifiers(tmp_path, kind)
-    infer(ours)  # A first call with labels writes to the configuration.
+    infer(ours)  # The first call with labels writes to the configuration.
     compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
     assert_same(infer(compiled), infer(stock))
     with operators() as calls:

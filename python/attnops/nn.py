@@ -1,5 +1,7 @@
 """The modules, and among them the one that takes the place of torch.nn's."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.jit import is_scripting  # type: ignore[attr-defined, unused-ignore]
@@ -8,6 +10,7 @@ from torch.nn import functional
 from attnops._graph_module import GraphAttention
 from attnops._neighborhood import NeighborhoodAttention
 from attnops._operators import attention, attention_packed, attention_weights
+from attnops._roles import role_of
 from attnops._torch.jagged import Packed, any_nested, pack_inputs, refuse_with_jagged, unpack_like
 from attnops._torch.private import AttentionWithoutFastPath, assert_sizes
 
@@ -113,7 +116,7 @@ class MultiheadAttention(AttentionWithoutFastPath):
         if need_weights:
             weights = attention_weights(q, k, mask, is_causal, average_heads=average_attn_weights)
             weights = weights if is_batched else weights.squeeze(0)
-        output = functional.linear(
+        output = self._linear(
             self._merge_heads(attended, is_batched), self.out_proj.weight, self.out_proj.bias
         )
         return output, weights
@@ -134,7 +137,7 @@ class MultiheadAttention(AttentionWithoutFastPath):
         attended = attention_packed(
             q, k, v, query.starts, key.starts, query.longest, key.longest, dropout_p, is_causal
         )
-        return functional.linear(attended.flatten(1), self.out_proj.weight, self.out_proj.bias)
+        return self._linear(attended.flatten(1), self.out_proj.weight, self.out_proj.bias)
 
     def _check_inputs(self, query: Tensor, key: Tensor, value: Tensor) -> None:
         if query.is_nested or key.is_nested or value.is_nested:
@@ -157,7 +160,7 @@ class MultiheadAttention(AttentionWithoutFastPath):
     def _project(self, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         weight, bias = self.in_proj_weight, self.in_proj_bias
         if weight is not None and query is key and key is value:
-            q, k, v = functional.linear(query, weight, bias).chunk(3, -1)
+            q, k, v = self._linear(query, weight, bias).chunk(3, -1)
         else:
             if weight is None:
                 q_weight, k_weight = self.q_proj_weight, self.k_proj_weight
@@ -165,10 +168,18 @@ class MultiheadAttention(AttentionWithoutFastPath):
             else:
                 q_weight, k_weight, v_weight = weight.chunk(3)
             width = self.embed_dim
-            q = functional.linear(query, q_weight, None if bias is None else bias[:width])
-            k = functional.linear(key, k_weight, None if bias is None else bias[width:-width])
-            v = functional.linear(value, v_weight, None if bias is None else bias[-width:])
+            q = self._linear(query, q_weight, None if bias is None else bias[:width])
+            k = self._linear(key, k_weight, None if bias is None else bias[width:-width])
+            v = self._linear(value, v_weight, None if bias is None else bias[-width:])
         return q, k, v
+
+    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not is_scripting():
+            role: Any = role_of(self)
+            if role is not None:  # `optimize` has given it one.
+                out: Tensor = role.project(self, x, weight, bias)
+                return out
+        return functional.linear(x, weight, bias)
 
     def _split_heads(self, features: Tensor) -> Tensor:
         """To (B, H, length, D)."""

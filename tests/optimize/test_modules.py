@@ -344,7 +344,18 @@ def test_a_padded_encoder_keeps_pytorch_s_results():
     padding = torch.arange(70) >= torch.tensor([[70], [9]])
     with operators() as calls, torch.no_grad():
         assert_same(ours(X, None, padding), stock(X, None, padding))
-    assert count(calls, "attnops::attention_packed") == 2
+    assert [count(calls, f"attnops::{name}") for name in ("attention_packed", "linear")] == [2, 8]
+
+
+@pytest.mark.parametrize("kdim", [32, 40])
+def test_multihead_attention_s_projections_are_packed_and_follow_writes(kdim):
+    ours, stock = pair(nn.MultiheadAttention(32, 4, kdim=kdim, vdim=kdim).eval())
+    for memory in (X if kdim == 32 else torch.randn(3, 70, kdim), torch.randn(3, 70, kdim)):
+        with torch.no_grad():
+            assert_same(ours(X, memory, memory), stock(X, memory, memory))
+            for parameter in (*ours.parameters(), *stock.parameters()):
+                parameter.data.mul_(-2)
+    assert attnops.optimization_report(ours).left == ()
 
 
 def test_copies_and_pickles_are_optimized_and_independent():

@@ -43,7 +43,7 @@ def optimize(model: Model, precision: str = "float32", drop_padding: bool | None
     mover, notes = WeightMover(), Notes()
     with _undone_on_failure(model):
         end_roles(model)
-        take_convertible_layers(model, notes)
+        take_convertible_layers(model, precision, mover, notes)
         has_transformers = _has_supported_transformers(model, notes)
         if has_transformers:
             from attnops._transformers.as_sdpa import take_attention

@@ -20,7 +20,7 @@ _IS_TRANSPOSED = {
     "transformers.pytorch_utils.Conv1D": True,
 }
 # With fewer inputs or outputs than this, `linear` leaves the product to PyTorch.
-_LEAST_SIDE = 32
+LEAST_SIDE = 32
 # A copy repays its packing within this many calls.
 _WORTHWHILE_CALLS = 64
 # So many copies in a row may be wasted before a layer starts to wait.
@@ -86,7 +86,7 @@ class PackedLinear(Role):
             if (out := self.apply(module, args[0], "none")) is not None:
                 return out
         elif not is_being_recorded() and self.copy is not None:
-            self._drop_if_stale(module.weight)  # It may have moved to a GPU.
+            self.drop_if_stale(module.weight)  # It may have moved to a GPU.
         return stock(module, *args, **kwargs)
 
     def apply(self, module: nn.Module, x: Tensor, activation: str) -> Tensor | None:
@@ -97,6 +97,11 @@ class PackedLinear(Role):
         if type(weight) is not nn.Parameter or bias is False:
             self._drop()
             return None
+        return self.multiply(module, x, weight, bias, activation)
+
+    def multiply(
+        self, module: nn.Module, x: Tensor, weight: Tensor, bias: Tensor | None, activation: str
+    ) -> Tensor | None:
         is_training = module.training or (
             torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
         )
@@ -114,7 +119,7 @@ class PackedLinear(Role):
             self.calls_served += 1
             return copy
         with _packing:
-            self._drop_if_stale(weight)
+            self.drop_if_stale(weight)
             if self.copy is None and self.calls_to_wait > 0:
                 self.calls_to_wait -= 1
             elif self.copy is None:
@@ -133,7 +138,7 @@ class PackedLinear(Role):
         matrix = alias.t().contiguous()
         return _Copy(weight, matrix, pack_weight(matrix, self.precision), (alias, row))
 
-    def _drop_if_stale(self, weight: Tensor) -> None:
+    def drop_if_stale(self, weight: Tensor) -> None:
         with _packing:
             if self.copy is not None and not self.copy.is_of(weight):
                 self._drop()
@@ -151,11 +156,16 @@ def check_weights(model: nn.Module, precision: str) -> None:
     """Raises now what `pack_weight` would raise at the model's first call."""
     if precision != "int8":
         return
-    for name, module in model.named_modules():
-        is_packed = class_path(module) in _IS_TRANSPOSED and not _why_stock(module)
-        if is_packed and module.weight.is_cpu and not module.weight.isfinite().all():
+    for name, weight in model.named_parameters():
+        is_matrix = (
+            name.endswith("weight")
+            and type(weight) is nn.Parameter
+            and weight.dim() == 2
+            and weight.is_cpu
+        )
+        if is_matrix and weight.dtype is torch.float32 and not weight.isfinite().all():
             raise ValueError(
-                f"precision \"int8\" needs finite weights, got NaN or infinity in '{name}.weight'"
+                f"precision \"int8\" needs finite weights, got NaN or infinity in '{name}'"
             )
 
 
@@ -172,19 +182,24 @@ def take_linear_layers(model: nn.Module, precision: str, mover: WeightMover, not
             notes.leave("linear layers", module, why)
         else:
             give_role(module, PackedLinear(precision, _IS_TRANSPOSED[path]))
-            weight = module.weight
-            if weight.dtype is not torch.float32 or not weight.is_cpu:
-                where = f"its weight is {weight.dtype} on {weight.device.type}"
-                notes.leave("linear layers", module, f"{where}, and not float32 on the CPU")
-            elif why := mover.add(weight):
-                notes.leave("linear layers", module, f"its weight {why}, and gets no packed copy")
-            else:
-                notes.take("linear layers", module, f"packed in {precision}")
+            note_weight(module, module.weight, precision, mover, notes)
+
+
+def note_weight(
+    module: nn.Module, weight: Tensor, precision: str, mover: WeightMover, notes: Notes
+) -> None:
+    if weight.dtype is not torch.float32 or not weight.is_cpu:
+        where = f"its weight is {weight.dtype} on {weight.device.type}"
+        notes.leave("linear layers", module, f"{where}, and not float32 on the CPU")
+    elif why := mover.add(weight):
+        notes.leave("linear layers", module, f"its weight {why}, and gets no packed copy")
+    else:
+        notes.take("linear layers", module, f"packed in {precision}")
 
 
 def _why_stock(linear: Any) -> str | None:  # noqa: ANN401
     if type(linear.weight) is not nn.Parameter:
         return f"its weight is a {type(linear.weight).__name__}, and not a plain Parameter"
-    if min(linear.weight.shape) < _LEAST_SIDE:
-        return f"it has fewer than {_LEAST_SIDE} inputs or outputs"
+    if min(linear.weight.shape) < LEAST_SIDE:
+        return f"it has fewer than {LEAST_SIDE} inputs or outputs"
     return None

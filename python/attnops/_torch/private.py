@@ -78,7 +78,6 @@ def checkpoint_state() -> object:
     return torch.is_grad_enabled(), torch._C._autograd._top_saved_tensors_default_hooks(True)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator, unused-ignore]
 def is_sdpa_pinned() -> bool:
     """`sdpa_kernel` turns off all that it is not given, and one back end has no public flag."""
     return not (

@@ -103,7 +103,7 @@ class Unpadded(Role):
             return fault
         if fault := fault_in_structure(model):
             return f"it is a model {fault}"
-        if obstacle := self.obstacle_in(model, model):
+        if obstacle := self.obstacle_in(model, nn.ModuleList([model])):  # The model's hooks too.
             return obstacle
         with on_trial(model), torch.random.fork_rng(devices=[]):
             trial = _StockTrial(model)
@@ -134,9 +134,7 @@ class Unpadded(Role):
         return None if holds_model else "its caller is not the module that holds it"
 
     def run(self, module: Any, stock: Method, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
-        if is_being_recorded():
-            consumer = None
-        elif (consumer := _consumer.get()) or not self.needs_consumer:
+        if not is_being_recorded() and ((consumer := _consumer.get()) or not self.needs_consumer):
             given = by_name(stock, args, kwargs)
             if self._can_drop(module, given, consumer):
                 return _without_padding(module, given)
@@ -166,11 +164,8 @@ class Unpadded(Role):
         if self.leaking_tokens and torch.isin(tokens, torch.tensor(self.leaking_tokens)).any():
             return False
         # Code that no one has read may hold a row's length against its number of positions.
-        if not self.is_known and is_real.sum() > getattr(
-            model.config, "max_position_embeddings", 0
-        ):
-            return False
-        if _fault_in_attention(model):
+        positions = getattr(model.config, "max_position_embeddings", 0)
+        if (not self.is_known and is_real.sum() > positions) or _fault_in_attention(model):
             return False
         if consumer is None:
             return not self.obstacle_in(model, model)

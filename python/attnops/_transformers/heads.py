@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from attnops._flat_batch import IGNORED_LABEL
+from attnops._flat_batch import IGNORED_LABEL, fault_in_structure
 from attnops._optimize.report import Notes
 from attnops._roles import (
     Method,
@@ -116,6 +116,8 @@ def _outermost(module: nn.Module, holder: nn.Module | None) -> Iterator[tuple[An
 def _take(holder: nn.Module | None, whole: Any, *, is_asked: bool) -> str | None:  # noqa: ANN401
     """Gives the roles, or else the reason for none."""
     base, name = whole.base_model, type(whole).__name__
+    if fault := fault_in_structure(base):
+        return f"it is a model {fault}"
     is_known = family_of(base) in KNOWN_FAMILIES and family_of(whole) == family_of(base)
     if not is_known and not is_asked:
         return f"attnops does not know this architecture well enough. {_HINT}"

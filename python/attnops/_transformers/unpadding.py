@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from transformers.utils.generic import ModelOutput
 
-from attnops._flat_batch import Trial, differ, fault_in_structure, flatten, on_trial, positions_of
+from attnops._flat_batch import Trial, differ, flatten, on_trial, positions_of
 from attnops._roles import (
     Method,
     Role,
@@ -98,11 +98,12 @@ class Unpadded(Role):
         self.has_cache = True
 
     def fault_of(self, model: Any) -> str | None:  # noqa: ANN401
-        """Why this model can never drop its padding. It runs the model on a few tokens."""
+        """Why a model that has passed `fault_in_structure` can never drop its padding.
+
+        It runs the model on a few tokens.
+        """
         if fault := why_no_role(model) or _fault_in_parts(model):
             return fault
-        if fault := fault_in_structure(model):
-            return f"it is a model {fault}"
         if obstacle := self.obstacle_in(model, nn.ModuleList([model])):  # The model's hooks too.
             return obstacle
         with on_trial(model), torch.random.fork_rng(devices=[]):

@@ -68,6 +68,13 @@ def class_path(module: object) -> str:
     return f"{type(module).__module__}.{type(module).__name__}"
 
 
+def is_patched(module: nn.Module) -> bool:
+    """Whether its class has a `forward` from another package, even one that copies the names."""
+    kind: Any = stock_class_of(module)
+    home: str = getattr(kind.forward, "__globals__", {}).get("__name__", "")
+    return home != kind.__module__ and home.split(".")[0] != kind.__module__.split(".")[0]
+
+
 def why_no_role(module: nn.Module) -> str | None:
     if "forward" in vars(module):
         return "its forward has been wrapped"
@@ -108,16 +115,21 @@ def is_being_recorded() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
 
 
+def _subclass(stock: type, name: str) -> Any:  # noqa: ANN401
+    return _subclass_around(stock, name, getattr(stock, name))
+
+
 @functools.cache
-def _subclass(stock: Any, name: str) -> Any:  # noqa: ANN401
+def _subclass_around(stock: Any, name: str, stock_method: Method) -> Any:  # noqa: ANN401
     """It has the stock class's names, which libraries write to their files and look up."""
-    stock_method = getattr(stock, name)
 
     @functools.wraps(stock_method)  # Trainer and generate read its signature.
     def method(self: nn.Module, /, *args: object, **kwargs: object) -> object:
-        role = getattr(self, _ROLE)
-        if role is None:  # Something has built a new module of this one's type.
-            return stock_method(self, *args, **kwargs)
+        role, current = getattr(self, _ROLE, None), getattr(stock, name)
+        # A new module of this type has no role, and a wrapper may hold this method past `revert`.
+        # No role knows what a method does that has since been patched into the class.
+        if role is None or role.method != name or current is not stock_method:
+            return current(self, *args, **kwargs)
         return role.run(self, stock_method, *args, **kwargs)
 
     def train(self: nn.Module, mode: bool = True) -> object:
@@ -126,7 +138,8 @@ def _subclass(stock: Any, name: str) -> Any:  # noqa: ANN401
         return stock.train(self, mode)
 
     def reduce(self: nn.Module, protocol: int) -> tuple[object, ...]:
-        return _blank, (stock, name), *stock.__reduce_ex__(self, max(protocol, 2))[2:]
+        parts: tuple[object, ...] = stock.__reduce_ex__(self, max(protocol, 2))
+        return (_blank, (stock, name), *parts[2:]) if stock_class_of(self) is stock else parts
 
     def refuse_scripting(self: nn.Module) -> NoReturn:
         raise TypeError(

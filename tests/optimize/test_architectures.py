@@ -337,3 +337,17 @@ def test_a_model_that_already_names_attnops_drops_its_padding_too():
     with operators() as calls:
         assert_same(results_of(ours, batch), results_of(stock, batch))
     assert has_dropped_padding(calls)
+
+
+@pytest.mark.parametrize("name", ["MPNetSelfAttention", "MPNetForSequenceClassification"])
+def test_a_class_that_was_patched_keeps_its_code_and_its_padding(name, monkeypatch):
+    stock = with_head("mpnet", "SequenceClassification")
+    kind, seen = getattr(transformers.models.mpnet.modeling_mpnet, name), []
+    forward = kind.forward
+    monkeypatch.setattr(kind, "forward", lambda *x, **y: seen.append(name) or forward(*x, **y))
+    ours = optimized(stock)
+    seen.clear()
+    with operators() as calls:
+        ours(**batch_for(stock, "SequenceClassification", masks_of(LENGTH)["right"]))
+    assert seen
+    assert not has_dropped_padding(calls)

@@ -1,6 +1,7 @@
 """attnops.optimize on models that are made of torch.nn alone."""
 
 import copy
+import functools
 import io
 import subprocess
 import sys
@@ -394,3 +395,33 @@ def test_it_imports_no_other_library():
         "assert not {'transformers', 'timm', 'torch_geometric', 'peft'} & sys.modules.keys()"
     )
     assert subprocess.call([sys.executable, "-c", code]) == 0
+
+
+def test_a_wrapper_that_holds_a_method_outlives_revert_and_a_second_call():
+    """Accelerate's mixed precision and sentence-transformers' MatryoshkaLoss leave one behind."""
+    ours, stock = pair()
+    for module in ours.modules():
+        module.forward = module.forward
+    assert_same(infer(attnops.revert(ours)), infer(stock))
+    with pytest.warns(UserWarning, match="its forward has been wrapped"):
+        attnops.optimize(ours)
+    assert_same(infer(ours), infer(stock))
+
+
+@pytest.mark.parametrize("is_later", [False, True])
+@pytest.mark.parametrize("kind", [Attention, FeedForward, nn.Linear, nn.GELU])
+def test_a_patch_of_a_class_is_followed_while_it_lasts(kind, is_later):
+    ours, stock = pair()
+    forward = kind.forward
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kind, "forward", functools.wraps(forward)(lambda *x: 2 * forward(*x)))
+        if not is_later:
+            attnops.optimize(ours)
+        assert_same(infer(ours), infer(stock))
+    assert_same(infer(ours), infer(stock))
+
+
+def test_a_copy_keeps_a_class_that_was_derived_from_ours():
+    ours, _ = pair(nn.Linear(32, 32))
+    ours.__class__ = type("Negating", (type(ours),), {"forward": lambda _, x: -x})
+    assert copy.deepcopy(ours)(X).equal(-X)

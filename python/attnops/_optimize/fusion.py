@@ -26,6 +26,7 @@ from attnops._roles import (
     class_path,
     give_role,
     is_being_recorded,
+    is_patched,
     role_of,
     stock_class_of,
     why_no_role,
@@ -129,7 +130,7 @@ def _fusable(linear: Any, activation: Any) -> str | None:  # noqa: ANN401
         return None
     if not isinstance(activation, nn.Module):
         return next((name for name, f in _ACTIVATION_FUNCTIONS.items() if f is activation), None)
-    if _is_watched(activation):
+    if _is_watched(activation) or is_patched(activation):
         return None
     if type(activation) is nn.GELU:
         return {"none": "gelu", "tanh": "gelu_tanh"}.get(activation.approximate)

@@ -10,7 +10,15 @@ from torch import Tensor, nn
 from attnops._layers import pack_weight
 from attnops._optimize.mapped import WeightMover
 from attnops._optimize.report import Notes
-from attnops._roles import Method, Role, class_path, give_role, is_being_recorded, why_no_role
+from attnops._roles import (
+    Method,
+    Role,
+    class_path,
+    give_role,
+    is_being_recorded,
+    is_patched,
+    why_no_role,
+)
 from attnops._torch.private import parameters_of
 
 # The classes of linear layers, and whether the weight is (inputs, outputs).
@@ -94,7 +102,7 @@ class PackedLinear(Role):
         parameters = parameters_of(module)
         weight, bias = parameters.get("weight"), parameters.get("bias", False)
         # Pruning computes them for each call, and other tools put a subclass in the weight's place.
-        if type(weight) is not nn.Parameter or bias is False:
+        if type(weight) is not nn.Parameter or bias is False or is_patched(module):
             self._drop()
             return None
         return self.multiply(module, x, weight, bias, activation)
@@ -198,6 +206,8 @@ def note_weight(
 
 
 def _why_stock(linear: Any) -> str | None:  # noqa: ANN401
+    if is_patched(linear):
+        return "its class's forward has been patched"
     if type(linear.weight) is not nn.Parameter:
         return f"its weight is a {type(linear.weight).__name__}, and not a plain Parameter"
     if min(linear.weight.shape) < LEAST_SIDE:

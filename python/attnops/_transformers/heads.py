@@ -17,6 +17,7 @@ from attnops._roles import (
     class_path,
     give_role,
     is_being_recorded,
+    is_patched,
     role_of,
     why_no_role,
 )
@@ -121,6 +122,8 @@ def _take(holder: nn.Module | None, whole: Any, *, is_asked: bool) -> str | None
     is_known = family_of(base) in KNOWN_FAMILIES and family_of(whole) == family_of(base)
     if not is_known and not is_asked:
         return f"attnops does not know this architecture well enough. {_HINT}"
+    if not is_asked and is_patched(whole):
+        return f"its class's forward has been patched. {_HINT}"
     head_parts = frozenset(map(class_path, whole.modules()) if is_asked else ())
     consumer: tuple[nn.Module, Role] | None = None
     if whole is not base:
@@ -136,11 +139,11 @@ def _take(holder: nn.Module | None, whole: Any, *, is_asked: bool) -> str | None
         return f"it returns padded positions, and its caller is not known to ignore them. {_HINT}"
 
     role = Unpadded(base, is_asked=is_asked, needs_consumer=consumer is not None)
-    if consumer is not None and (
-        reason := why_no_role(consumer[0])
-        or role.obstacle_in(base, consumer[0], head_parts | KNOWN_PARTS)
-    ):
-        return reason
+    if consumer is not None:
+        if reason := why_no_role(consumer[0]):
+            return f"the {type(consumer[0]).__name__} that calls it must stay stock: {reason}"
+        if reason := role.obstacle_in(base, consumer[0], head_parts | KNOWN_PARTS):
+            return reason
     if reason := role.fault_of(base):
         return reason
     give_role(base, role)

@@ -20,6 +20,7 @@ from attnops._roles import (
     class_path,
     give_role,
     is_being_recorded,
+    is_patched,
     role_of,
     why_no_role,
 )
@@ -90,6 +91,9 @@ def take_mpnet(module: Any, precision: str, notes: Notes) -> None:  # noqa: ANN4
         return
     if reason := why_no_role(module):
         notes.leave("attention", module, reason)
+        return
+    if any(is_patched(x) for x in module.modules() if class_path(x).startswith(_FAMILY)):
+        notes.leave("attention", module, "the forward of one of its classes has been patched")
         return
     give_role(module, MPNetEncoder())
     for part in module.modules():

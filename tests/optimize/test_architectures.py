@@ -211,6 +211,18 @@ def chunk_the_layers(model, _):
     model.base_model.encoder.layer[0].chunk_size_feed_forward = 4
 
 
+def chunk_one_layer(model, _):
+    model.base_model.encoder.layer[0].chunk_size_feed_forward = 4
+
+
+def configure_causality(model, _):
+    model.config.is_causal = True
+
+
+def make_a_layer_causal(model, _):
+    model.base_model.encoder.layer[0].attention.self.is_causal = True
+
+
 def choose_eager(model, _):
     model.set_attn_implementation("eager")
 
@@ -229,6 +241,9 @@ def choose_eager(model, _):
         leave_a_gap,
         leave_a_row_empty,
         chunk_the_layers,
+        chunk_one_layer,
+        configure_causality,
+        make_a_layer_causal,
         choose_eager,
     ],
 )
@@ -351,3 +366,12 @@ def test_a_class_that_was_patched_keeps_its_code_and_its_padding(name, monkeypat
         ours(**batch_for(stock, "SequenceClassification", masks_of(LENGTH)["right"]))
     assert seen
     assert not has_dropped_padding(calls)
+
+
+def test_padding_stays_once_the_pooler_hands_on_every_position():
+    stock = with_head("bert", "SequenceClassification")
+    ours = optimized(stock)
+    ours.bert.pooler = stock.bert.pooler = torch.nn.Identity()
+    batch = batch_for(stock, "SequenceClassification", masks_of(LENGTH)["right"])
+    del batch["labels"]
+    assert_same(results_of(ours, batch), results_of(stock, batch))

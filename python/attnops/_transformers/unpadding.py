@@ -93,6 +93,7 @@ class Unpadded(Role):
         self.is_known = family_of(model) in KNOWN_FAMILIES
         # With the user's word, the trial vouches for the classes that it has run.
         self.tried_parts = frozenset(map(class_path, parts_of(model)) if is_asked else ())
+        self.tried_settings = _settings_of(model)
         # The trial finds these two.
         self.leaking_tokens: list[int] = []
         self.has_cache = True
@@ -126,6 +127,8 @@ class Unpadded(Role):
             holds_model |= part is model
             if "forward" in vars(part):
                 return f"the forward of a {type(part).__name__} has been wrapped"
+            if vars(part).get("chunk_size_feed_forward"):
+                return f"a {type(part).__name__} cuts its rows into chunks"
             if (hooks := hooks_of(part)) and not all(map(_is_harmless, hooks)):
                 return f"a {type(part).__name__} has a hook"
             if not _is_per_token(stock_class_of(part), family):
@@ -160,13 +163,16 @@ class Unpadded(Role):
         runs = is_real[:, 0] + (is_real[:, 1:] > is_real[:, :-1]).sum(1)
         if (runs != 1).any() or (mask != is_real).any():
             return False
-        if getattr(model, "pooler", None) is not None and not is_real[:, 0].all():
+        pooler = getattr(model, "pooler", None)
+        if pooler is not None and not (is_real[:, 0].all() and _pools(model, pooler)):
             return False
         if self.leaking_tokens and torch.isin(tokens, torch.tensor(self.leaking_tokens)).any():
             return False
         # Code that no one has read may hold a row's length against its number of positions.
         positions = getattr(model.config, "max_position_embeddings", 0)
         if (not self.is_known and is_real.sum() > positions) or _fault_in_attention(model):
+            return False
+        if _settings_of(model) != self.tried_settings:
             return False
         if consumer is None:
             return not self.obstacle_in(model, model)
@@ -253,6 +259,25 @@ def _is_plain_call(model: nn.Module, given: dict[str, Any]) -> bool:
         or name in _HARMLESS_INPUTS + _REQUESTS
         or (name in _PER_TOKEN_INPUTS and _is_batch(value, given["input_ids"]))
         for name, value in given.items()
+    )
+
+
+def _settings_of(model: Any) -> list[object]:  # noqa: ANN401
+    """What a trial's verdict rests on, and users change.
+
+    A padded batch takes its causality from its mask, and a flat row from its attention modules.
+    """
+    attributes = map(vars, parts_of(model))
+    return [
+        *(getattr(model.config, name, None) for name in ("is_causal", "is_decoder")),
+        *(x["is_causal"] for x in attributes if "is_causal" in x),
+    ]
+
+
+def _pools(model: nn.Module, pooler: nn.Module) -> bool:
+    """A replacement such as `Identity` hands on every position. ALBERT's is given only one."""
+    return hasattr(model, "pooler_activation") or any(
+        "Pooler" in type(part).__name__ for part in (pooler, *parts_of(pooler))
     )
 
 

@@ -375,3 +375,17 @@ def test_padding_stays_once_the_pooler_hands_on_every_position():
     batch = batch_for(stock, "SequenceClassification", masks_of(LENGTH)["right"])
     del batch["labels"]
     assert_same(results_of(ours, batch), results_of(stock, batch))
+
+
+@pytest.mark.parametrize("drops", [False, True])
+def test_on_request_a_head_of_another_kind_keeps_the_padding_that_has_labels(drops):
+    stock = transformers.BertForPreTraining(tiny_config("bert")).eval()
+    ours = optimized(stock, drop_padding=True)
+    batch = batch_for(stock, "MaskedLM", masks_of(LENGTH)["right"])
+    batch["next_sentence_label"] = torch.tensor([0, 1])
+    if not drops:
+        batch["labels"] = batch["input_ids"]
+    with operators() as calls:
+        loss = ours(**batch).loss
+    assert has_dropped_padding(calls) == drops
+    assert_same(loss, stock(**batch).loss, 1e-5)

@@ -52,7 +52,17 @@ class PoolingHead(Role):
     def run(self, module: Any, stock: Method, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
         if is_being_recorded():
             return stock(module, *args, **kwargs)
-        with consuming(Consumer(module, partial(_pools_a_real_token, module), self.known_parts)):
+        given = by_name(stock, args, kwargs)
+
+        def ignores_padding(tokens: Tensor, is_real: Tensor) -> bool:
+            # On request it may be any head, such as BertForPreTraining, with a loss for tokens too.
+            has_token_labels = getattr(given.get("labels"), "shape", None) == is_real.shape
+            for_tokens = given if has_token_labels else given | {"labels": None}
+            return _pools_a_real_token(module, tokens, is_real) and _loss_ignores_padding(
+                module, for_tokens, tokens, is_real
+            )
+
+        with consuming(Consumer(module, ignores_padding, self.known_parts)):
             return stock(module, *args, **kwargs)
 
 

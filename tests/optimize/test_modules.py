@@ -425,3 +425,14 @@ def test_a_copy_keeps_a_class_that_was_derived_from_ours():
     ours, _ = pair(nn.Linear(32, 32))
     ours.__class__ = type("Negating", (type(ours),), {"forward": lambda _, x: -x})
     assert copy.deepcopy(ours)(X).equal(-X)
+
+
+def test_pytorch_keeps_the_products_that_it_does_faster():
+    ours, stock = pair(nn.Linear(32, 32).eval())
+    with operators() as calls:
+        assert_same(infer(torch.vmap(ours)), infer(stock))
+        assert_same(ours.train()(X[0, :31]), stock(X[0, :31]))
+    assert count(calls, "attnops::linear") == 0
+    with operators() as calls:
+        ours(X[0, :32])
+    assert count(calls, "attnops::linear") > 0

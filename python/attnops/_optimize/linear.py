@@ -19,7 +19,7 @@ from attnops._roles import (
     is_patched,
     why_no_role,
 )
-from attnops._torch.private import parameters_of
+from attnops._torch.private import is_transformed, parameters_of
 
 # The classes of linear layers, and whether the weight is (inputs, outputs).
 _IS_TRANSPOSED = {
@@ -29,6 +29,7 @@ _IS_TRANSPOSED = {
 }
 # With fewer inputs or outputs than this, `linear` leaves the product to PyTorch.
 LEAST_SIDE = 32
+_LEAST_UNPACKED_ROWS = 32
 # A copy repays its packing within this many calls.
 _WORTHWHILE_CALLS = 64
 # So many copies in a row may be wasted before a layer starts to wait.
@@ -55,6 +56,7 @@ def is_plain(x: object) -> bool:
         and x.layout is torch.strided
         and not x.is_nested
         and not torch.is_autocast_enabled("cpu")
+        and not is_transformed()  # vmap would call our operator once for each sample.
     )
 
 
@@ -115,8 +117,10 @@ class PackedLinear(Role):
         )
         if not is_training and (copy := self._copy_of(weight)):
             return _linear(x, copy.matrix, bias, activation=activation, packed=copy.packed)  # type: ignore[no-any-return]
-        # PyTorch reads a transposed weight faster than our kernel does.
-        return None if self.is_transposed else _linear(x, weight, bias, activation=activation)
+        # Without a copy, PyTorch is faster on a transposed weight, and on a few rows.
+        if self.is_transposed or x.numel() < _LEAST_UNPACKED_ROWS * weight.size(-1):
+            return None
+        return _linear(x, weight, bias, activation=activation)  # type: ignore[no-any-return]
 
     def start_training(self) -> None:
         """Without a copy, the optimizer's step does not move the weight."""

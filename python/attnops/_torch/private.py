@@ -87,6 +87,11 @@ def is_sdpa_pinned() -> bool:
     )
 
 
+def is_transformed() -> bool:
+    """By torch.func, whose tensors look like any others."""
+    return torch._C._are_functorch_transforms_active()
+
+
 def is_every_call_watched() -> bool:
     """By a hook on all modules, a dispatch mode or torch.func, none of which says so in public."""
     return bool(
@@ -95,7 +100,7 @@ def is_every_call_watched() -> bool:
         or nn.modules.module._global_backward_hooks
         or nn.modules.module._global_backward_pre_hooks
         or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
+        or is_transformed()
     )
 
 

@@ -3,6 +3,9 @@
 cmake_path(SET attnops_cpu_dir NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../csrc/cpu)
 set(attnops_schedule_sources ${attnops_cpu_dir}/cells.cpp ${attnops_cpu_dir}/patches.cpp
   ${attnops_cpu_dir}/schedule.cpp)
+# These read what an archive holds, so they are built beside the kernels, and sanitized with them.
+set(attnops_program_sources derivative graph lowering source)
+list(TRANSFORM attnops_program_sources REPLACE ".+" "${attnops_cpu_dir}/../program/\\0.cpp")
 set(attnops_sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
 # Inside a project that has no build type, the kernels would be slower than native.
 set(attnops_default_optimization $<$<CONFIG:>:-O3>)
@@ -11,7 +14,8 @@ set(attnops_default_optimization $<$<CONFIG:>:-O3>)
 function(attnops_add_isa name isa vector_bytes)
   set(sources backward entry_points forward merge weights engines/packed_products
     engines/streaming_products graph/graph_backward graph/graph_forward layers/dropout layers/linear
-    layers/normalize layers/pack scores/additive_scorer scores/dot_scorer tiles/logit_tiles vectors/transfer)
+    layers/normalize layers/pack programs/instructions programs/interpreter programs/program_tiles
+    programs/survey scores/additive_scorer scores/dot_scorer tiles/logit_tiles vectors/transfer)
   if(isa MATCHES "avx512|neon")
     list(APPEND sources engines/bfloat16_pair_products layers/pair_strips)
   endif()
@@ -56,7 +60,7 @@ function(attnops_kernel_libraries out sanitized)
 
   add_library(${prefix}_common OBJECT
     ${attnops_cpu_dir}/edge_groups.cpp ${attnops_cpu_dir}/execute.cpp ${attnops_cpu_dir}/paths.cpp
-    ${attnops_cpu_dir}/weight_memory.cpp ${attnops_schedule_sources})
+    ${attnops_cpu_dir}/weight_memory.cpp ${attnops_schedule_sources} ${attnops_program_sources})
   target_include_directories(${prefix}_common PRIVATE ${attnops_cpu_dir}/..)
   target_link_libraries(${prefix}_common PRIVATE attnops_warnings)
   target_compile_options(${prefix}_common PRIVATE ${attnops_default_optimization} ${flags})

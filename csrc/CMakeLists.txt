@@ -12,11 +12,14 @@ foreach(family IN ITEMS sequence grid graph merge)
   list(APPEND other_sources
     ops/${family}/formula.cpp ops/${family}/kernels.cpp ops/${family}/validate.cpp)
 endforeach()
-add_library(attnops_ops OBJECT ${autograd_sources} ${other_sources})
+set(flex_sources block_mask formula functions kernels operators validate value)
+list(TRANSFORM flex_sources REPLACE ".+" "ops/flex/\\0.cpp")
+add_library(attnops_ops OBJECT ${autograd_sources} ${other_sources} ${flex_sources})
 # Most of the time to compile or lint a file goes to LibTorch's headers, above all autograd's.
 set_target_properties(attnops_ops PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${autograd_sources} PROPERTIES UNITY_GROUP autograd)
 set_source_files_properties(${other_sources} PROPERTIES UNITY_GROUP other)
+set_source_files_properties(${flex_sources} PROPERTIES UNITY_GROUP flex)
 target_include_directories(attnops_ops PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(attnops_ops PRIVATE torch_internals/unshipped)
 target_link_libraries(attnops_ops PUBLIC attnops::libtorch

@@ -23,6 +23,7 @@ add_library(attnops_test_support STATIC
   support/case_table.cpp
   support/device.cpp
   support/evaluate.cpp
+  support/flex_case.cpp
   support/graph_case.cpp
   support/grid_case.cpp
   support/layout.cpp

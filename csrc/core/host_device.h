@@ -13,3 +13,10 @@
 #else
 #define ATTNOPS_ROLLED
 #endif
+
+// Marks a shared rule that is too large for a GPU's compiler to repeat in each caller.
+#ifdef __CUDACC__
+#define ATTNOPS_OUT_OF_LINE __host__ __device__ __noinline__ inline
+#else
+#define ATTNOPS_OUT_OF_LINE inline
+#endif

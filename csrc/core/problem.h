@@ -4,6 +4,7 @@
 
 #include "core/band.h"
 #include "core/neighborhood.h"
+#include "core/plan.h"
 #include "core/view.h"
 
 // What a kernel is given. "The accumulation type" is double for float64 inputs, otherwise float.
@@ -55,6 +56,9 @@ struct Problem {
   double dropout_p = 0;
   const int64_t* seed = nullptr;
 
+  /// Of flex_attention, which takes no other option of the score, and hides nothing else.
+  Programs programs = {};
+
   ATTNOPS_HOST_DEVICE DType dtype() const { return query.first.dtype; }
   ATTNOPS_HOST_DEVICE bool packed() const { return static_cast<bool>(query_starts); }
   ATTNOPS_HOST_DEVICE bool on_grid() const { return neighborhood.is_set; }
@@ -91,10 +95,11 @@ struct Gradients {
   int64_t score_weight_elements = 0;
   double* relative_bias = nullptr;
   int64_t relative_bias_elements = 0;
+  CapturedGradients captured = {};
 
   /// Whether any is wanted that sums over many rows, and so over their rounding errors too.
   ATTNOPS_HOST_DEVICE bool has_parameters() const {
-    return mask || score_weight != nullptr || relative_bias != nullptr;
+    return mask || score_weight != nullptr || relative_bias != nullptr || captured;
   }
 };
 

@@ -31,7 +31,8 @@ std::vector<Block> row_blocks_of(const Block& whole, int64_t max_rows, bool keep
 }  // namespace
 
 std::vector<Task> split_group(const Problem& problem, const Tiling& tiling, const Task& task,
-                              int64_t wanted, bool keeps_heads, Schedule& schedule) {
+                              int64_t wanted, Uncut uncut, Schedule& schedule) {
+  const bool keeps_heads = uncut.heads;
   const Block& whole = task.block;
   const core::Sequence sequence = core::sequence_of(problem, whole.batch);
   const auto rows = static_cast<double>(whole.rows());
@@ -39,7 +40,7 @@ std::vector<Task> split_group(const Problem& problem, const Tiling& tiling, cons
   const double keys = visible_pairs(problem, sequence, whole.queries) /
                       static_cast<double>(std::max<int64_t>(1, whole.queries.size()));
   // Without values, as for attention_weights, each part would read its rows' whole gradients.
-  const bool splits_keys = problem.value_depth > 0;
+  const bool splits_keys = problem.value_depth > 0 && !uncut.keys;
   // A cell reads its rows and packs its keys, which costs least at twice as many keys as rows.
   const double best_parts =
       std::clamp(std::sqrt(static_cast<double>(wanted) * keys / (2 * rows + 1)), 1.0,

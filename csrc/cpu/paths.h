@@ -26,6 +26,8 @@ struct Kernels {
   /// Needs at least one row, and matrices that this same path has packed.
   void (*linear)(const LinearProblem&);
   void (*normalize)(const NormProblem&);
+  /// It throws core::ProgramFault, as `forward` does.
+  void (*survey_blocks)(const core::BlockSurvey&);
 };
 
 struct Path {

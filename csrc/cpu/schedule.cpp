@@ -48,7 +48,8 @@ std::vector<Task> list_tasks(const Problem& problem, int64_t heads, int64_t max_
       for (auto index = first; index < last; ++index) {
         Task task = tasks[index];
         task.block.heads = task.block.heads.shifted(head);
-        tasks.push_back(task);
+        const bool has_own_lists = problem.programs.blocks.heads > 1;
+        tasks.push_back(has_own_lists ? task_for(problem, sequence, task.block) : task);
       }
     }
   }
@@ -261,16 +262,24 @@ BackwardSchedule schedule_backward(const Problem& problem, const core::Gradients
       waves = separate_mask_writers(problem, mask, waves[0]);
     }
   }
-  // Heads that add to the same elements of the one mask gradient must stay in one cell.
-  const bool keeps_heads =
-      gradients.mask && !result.copies_mask_gradient && gradients.mask.head_stride == 0;
-  const int64_t queue_bytes =
-      8 * (gradients.score_weight_elements + gradients.relative_bias_elements +
-           (result.copies_mask_gradient ? gradients.mask_elements : 0));
+  // Heads that add to the same elements of the one mask gradient must stay in one cell. Equal runs
+  // of keys would not share out the blocks that are listed.
+  Uncut uncut{gradients.mask && !result.copies_mask_gradient && gradients.mask.head_stride == 0,
+              static_cast<bool>(problem.programs.blocks)};
+  if (const core::CapturedGradients& captured = gradients.captured; captured.has_own_sums) {
+    // They are written as a mask with these axes would be.
+    const core::View slices{
+        {}, captured.owners.head ? 1 : 0, {captured.owners.batch ? problem.heads : 0}};
+    waves = separate_mask_writers(problem, slices, waves[0]);
+    uncut = {.heads = !captured.owners.head, .keys = true};
+  }
+  const int64_t queue_bytes = 8 * (gradients.score_weight_elements +
+                                   gradients.relative_bias_elements + gradients.captured.elements +
+                                   (result.copies_mask_gradient ? gradients.mask_elements : 0));
   for (std::vector<Task>& tasks : waves) {
     Schedule& schedule = result.waves.emplace_back(unchunked(std::move(tasks)));
     balance(schedule, [&](const Task& task, int64_t parts) {
-      return split_group(problem, tiling, task, parts, keeps_heads, schedule);
+      return split_group(problem, tiling, task, parts, uncut, schedule);
     });
     share_queues(schedule, queue_bytes);
   }

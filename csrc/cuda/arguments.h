@@ -62,6 +62,8 @@ struct Wave {
   void* mask_copies = nullptr;
   void* relative_bias_copies = nullptr;
   void* score_weight_copies = nullptr;
+  /// Of core::CapturedGradients::sums, one for each sharer.
+  double* captured_copies = nullptr;
 
   ATTNOPS_HOST_DEVICE bool has_bias_gradients() const {
     return mask_copies != nullptr || relative_bias_copies != nullptr;
@@ -122,6 +124,7 @@ struct Arguments {
   Wave wave;
   ShownRegions shown;
   BoxShape own_box, passing_box;
+  bool owns_keys = false;
 
   template <class T>
   ATTNOPS_HOST_DEVICE const Constants<T>& constants() const {
@@ -166,6 +169,9 @@ KernelSet tf32_kernels(int64_t head_size);
 /// For any problem with that accumulation type.
 KernelSet general_float_kernels(core::Score score);
 KernelSet general_double_kernels(core::Score score);
+
+/// For flex_attention.
+KernelSet program_kernels(core::DType dtype);
 
 /// The same for grids. Their heads are small, so one size serves them on tensor cores.
 constexpr int64_t kMaxTensorCoreGridHeadSize = 64;

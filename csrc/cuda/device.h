@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/block_lists.h"
 #include "core/graph.h"
 #include "core/merge_problem.h"
 #include "core/problem.h"
@@ -16,6 +17,9 @@ constexpr int64_t kMaxHeadSize = 2048;
 constexpr int64_t kMaxRelativeRadius = int64_t{1} << 29;
 /// Of one sample's grid. Its tiles, with their padding, are numbered in 32 bits.
 constexpr int64_t kMaxPixels = int64_t{1} << 27;
+
+/// The values that a plan may hold at once. They take local memory in every thread.
+constexpr int32_t kMaxPlanSlots = 128;
 
 struct Limits {
   int capability = 0;  // of the code that runs: 80 is sm_80
@@ -60,6 +64,9 @@ struct Kernels {
   void (*graph_forward)(Device&, const core::GraphProblem&, const core::EdgeGroups& by_query);
   void (*graph_backward)(Device&, const core::GraphProblem&, const core::GraphGradients&,
                          const core::EdgeGroups& by_query, const core::EdgeGroups& by_key);
+  /// These two fail a device-side assertion at a bad list or a fault, as `forward` does at a fault.
+  void (*enter_lists)(Device&, const core::BlockLists&);
+  void (*survey_blocks)(Device&, const core::BlockSurvey&);
 };
 
 extern const Kernels kKernels;

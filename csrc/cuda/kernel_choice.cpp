@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "cuda/kernels/graph_kernels.h"
+#include "cuda/kernels/plan_kernels.h"
 #include "cuda/kernels/row_kernels.h"
 #include "cuda/plan.h"
 
@@ -24,6 +25,9 @@ KernelSet kernels_for(const Limits& limits, const core::Problem& problem) {
   const int64_t head_size = std::max(problem.depth, problem.value_depth);
   const bool suits_tensor_cores = limits.capability >= 80 && problem.score != core::Score::Additive;
   const bool is_16_bit = dtype == DType::BFloat16 || dtype == DType::Float16;
+  if (problem.programs) {
+    return program_kernels(dtype);
+  }
   if (problem.on_grid()) {
     return suits_tensor_cores && is_16_bit && head_size <= kMaxTensorCoreGridHeadSize
                ? tensor_core_grid_kernels(dtype)
@@ -51,7 +55,7 @@ void backward(Device& device, const core::Problem& problem, const core::Results&
 
 }  // namespace
 
-const Kernels kKernels = {assert_rules,   forward,       backward,      merge,
-                          merge_backward, graph_forward, graph_backward};
+const Kernels kKernels = {assert_rules,  forward,        backward,    merge,        merge_backward,
+                          graph_forward, graph_backward, enter_lists, survey_blocks};
 
 }  // namespace attnops::cuda

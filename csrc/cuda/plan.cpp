@@ -8,6 +8,7 @@
 #include "core/dropout.h"
 #include "core/range.h"
 #include "cuda/grid_plan.h"
+#include "cuda/kernels/plan_kernels.h"
 #include "cuda/kernels/row_kernels.h"
 #include "cuda/kernels/shown_regions.h"
 #include "cuda/waves.h"
@@ -86,12 +87,16 @@ Arguments arguments_of(Device& device, const Problem& given, const core::Results
   Arguments arguments;
   const Problem& problem = arguments.problem =
       given.score == core::Score::Cosine ? with_unit_vectors(device, given) : given;
+  core::Programs& programs = arguments.problem.programs;
+  for (core::Plan* plan : {&programs.score, &programs.mask, &programs.derivative}) {
+    *plan = upload(device, *plan);
+  }
   arguments.results = results;
   arguments.query = operand_of(problem.query, problem.depth);
   arguments.key = operand_of(problem.key, problem.depth);
   arguments.value = operand_of(problem.value, problem.value_depth);
 
-  const bool has_biases = problem.relative_bias || problem.alibi_slopes ||
+  const bool has_biases = problem.relative_bias || problem.alibi_slopes || problem.programs ||
                           (problem.mask && problem.mask.first.dtype != DType::Bool);
   arguments.has_softcap = problem.softcap > 0;
   // Only a positive scale keeps the order of the scores, and -inf as it is.
@@ -127,9 +132,11 @@ void attend(Device& device, const KernelSet& kernels, const Arguments& given) {
   // A grid has one forward kernel.
   Arguments arguments = in_tiles(given, kernels.forward);
   const Problem& problem = arguments.problem;
-  // An additive score's weights may differ between heads.
+  // An additive score's weights may differ between heads, and so may block lists.
   arguments.heads_per_tile =
-      problem.score == core::Score::Additive || problem.on_grid() ? 1 : problem.group;
+      problem.score == core::Score::Additive || problem.on_grid() || problem.programs.blocks
+          ? 1
+          : problem.group;
   const int64_t rows = problem.queries * arguments.heads_per_tile;
   const int64_t runs = problem.batches * (problem.heads / arguments.heads_per_tile);
   const bool has_few_rows =
@@ -185,6 +192,7 @@ void run_backward(Device& device, const KernelSet& kernels, const Problem& probl
   arguments.has_plain_tiles &= arguments.out_gradient.is_aligned;
   const auto for_kernel = [&](const TiledKernel& kernel, Owner owner) {
     Arguments tiled = in_tiles(arguments, kernel);
+    tiled.owns_keys = owner == Owner::Keys;
     tiled.shown = find_shown_regions(device, tiled, owner, kernel.rows);
     return tiled;
   };

@@ -11,24 +11,27 @@ namespace {
 /// More copies would take longer to sum than their blocks save.
 constexpr int64_t kMostCopies = 1024;
 
-/// A mask's broadcast axes are shared. With tables alone, all but the heads are.
+/// A mask's broadcast axes are shared. With tables alone, all but the heads are. With
+/// captured tensors, all are that some such tensor has no axis for.
 Wave wave_of(const core::Problem& problem, const core::Gradients& gradients, int64_t row_tiles) {
   const core::View& mask = gradients.mask;
   const bool has_tables = gradients.relative_bias != nullptr || gradients.score_weight != nullptr;
   Wave wave;
-  const auto add_axis = [&](int64_t size, int64_t mask_stride) {
-    const bool is_shared = mask ? mask_stride == 0 : has_tables && wave.axes != Wave::kHeadAxis;
+  const core::CapturedGradients& captured = gradients.captured;
+  const auto add_axis = [&](int64_t size, int64_t mask_stride, bool is_owned) {
+    const bool is_shared = (captured && !is_owned) ||
+                           (mask ? mask_stride == 0 : has_tables && wave.axes != Wave::kHeadAxis);
     (is_shared ? wave.sharers : wave.owners) *= size;
     wave.is_shared[wave.axes] = is_shared;
     wave.sizes[wave.axes++] = size;
   };
-  add_axis(row_tiles, mask.first.row_stride);
-  add_axis(problem.heads, mask.head_stride);
+  add_axis(row_tiles, mask.first.row_stride, captured.owners.query);
+  add_axis(problem.heads, mask.head_stride, captured.owners.head);
   if (problem.packed()) {
-    add_axis(problem.batches, 0);
+    add_axis(problem.batches, 0, captured.owners.batch);
   }
   for (int axis = problem.batch_shape.axes - 1; axis >= 0; --axis) {
-    add_axis(problem.batch_shape.sizes[axis], mask.batch_strides[axis]);
+    add_axis(problem.batch_shape.sizes[axis], mask.batch_strides[axis], captured.owners.batch);
   }
   return wave;
 }
@@ -51,7 +54,10 @@ void run_in_waves(Device& device, const TiledKernel& kernel, Arguments arguments
       gradients.score_weight != nullptr ? table_rows * problem.depth : 0;
   const bool is_double = problem.dtype() == core::DType::Float64;
   const int64_t element_bytes = is_double ? sizeof(double) : sizeof(float);
-  const int64_t copy_bytes = (of_mask + of_relative_bias + of_score_weight) * element_bytes;
+  const core::CapturedGradients& captured = gradients.captured;
+  const int64_t captured_bytes = captured.elements * int64_t{sizeof(double)};
+  const int64_t copy_bytes =
+      (of_mask + of_relative_bias + of_score_weight) * element_bytes + captured_bytes;
   const int64_t copies = core::clamp(device.limits.copy_bytes / std::max<int64_t>(1, copy_bytes), 1,
                                      std::min(sharers, kMostCopies));
 
@@ -64,6 +70,9 @@ void run_in_waves(Device& device, const TiledKernel& kernel, Arguments arguments
   wave.mask_copies = copies > 1 ? zeroed_copies(of_mask) : gradients.mask.first.data;
   wave.relative_bias_copies = zeroed_copies(of_relative_bias);
   wave.score_weight_copies = zeroed_copies(of_score_weight);
+  wave.captured_copies = copies > 1
+                             ? static_cast<double*>(zeroed_copies(captured_bytes / element_bytes))
+                             : captured.sums;
 
   for (wave.first_sharer = 0; wave.first_sharer < sharers; wave.first_sharer += copies) {
     wave.sharers = std::min(copies, sharers - wave.first_sharer);
@@ -83,6 +92,10 @@ void run_in_waves(Device& device, const TiledKernel& kernel, Arguments arguments
       gradients.relative_bias_elements, true);
   sum(wave.score_weight_copies, of_score_weight, gradients.score_weight,
       gradients.score_weight_elements, true);
+  if (captured && copies > 1) {
+    sum_copies(device,
+               {wave.captured_copies, copies, captured.elements, captured.sums, true, true});
+  }
 }
 
 }  // namespace attnops::cuda

@@ -218,5 +218,24 @@ TEST(Schedule, AFailureEndsTheThreadsThatWaitForIt) {
   EXPECT_THROW(run_each(schedule, step), std::bad_alloc);
 }
 
+TEST(Schedule, TasksAreWeighedByTheBlocksThatTheyList) {
+  thread_count = 4;
+  core::Problem problem = sized(2, 8192, 8192);
+  // Head 0 lists every block, and head 1 none.
+  std::vector kinds(2 * 64 * 64, core::BlockKind::Hidden);
+  std::fill_n(kinds.begin(), 64 * 64, core::BlockKind::Full);
+  problem.programs.blocks = {kinds.data(), 1, 2, 64, 64, 128, 128};
+  for (const Schedule& schedule : {schedule_forward(problem, 528), backward_of(problem)}) {
+    double costs[2] = {};
+    int64_t listing_tasks = 0;
+    for (const Task& task : schedule.tasks) {
+      costs[task.block.heads.begin] += task.cost;
+      listing_tasks += task.block.heads.begin == 0 ? 1 : 0;
+    }
+    EXPECT_GT(costs[0], 100 * costs[1]);
+    EXPECT_GE(listing_tasks, thread_count);
+  }
+}
+
 }  // namespace
 }  // namespace attnops::cpu

@@ -26,7 +26,7 @@ add_operator_test(gpu.operators gpu attnops_gpu_tests --device=cuda --gtest_filt
 
 # The tuner has only the kernels that it times, and no LibTorch.
 set(tuned_kernels ${attnops_cuda_kernels})
-list(FILTER tuned_kernels INCLUDE REGEX "(bfloat16_kernels|row_kernels|shown_regions)[.]cu$")
+list(FILTER tuned_kernels INCLUDE REGEX "(bfloat16_kernels|plan_kernels|row_kernels|shown_regions)[.]cu$")
 attnops_add_cuda_objects(attnops_tuned_kernels EXCLUDE_FROM_ALL ${tuned_kernels} ${attnops_tuner_shapes})
 set(tuned_plan ${attnops_cuda_plan})
 list(FILTER tuned_plan EXCLUDE REGEX "kernel_choice[.]cpp$")
@@ -42,7 +42,7 @@ endif()
 set(sm75_kernels ${attnops_cuda_kernels})
 if(NOT ATTNOPS_FULL_TESTS)
   # These are the slowest to compile.
-  list(FILTER sm75_kernels EXCLUDE REGEX "general_[a-z]+_kernels")
+  list(FILTER sm75_kernels EXCLUDE REGEX "(general_[a-z]+|program)_kernels")
 endif()
 attnops_add_cuda_objects(attnops_sm75_kernels ${sm75_kernels})
 set_target_properties(attnops_sm75_kernels PROPERTIES CUDA_ARCHITECTURES 75-real)

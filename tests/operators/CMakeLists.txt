@@ -9,6 +9,7 @@ add_library(attnops_operator_tests OBJECT
   cpu_path_test.cpp
   dropout_test.cpp
   errors_test.cpp
+  flex_test.cpp
   graph_test.cpp
   large_offsets_test.cpp
   layer_dropout_test.cpp
@@ -80,4 +81,4 @@ if(TARGET attnops_cpu_avx512)
   endif()
 endif()
 
-add_python_tests(operators schemas WITH_PACKAGE flash_attention functions layers neighborhood)
+add_python_tests(operators schemas WITH_PACKAGE flash_attention flex functions layers neighborhood)

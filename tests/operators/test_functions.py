@@ -4,7 +4,7 @@ import inspect
 
 import pytest
 import torch
-from samples import SAMPLE_NAMES, make_samples
+from samples import FUNCTION_SAMPLE_NAMES, make_samples
 from skips import script
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.testing import assert_close
@@ -20,7 +20,7 @@ OPERATORS = sorted(
 )
 
 
-@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("name", [name for name in OPERATORS if name != "flex_attention"])
 def test_arguments_are_the_schema_s(name):
     parameters = inspect.signature(getattr(attnops, name)).parameters.values()
     schema = getattr(torch.ops.attnops, name).default._schema
@@ -31,7 +31,7 @@ def test_arguments_are_the_schema_s(name):
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, script], ids=["eager", "scripted"])
-@pytest.mark.parametrize("name", SAMPLE_NAMES)
+@pytest.mark.parametrize("name", FUNCTION_SAMPLE_NAMES)
 def test_every_argument_arrives(name, wrap):
     sample = make_samples(torch.float32)[name]
     function = wrap(getattr(attnops, sample.op.name().removeprefix("attnops::")))

@@ -48,6 +48,13 @@ SIGNATURES = {
     ),
     "attention_packed": f"({PACKED_ARGUMENTS}) -> Tensor",
     "attention_packed_with_lse": f"({PACKED_ARGUMENTS}) -> (Tensor out, Tensor lse)",
+    "flex_attention": (
+        "(Tensor query, Tensor key, Tensor value, str score_mod, Tensor[] score_tensors, "
+        "str mask_mod, Tensor[] mask_tensors, Tensor? kv_num_blocks=None, Tensor? kv_indices=None, "
+        "Tensor? full_kv_num_blocks=None, Tensor? full_kv_indices=None, int[]? block_size=None, "
+        "SymInt mask_queries=0, SymInt mask_keys=0, *, float dropout_p=0.0, float? scale=None, "
+        "bool enable_gqa=False) -> (Tensor out, Tensor lse, Tensor max_scores)"
+    ),
     "merge_attention": "(Tensor[] outputs, Tensor[] lses) -> (Tensor out, Tensor lse)",
     "linear": (
         '(Tensor input, Tensor weight, Tensor? bias=None, *, str activation="none", '

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from samples import SAMPLE_NAMES, make_samples, outputs_and_gradients
+from samples import FUNCTION_SAMPLE_NAMES, make_samples, outputs_and_gradients
 from torch import Tensor
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -46,7 +46,8 @@ def layer_call(name):
 
 LAYERS = ["linear", "layer_norm", "rms_norm"]
 MODULES = ["attention", "masked", "unbatched", "extra_keys", "transformer"]
-CALLS = [(name, route) for name in SAMPLE_NAMES for route in ROUTES]
+CALLS = [(name, route) for name in FUNCTION_SAMPLE_NAMES for route in ROUTES]
+CALLS += [("flex", "operator")]
 CALLS += [(name, "module") for name in MODULES]
 CALLS += [(name, "layer") for name in LAYERS]
 
@@ -78,6 +79,8 @@ def test_the_samples_cover_every_public_function():
     others |= {"activate", "activated", "activation_counts", "deactivate"}
     others |= {"flash_attn", "varlen_attn"}
     others |= {"optimization_report", "optimize"}
+    others |= {"AuxOutput", "AuxRequest", "BlockMask", "FlexKernelOptions", "create_block_mask"}
+    others |= {"and_masks", "create_mask", "noop_mask", "or_masks"}
     assert sampled | {*LAYERS, "pack_weight", "packed_size"} == set(attnops.__all__) - others
 
 

@@ -25,7 +25,8 @@ def function_of(name, dropout=True):
 
     def seeded(*tensors):
         torch.default_generator.manual_seed(2)
-        return function(*tensors)
+        # max_scores has no derivative, though it does change with the inputs.
+        return function(*tensors)[:2] if name == "flex" else function(*tensors)
 
     return seeded, tuple(x.detach() for x in inputs)
 
@@ -119,7 +120,7 @@ def test_per_sample_results_and_gradients(name, varying, dropout):
     per_sample = func.vmap(func.grad(loss_of(function), every), axes, randomness="same")
     expected = stacked([by_autograd(loss_of(function), sample) for sample in samples])
     assert_close(per_sample(*whole), expected)
-    if not dropout and name not in ("merge", "weights_mean_additive"):
+    if not dropout and name not in ("flex", "merge", "weights_mean_additive"):
         assert kernel_calls(lambda: per_sample(*whole)) == [1, 1]
 
 
@@ -134,7 +135,7 @@ def test_each_sample_can_have_its_own_dropout_mask_in_one_call(name):
     assert gradcheck(mapped, whole, fast_mode=True)
     per_sample = func.vmap(func.grad(loss_of(function), every), randomness="different")
     assert_close(per_sample(*whole), by_autograd(loss_of(mapped), whole))
-    assert kernel_calls(lambda: per_sample(*whole)) == [1, 1]
+    assert name == "flex" or kernel_calls(lambda: per_sample(*whole)) == [1, 1]
     with pytest.raises(RuntimeError, match='needs vmap\'s randomness="same"'):
         func.vmap(lambda *x: func.jvp(function, x, x), randomness="different")(*whole)
 

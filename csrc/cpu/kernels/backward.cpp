@@ -113,7 +113,7 @@ class BackwardWorker {
       for_each_correction(block, residuals.from(first_row_of(block, turn.task.block)),
                           [&](const Panel<T>& panel, Matrix<T> correction) {
                             tiles_.add_gradients(panel, correction, mask_, relative_bias_,
-                                                 {{}, {}, score_weight_});
+                                                 &captured_, {{}, {}, score_weight_});
                           });
       tiles_.finish_gradients(relative_bias_);
     });
@@ -130,7 +130,7 @@ class BackwardWorker {
     block.keys = {first_part->block.keys.begin, first_part[task.parts - 1].block.keys.end};
     for_each_correction(
         block, queries_.residuals.from(0), [&](const Panel<T>& panel, Matrix<T> correction) {
-          tiles_.add_gradients(panel, correction, {}, nullptr,
+          tiles_.add_gradients(panel, correction, {}, nullptr, nullptr,
                                {queries_.query.from(panel.rows.begin), {}, nullptr});
         });
   }
@@ -150,13 +150,15 @@ class BackwardWorker {
     mask_.first.data = reinterpret_cast<std::byte*>(wave_.parameters.mask.of_queue(queue));
     score_weight_ = wave_.parameters.score_weight.of_queue(queue);
     relative_bias_ = wave_.parameters.relative_bias.of_queue(queue);
+    captured_ = wave_.parameters.captured.of_queue(queue);
   }
 
   void run_block(const Turn& turn, const Block& block, bool keys_end_with_tile) {
     const int64_t tile_keys = wave_.setup.tiling.tile_keys;
     tiles_.start_block(block);
-    const bool whole_rows =
-        turn.task.parts == 1 && tiles_.covered(tiles_.block().keys).size() <= tile_keys;
+    // Block lists may cut a row's keys into several panels.
+    const bool whole_rows = turn.task.parts == 1 && !problem_.programs.blocks &&
+                            tiles_.covered(tiles_.block().keys).size() <= tile_keys;
     panels_.start_block(tiles_, whole_rows);
     queries_.query.reset({0, block.rows()});
     // Whole rows do not take their baselines from the output.
@@ -168,11 +170,12 @@ class BackwardWorker {
       }
     }
     tiles_.for_each_tile([&](Range tile) {
+      // Other cells may see more of the tile.
+      const Range summed{
+          tile.begin,
+          group_ == nullptr ? tile.end : std::min(tile.begin + tile_keys, group_->whole.keys.end)};
       if (keys_end_with_tile) {
-        // Other cells may see more of the tile.
-        keys_.reset({tile.begin, group_ == nullptr
-                                     ? tile.end
-                                     : std::min(tile.begin + tile_keys, group_->whole.keys.end)});
+        keys_.reset(tiles_.is_listed() ? summed : Range{});
       }
       bool is_hidden = true;
       expect_memory(block, tile, keys_end_with_tile);
@@ -189,11 +192,14 @@ class BackwardWorker {
         }
         if (wants_logits_) {
           tiles_.add_gradients(
-              panel, logit_gradient, mask_, relative_bias_,
+              panel, logit_gradient, mask_, relative_bias_, &captured_,
               {queries_.query.from(panel.rows.begin), keys_.key.from(tile.begin), score_weight_});
         }
       });
       if (keys_end_with_tile && (group_ == nullptr || hand_in_keys(turn, is_hidden))) {
+        if (keys_.key.range().empty()) {  // no list shows the tile
+          keys_.reset(summed);
+        }
         write_keys(block);
       }
     });
@@ -326,6 +332,7 @@ class BackwardWorker {
   core::View mask_;
   double* score_weight_ = nullptr;
   double* relative_bias_ = nullptr;
+  double* captured_ = nullptr;
 };
 
 /// Gives each part of a task that is split by keys the residuals of the whole rows.

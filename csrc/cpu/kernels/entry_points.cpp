@@ -101,7 +101,7 @@ template <BFloat16Unit Unit>
 constexpr Kernels kKernelsWith = {run_forward<Unit>, run_backward<Unit>, merge,
                                   merge_backward,    graph_forward,      graph_backward,
                                   drop_out,          run_packing<Unit>,  run_linear<Unit>,
-                                  normalize};
+                                  normalize,         survey_blocks};
 
 }  // namespace
 

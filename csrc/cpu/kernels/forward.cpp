@@ -34,6 +34,7 @@ class ForwardWorker {
         block_rows_(setup.tiling.block_rows),
         value_depth_(setup.problem.value_depth),
         rough_(rough_weights_suffice(setup.problem)),
+        revisits_rows_(static_cast<bool>(setup.problem.programs.blocks)),
         tiles_(setup, false),
         dropout_(setup),
         values_(setup.products.weighted_sums(setup.shape(value_depth_, tiles_.lookahead()))),
@@ -47,7 +48,7 @@ class ForwardWorker {
     clear<T>(running_.out, rows);
     std::fill_n(running_.max.data, rows + kLanes<T>, -kInfinity<T>);
     std::fill_n(running_.sum.data, rows + kLanes<T>, T{0});
-    has_terms_ = false;
+    has_terms_ = revisits_rows_;
     tiles_.for_each_tile([&](Range tile) {
       if (tiles_.should_expect_next()) {
         if (turn.next != nullptr) {
@@ -143,6 +144,7 @@ class ForwardWorker {
   Rendezvous<RunningRows<T>>& rendezvous_;
   int64_t block_rows_, value_depth_;
   bool rough_;
+  bool revisits_rows_;      // within one tile
   bool has_terms_ = false;  // from an earlier tile
   LogitTiles<T> tiles_;
   DropoutRows<T> dropout_;

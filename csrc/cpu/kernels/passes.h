@@ -31,6 +31,8 @@ void merge_backward(const core::MergeProblem& problem, const core::Attended& res
 void graph_forward(const core::GraphProblem& problem);
 void graph_backward(const core::GraphProblem& problem, const core::GraphGradients& gradients);
 
+void survey_blocks(const core::BlockSurvey& survey);
+
 void drop_out(const DropoutProblem& problem);
 
 /// The inputs of some rows, times one strip of a matrix: see layers/strips.h.

@@ -17,6 +17,10 @@ struct Held {
 template <class Engine>
 concept IsOnGrid = requires { Engine::kBoxes; };
 
+/// An engine whose kernels run flex_attention's plans and read its lists: see programs.h.
+template <class Engine>
+concept RunsPrograms = requires { Engine::kPrograms; };
+
 /// A number for each (query, key) pair of a tile, whichever of the two are its rows.
 template <class Engine, bool KeysAreRows>
 struct Pairs : Held<typename Engine::T, typename Engine::PairLanes> {

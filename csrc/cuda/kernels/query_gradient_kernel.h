@@ -177,7 +177,8 @@ struct QueryGradientKernel {
     item.mask_offset = copy * arguments.gradients.mask_elements +
                        mask.offset(arguments.problem.batch_shape, batch, head) +
                        item.first_row * mask.first.row_stride;
-    item.table_copy = table_copy;
+    // Captured tensors have a whole copy for each sharer, which its owners divide.
+    item.table_copy = RunsPrograms<Engine> ? copy : table_copy;
     return item;
   }
 };

@@ -3,6 +3,7 @@
 #include "core/position_bias.h"
 #include "cuda/engines/registers.h"
 #include "cuda/tiles/grid_tiles.h"
+#include "cuda/tiles/programs.h"
 
 // From a tile's scores to its logits, weights and gradients, for every kernel and register layout.
 // Each option is one branch for the whole tile.
@@ -106,6 +107,10 @@ ATTNOPS_DEVICE void to_logits(const Arguments& arguments, Shared<Row> rows, Inde
   if (arguments.scales_scores) {
     for_each<Logits::kQueries>(
         [&](int q) { for_each<Logits::kKeys>([&](int k) { logits(q, k) *= constants.scale; }); });
+  }
+  if constexpr (RunsPrograms<typename Logits::Owner>) {
+    apply_programs(arguments, rows, first_key, logits);
+    return;
   }
   if (arguments.has_softcap) {
     for_each<Logits::kQueries>([&](int q) {
@@ -226,6 +231,7 @@ ATTNOPS_DEVICE void to_score_gradients(const Arguments& arguments, Memory tables
     for_each<Values::kKeys>([&](int k) { gradients(q, k) -= baseline; });
   });
   biases.start(gradients);
+  [[maybe_unused]] const Values unscaled = scores;
   to_logits(arguments, tables.rows(), first_key, needs_rows, scores,
             [&](int q, int k, T slope) { gradients(q, k) *= slope; });
   to_weights(arguments, tables, scores);
@@ -234,6 +240,9 @@ ATTNOPS_DEVICE void to_score_gradients(const Arguments& arguments, Memory tables
     for_each<Values::kKeys>(
         [&](int k) { gradients(q, k) = weigh<Engine>(scores(q, k), gradients(q, k)); });
   });
+  if constexpr (RunsPrograms<Engine>) {
+    differentiate_programs(arguments, tables.rows(), first_key, unscaled, gradients);
+  }
 }
 
 /// The same for a tile of the plain loop.

@@ -9,7 +9,8 @@ using Walk = core::Walk<1, Index>;
 using Corner = Walk::Corner;
 
 /// A block's walk, shared out between two loops. The plain loop takes one stretch of tiles that
-/// need no option and no masking. The general loop takes the rest, but for what a dense mask hides.
+/// need no option and no masking. The general loop takes the rest, but for what a dense mask or
+/// block lists hide.
 template <class Engine>
 class Route {
  public:
@@ -39,7 +40,13 @@ class Route {
     if (corner == plain_begin) {
       corner.at[0] += plain_tiles * Engine::kPlainColumns;
     }
-    if (IsOnGrid<Engine> || !arguments_.shown.regions) {
+    if constexpr (RunsPrograms<Engine>) {
+      ATTNOPS_ROLLED
+      while (has(corner) && !is_listed(corner, head)) {
+        corner = walk.after(corner);
+      }
+    }
+    if (IsOnGrid<Engine> || RunsPrograms<Engine> || !arguments_.shown.regions) {
       return corner;
     }
     const ShownRegions& shown = arguments_.shown;
@@ -57,6 +64,30 @@ class Route {
           (region + (flags == 0 ? ShownRegions::kPerWord - in_word : 1)) * ShownRegions::kSize;
     }
     return corner;
+  }
+
+  /// Whether block lists show any pair of the block's own rows and a tile.
+  ATTNOPS_DEVICE bool is_listed(Corner corner, Index head) const {
+    const core::BlockMap& map = arguments_.problem.programs.blocks;
+    if (!map) {
+      return true;
+    }
+    const Item item = stored_item<Engine>();
+    const auto own = core::Range{0, item.real_rows}.shifted(item.first_row);
+    const core::Range passing = walk.tile(corner).along[0];
+    const core::Range rows = map.rows_of(arguments_.owns_keys ? passing : own);
+    const core::Range columns = map.columns_of(arguments_.owns_keys ? own : passing);
+    ATTNOPS_ROLLED
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const core::BlockKind* kinds = map.row(item.batch, item.first_head + head, row);
+      ATTNOPS_ROLLED
+      for (int64_t column = columns.begin; column < columns.end; ++column) {
+        if (load_global<core::BlockKind>(kinds + column) != core::BlockKind::Hidden) {
+          return true;
+        }
+      }
+    }
+    return false;
   }
 
   const Arguments& arguments_;

@@ -82,7 +82,7 @@ void check_role(std::string_view op, const Declaration& declared, const Tensor& 
   } else if (role == Role::Seed) {
     ATTNOPS_CHECK(op, dtype == at::kLong && holds_equal(tensor.sym_numel(), 1),
                   "seed must be one int64, got {} {}", text(dtype), shape_text(tensor));
-  } else {
+  } else if (role == Role::Integers) {
     ATTNOPS_CHECK(op, dtype == at::kLong || dtype == at::kInt, "{} must be int32 or int64, got {}",
                   name, text(dtype));
   }

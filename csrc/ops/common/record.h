@@ -18,11 +18,13 @@ namespace attnops::ops {
 using Tensors = std::vector<at::Tensor>;
 
 enum class Role : uint8_t {
-  Scalar,   // anything but a tensor
-  Input,    // of the first tensor's dtype
-  Mask,     // bool, or as Learned
-  Learned,  // float32 or of the first tensor's dtype
-  Fixed,    // the same, but it gets no gradient
+  Scalar,     // anything but a tensor
+  Input,      // of the first tensor's dtype
+  Mask,       // bool, or as Learned
+  Learned,    // float32 or of the first tensor's dtype
+  Fixed,      // the same, but it gets no gradient
+  Captured,   // by a program. It may have any dtype, and gets a gradient if that is floating
+  Consulted,  // the same, but it gets none
   Bools,
   Integers,  // int32 or int64
   Seed,
@@ -37,7 +39,7 @@ struct Declaration {
   /// Such a tensor is called an input. Lists of gradients follow the order of the inputs.
   constexpr bool has_gradient() const {
     return role == Role::Input || role == Role::Mask || role == Role::Learned ||
-           role == Role::ResultGradient;
+           role == Role::Captured || role == Role::ResultGradient;
   }
 };
 

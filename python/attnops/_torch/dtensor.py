@@ -149,14 +149,15 @@ def _merge(operator: Any, args: tuple[Any, ...], kwargs: Call) -> object:  # noq
     return results if is_backward else tuple(results)
 
 
-def _graph(operator: Any, args: tuple[Any, ...], kwargs: Call) -> object:  # noqa: ANN401
-    """An edge may join any two nodes, so every rank computes the whole."""
+def _whole(operator: Any, args: tuple[Any, ...], kwargs: Call) -> object:  # noqa: ANN401
+    """Every rank computes it all: an edge may join any nodes, and a function read any index."""
     call = by_name(operator, args, kwargs)
-    _check_distributed("graph_attention", call, ("query", "key", "value"))
+    name, results = ("flex_attention", 4) if "score_mod" in call else ("graph_attention", 2)
+    _check_distributed(name, call, ("query", "key", "value"))
     mesh, is_backward = call["query"].device_mesh, "wanted" in call
-    names = ["whole"] * (sum(call["wanted"]) if is_backward else 2)
-    results = _run_sharded(operator, call, mesh, [None] * mesh.ndim, lambda *_: None, names)
-    return results if is_backward else tuple(results)
+    names = ["whole"] * (sum(call["wanted"]) if is_backward else results)
+    wholes = _run_sharded(operator, call, mesh, [None] * mesh.ndim, lambda *_: None, names)
+    return wholes if is_backward else tuple(wholes)
 
 
 def register(_tensor_package: object) -> None:
@@ -164,8 +165,10 @@ def register(_tensor_package: object) -> None:
     handlers = {
         operators._attention.default: _attention,
         operators._attention_backward.default: _attention,
-        operators._graph_attention.default: _graph,
-        operators._graph_attention_backward.default: _graph,
+        operators._graph_attention.default: _whole,
+        operators._graph_attention_backward.default: _whole,
+        operators._flex_attention.default: _whole,
+        operators._flex_attention_backward.default: _whole,
         operators.merge_attention.default: _merge,
         operators._merge_attention_backward.default: _merge,
     }

@@ -17,7 +17,7 @@ def _pairs(call: dict[str, Any], softmax: Tensor) -> int:
         axes = zip(softmax.shape[1:-2], windows[::6], windows[2::6], strict=True)
         keys = math.prod(min(kernel, -(-size // dilation)) for size, kernel, dilation in axes)
         return math.prod(softmax.shape[:-1]) * keys  # type: ignore[no-any-return, unused-ignore]
-    if call["op"] != "attention_packed":
+    if call.get("op") != "attention_packed":
         return math.prod(softmax.shape[:-1]) * call["key"].size(-2)  # type: ignore[no-any-return]
     query_starts, key_starts = call["cu_seqlens_q"], call["cu_seqlens_k"]
     if type(query_starts) is Tensor and not query_starts.is_meta:
@@ -54,10 +54,23 @@ def _on_edges_backward(*args: object, **kwargs: object) -> int:
     return 4 * math.prod(call["weights"].shape) * sum(_depths(call))
 
 
+def _flex(*args: object, out_val: tuple[Tensor, ...], **kwargs: object) -> int:
+    call = by_name(torch.ops.attnops._flex_attention.default, args, kwargs)
+    return 2 * _pairs(call, out_val[3]) * sum(_depths(call))
+
+
+def _flex_backward(*args: object, **kwargs: object) -> int:
+    call = by_name(torch.ops.attnops._flex_attention_backward.default, args, kwargs)
+    depth, value_depth = _depths(call)
+    return 2 * _pairs(call, call["softmax"]) * (3 * depth + 2 * value_depth)
+
+
 def register(flop_counter: ModuleType) -> None:
     operators = torch.ops.attnops
     # A program may have its own formulas for these.
     flop_counter.flop_registry.setdefault(operators._attention, _forward)
     flop_counter.flop_registry.setdefault(operators._attention_backward, _backward)
+    flop_counter.flop_registry.setdefault(operators._flex_attention, _flex)
+    flop_counter.flop_registry.setdefault(operators._flex_attention_backward, _flex_backward)
     flop_counter.flop_registry.setdefault(operators._graph_attention, _on_edges)
     flop_counter.flop_registry.setdefault(operators._graph_attention_backward, _on_edges_backward)

@@ -138,3 +138,12 @@ def add_onnx_decompositions(decompositions: Any, ways: dict[Any, Any]) -> None: 
         return make_table(translated) | {op: ways[op] for op in ways if op not in translated}
 
     decompositions.create_onnx_friendly_decomposition_table = make_table_with_attnops
+
+
+def add_write_order(block_mask: Any, dq_kv_order: bool) -> None:  # noqa: ANN401
+    """Only PyTorch's create_block_mask computes this in public, and it stores every pair."""
+    from torch.nn.attention import flex_attention
+
+    orders = flex_attention._compute_dq_write_order_from_block_mask(block_mask, dq_kv_order)
+    block_mask.dq_write_order, block_mask.dq_write_order_full = orders
+    block_mask.dq_kv_order_spt = dq_kv_order

@@ -108,6 +108,15 @@ def make_samples(dtype: torch.dtype) -> dict[str, Sample]:
             "negative_slope": 0.4 if score == "leaky" else 0.2,
         }
 
+    def programmed() -> tuple[Any, ...]:
+        """table[h, i - j] * tanh(score), under j <= i + reach."""
+        score = "score;head;query;key;sub 2 3;load 0 1 4;tanh 0;mul 5 6;return 7"
+        mask = "query;key;load 0;add 0 2;le 1 3;return 4"
+        functions = f"attnops 1 float32;{score}", [leaf(2, 9)], f"attnops 1 float32;{mask}"
+        partial = torch.tensor([[[1, 1]]]), torch.tensor([[[[0], [1]]]])
+        full = torch.tensor([[[0, 1]]]), torch.tensor([[[[0], [0]]]])
+        return *grouped(), *functions, [torch.tensor(1)], *partial, *full, [3, 4], 5, 6
+
     on_graph, edge_weights = ops.graph_attention.default, ops.graph_attention_weights.default
     on_grid = ops.neighborhood_attention.default
     attention, with_lse = ops.attention.default, ops.attention_with_lse.default
@@ -151,6 +160,9 @@ def make_samples(dtype: torch.dtype) -> dict[str, Sample]:
         "graph_weights": Sample(
             edge_weights, (*graph(1)[:2], graph()[3]), graph_options("additive")
         ),
+        "flex": Sample(
+            ops.flex_attention.default, programmed(), {"scale": 0.8, "enable_gqa": True} | dropout
+        ),
         "merge": Sample(
             merge,
             (
@@ -163,6 +175,8 @@ def make_samples(dtype: torch.dtype) -> dict[str, Sample]:
 
 
 SAMPLE_NAMES = list(make_samples(torch.float32))
+# Those whose Python function has the operator's arguments. flex_attention's takes functions.
+FUNCTION_SAMPLE_NAMES = [name for name in SAMPLE_NAMES if name != "flex"]
 
 
 class EveryOperator(nn.Module):

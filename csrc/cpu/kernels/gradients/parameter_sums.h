@@ -65,16 +65,18 @@ struct ParameterSums {
   ParameterSums(const core::Gradients& gradients, bool copy_mask, int64_t queues)
       : mask(gradients.mask.first.as<T>(), copy_mask ? gradients.mask_elements : 0, queues),
         score_weight(gradients.score_weight, gradients.score_weight_elements, queues),
-        relative_bias(gradients.relative_bias, gradients.relative_bias_elements, queues) {}
+        relative_bias(gradients.relative_bias, gradients.relative_bias_elements, queues),
+        captured(gradients.captured.sums, gradients.captured.elements, queues) {}
 
   void join() {
     mask.join();
     score_weight.join();
     relative_bias.join();
+    captured.join();
   }
 
   QueueSums<T> mask;
-  QueueSums<double> score_weight, relative_bias;
+  QueueSums<double> score_weight, relative_bias, captured;
 };
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

@@ -102,6 +102,9 @@ LogitTiles<T>::LogitTiles(const Setup<T>& setup, bool for_backward)
     gathered_keys_ = Scratch<T>(tiling_.tile_keys, problem_.depth);
     gathered_values_ = Scratch<T>(tiling_.tile_keys, problem_.value_depth);
   }
+  if (problem_.programs) {
+    programs_.emplace(setup, for_backward);
+  }
   if (for_backward && problem_.softcap > 0) {
     cap_slopes_ = Scratch<T>(tiling_.panel_rows, tiling_.tile_keys);
   }
@@ -123,6 +126,9 @@ void LogitTiles<T>::start_block(const Block& block) {
     block_.keys = core::visible_keys(problem_, sequence_, block.queries).within(block.keys);
     band_ = sequence_.band(problem_.window);
     batch_mask_ = problem_.mask.slice(problem_.batch_shape, block.batch, 0);
+  }
+  if (programs_) {
+    programs_->start_block(block_);
   }
   Row* row = rows_.data();
   for (int64_t head = block.heads.begin; head < block.heads.end; ++head) {
@@ -242,6 +248,9 @@ template <class T>
 void LogitTiles<T>::compute(Range rows, Range keys, const core::Reach<1>& reach) {
   expect_pairs(problem_.mask, rows.shifted(rows.size()), keys);
   scorer_->compute(rows, keys, logits_);
+  if (programs_) {
+    programs_->apply(rows, keys.shifted(tile_.begin), tile_.begin, logits_);
+  }
   const bool has_biases =
       !patch_ && (problem_.mask || problem_.relative_bias || problem_.alibi_slopes);
   if (stages_mask_) {
@@ -316,7 +325,8 @@ void LogitTiles<T>::add_biases(const Row& row, int64_t panel_row, Range keys) {
 
 template <class T>
 void LogitTiles<T>::add_gradients(const Panel<T>& panel, Matrix<T> gradient, const core::View& mask,
-                                  double* relative_bias, const ScoreGradients<T>& targets) {
+                                  double* relative_bias, double* const* captured,
+                                  const ScoreGradients<T>& targets) {
   const Range keys = panel.keys;
   const bool has_row_work = mask || relative_bias != nullptr || problem_.softcap > 0;
   EndBins ends;
@@ -347,6 +357,10 @@ void LogitTiles<T>::add_gradients(const Panel<T>& panel, Matrix<T> gradient, con
         store(values + key, load(values + key) * load(cap_slopes_[r] + key));
       }
     }
+  }
+  if (programs_) {
+    programs_->differentiate(panel.rows, keys.shifted(tile_.begin), tile_.begin, gradient,
+                             captured);
   }
   if (targets.query.data != nullptr || targets.key.data != nullptr ||
       targets.score_weight != nullptr) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/sequence.h"
+#include "cpu/kernels/programs/program_tiles.h"
 #include "cpu/kernels/scores/scorer.h"
 #include "cpu/kernels/tiles/patch_biases.h"
 #include "cpu/schedule.h"
@@ -35,18 +36,26 @@ class LogitTiles {
   /// Starts tiles at multiples of their size, so that all blocks have the same ones.
   void fix_tiles(bool are_fixed) { has_fixed_tiles_ = are_fixed; }
 
-  /// Calls visit(the tile's keys).
+  /// Calls visit(the tile's keys), even where block lists hide them all.
   template <class Visit>
   void for_each_tile(const Visit& visit) {
     // Panels decide on their own masking, so no key counts as seen by all.
     const core::Walk<1> walk({.by_any = {block_.keys}, .by_all = {}}, tile_shape());
+    int64_t listed = next_listed(walk.first().at[0]);
     for (auto corner = walk.first(); walk.has(corner); corner = walk.after(corner)) {
       tile_ = walk.tile(corner).along[0];
       lookahead_.clear();
       if (patch_biases_) {
         patch_biases_->start_tile(tile_);
       }
-      expect_keys(block_, tile_.end);
+      // The search for the next listed key is not repeated for each tile that it passes over.
+      if (listed < tile_.end) {
+        listed = next_listed(tile_.end);
+        is_listed_ = true;
+        expect_keys(block_, std::min(listed, block_.keys.end));
+      } else {
+        is_listed_ = false;
+      }
       visit(tile_);
     }
   }
@@ -54,24 +63,26 @@ class LogitTiles {
   /// The keys of the tiles that a block with these keys meets.
   Range covered(Range keys) const { return tile_shape().cover({keys}).along[0]; }
 
-  /// Calls visit(panel), within for_each_tile.
+  /// Calls visit(panel), within for_each_tile. Under block lists, the same rows may come again
+  /// with later keys.
   template <class Visit>
   void for_each_panel(const Visit& visit) {
     bool is_first = true;
-    for (int64_t first = 0; first < block_.rows(); first += panel_rows_) {
-      const Range rows{first, std::min(first + panel_rows_, block_.rows())};
+    for (Range rows; is_listed_ && rows.end < block_.rows();) {
+      rows = {rows.end, std::min(rows.end + panel_rows_, block_.rows())};
+      rows = programs_ ? programs_->panel_within(rows) : rows;
       const core::Reach<1> reach = reach_of(rows);
-      const Range keys = seen_by(rows, reach);
-      if (keys.empty()) {
-        continue;
+      const Range seen = seen_by(rows, reach);
+      for (Range keys = first_stretch(rows, seen); !keys.empty();
+           keys = first_stretch(rows, {keys.end, seen.end})) {
+        if (is_first) {
+          scorer_->load_keys(
+              tile_rows(problem_.key, problem_.heads_per_key_head, problem_.depth, gathered_keys_),
+              tile_.size());
+        }
+        compute(rows, keys, reach);
+        visit(Panel<T>{rows, keys, logits_, std::exchange(is_first, false)});
       }
-      if (is_first) {
-        scorer_->load_keys(
-            tile_rows(problem_.key, problem_.heads_per_key_head, problem_.depth, gathered_keys_),
-            tile_.size());
-      }
-      compute(rows, keys, reach);
-      visit(Panel<T>{rows, keys, logits_, std::exchange(is_first, false)});
     }
   }
 
@@ -118,9 +129,11 @@ class LogitTiles {
   }
 
   /// Takes a panel's logit gradients back through the biases and the cap, in place, and on through
-  /// the scorer. `mask` and `relative_bias` are added to, if present.
+  /// the scorer. `mask` and `relative_bias` are added to, if present. `captured` is
+  /// Interpreter::run's `sums`.
   void add_gradients(const Panel<T>& panel, Matrix<T> gradient, const core::View& mask,
-                     double* relative_bias, const ScoreGradients<T>& targets);
+                     double* relative_bias, double* const* captured,
+                     const ScoreGradients<T>& targets);
 
   /// Completes what add_gradients has added to `relative_bias` for this block.
   void finish_gradients(double* relative_bias) {
@@ -146,6 +159,8 @@ class LogitTiles {
   }
   const Block& block() const { return block_; }
   Range tile() const { return tile_; }
+  /// False if block lists hide the whole tile from the block.
+  bool is_listed() const { return is_listed_; }
   const Row& row(int64_t index) const { return rows_[index]; }
   /// The dense mask and a patch's pattern aside.
   Range visible_keys(const Row& row) const {
@@ -179,6 +194,13 @@ class LogitTiles {
     return sequence_.first_position + row.query - tile_.begin;
   }
 
+  int64_t next_listed(int64_t key) const { return programs_ ? programs_->next_listed(key) : key; }
+  Range first_stretch(Range rows, Range keys) const {
+    return programs_
+               ? programs_->first_stretch(rows, keys.shifted(tile_.begin)).shifted(-tile_.begin)
+               : keys;
+  }
+
   void expect_keys(const Block& block, int64_t first);
   core::Sequence sequence_of(const Block& block) const {
     return block.batch == block_.batch ? sequence_ : core::sequence_of(problem_, block.batch);
@@ -203,6 +225,8 @@ class LogitTiles {
   std::optional<PatchRows> patch_;
   std::optional<PatchRows> expected_patch_;
   std::optional<PatchBiases<T>> patch_biases_;
+  std::optional<ProgramTiles<T>> programs_;
+  bool is_listed_ = true;
   Scratch<T> gathered_keys_, gathered_values_;
   int64_t panel_rows_;
   Range tile_;

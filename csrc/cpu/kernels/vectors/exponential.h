@@ -101,9 +101,15 @@ ATTNOPS_INLINE V softmax_term(V x) {
   }
 }
 
-/// For a softmax's sum, which is 0, NaN, or finite and not far under 1.
+/// log(x) = exponent * log(2) + of_mantissa
 template <class V>
-ATTNOPS_INLINE V logarithm(V x) {
+struct SplitLogarithm {
+  V exponent, of_mantissa;
+};
+
+/// For a normal x up to half the largest.
+template <class V>
+ATTNOPS_INLINE SplitLogarithm<V> split_logarithm(V x) {
   using T = LaneOf<V>;
   using Bits = UnsignedLike<T>;
   constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1;
@@ -124,8 +130,15 @@ ATTNOPS_INLINE V logarithm(V x) {
   const V exponent = std::bit_cast<V>(biased | std::bit_cast<Bits>(kWhole)) -
                      (kWhole + (std::numeric_limits<T>::max_exponent - 1));
   const V s = (m - 1) / (m + 1);
-  const V log =
-      multiply_add(exponent, splat(std::numbers::ln2_v<T>), s * polynomial(s * s, kSeries));
+  return {exponent, s * polynomial(s * s, kSeries)};
+}
+
+/// For a softmax's sum, which is 0, NaN, or finite and not far under 1.
+template <class V>
+ATTNOPS_INLINE V logarithm(V x) {
+  using T = LaneOf<V>;
+  const auto [exponent, of_mantissa] = split_logarithm(x);
+  const V log = multiply_add(exponent, splat(std::numbers::ln2_v<T>), of_mantissa);
   return x > 0 ? log : x - kInfinity<T>;
 }
 

@@ -1,0 +1,1 @@
+"""Programmable attention. docs/reference/flex.md describes it."""

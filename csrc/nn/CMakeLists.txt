@@ -14,6 +14,7 @@ add_library(attnops_nn OBJECT
   layers/decoder_layer.cpp
   layers/dropout.cpp
   layers/encoder_layer.cpp
+  layers/flex_options.cpp
   layers/graph_attention.cpp
   layers/layer_blocks.cpp
   layers/linear.cpp

@@ -143,5 +143,50 @@ TEST_F(MultiheadAttentionTest, DropoutAppliesInTrainingOnly) {
   EXPECT_TRUE(close(module(x, x, x)[0], expected));
 }
 
+TEST_F(MultiheadAttentionTest, FunctionsCombineWithEveryOtherOption) {
+  using flex::Value;
+  const at::Tensor x = at::randn({2, 21, kWidth}, at::kDouble);
+  const at::Tensor slopes = at::rand({kHeads}, at::kDouble).requires_grad_();
+  const at::Tensor distance = at::arange(21).unsqueeze(1) - at::arange(21);
+  const at::Tensor pairs = at::randn({2, 1, 21, 21}, at::kDouble);
+  const at::Tensor as_bias = (pairs + slopes.view({-1, 1, 1}) * distance.to(at::kDouble).sin())
+                                 .masked_fill(distance.remainder(3) == 1, -INFINITY);
+  const auto mask_mod = [](auto&&, auto&&, const Value& i, const Value& j) {
+    return (i - j) % 3 != 1;
+  };
+  for (const RelativePositions kind : {RelativePositions::kClipped, RelativePositions::kBuckets,
+                                       RelativePositions::kAlibi, RelativePositions::kRotary}) {
+    MultiheadAttention module = randomised(MultiheadAttention(
+        plain().head_dim(6).num_kv_heads(1).window_left(9).window_right(4).positions(
+            RelativePositionOptions(kind))));
+    module->to(at::kDouble);
+    auto masks = AttentionMasks()
+                     .is_causal(kind == RelativePositions::kAlibi)
+                     .query_lengths(at::tensor({21, 18}))
+                     .key_lengths(at::tensor({15, 21}));
+    const at::Tensor expected = module(x, x, x, masks.attn_mask(as_bias));
+    masks.attn_mask(pairs)
+        .block_mask(create_block_mask(mask_mod, 1, 1, 21, 21, at::kCPU, {8, 8}))
+        .score_mod([&](const Value& score, auto&&, const Value& h, const Value& i, const Value& j) {
+          return score + flex::element(slopes, {h}) * sin((i - j).to(at::kDouble));
+        });
+    const at::Tensor actual = module(x, x, x, masks);
+    EXPECT_TRUE(close(actual, expected));
+    std::vector<at::Tensor> learned = module->parameters();
+    learned.push_back(slopes);
+    const auto gradients = [&](const at::Tensor& output) {
+      return torch::autograd::grad({output.square().sum()}, learned, {}, /*retain_graph=*/true);
+    };
+    const auto ours = gradients(actual);
+    const auto theirs = gradients(expected);
+    for (size_t n = 0; n < learned.size(); ++n) {
+      EXPECT_TRUE(close(ours[n], theirs[n])) << n;
+    }
+    EXPECT_THROW(module->forward_with_weights(x, x, x, masks), c10::Error);
+    module->options.score("cosine");
+    EXPECT_THROW(module(x, x, x, masks), c10::Error);
+  }
+}
+
 }  // namespace
 }  // namespace attnops::nn::test

@@ -44,6 +44,21 @@ void expect_untraceable(const torch::nn::Module& module, const std::function<voi
   }
 }
 
+TEST_F(TracingTest, ATraceHoldsAScoreMod) {
+  using flex::Value;
+  MultiheadAttention module(kWidth, kHeads);
+  const at::Tensor slopes = module->register_parameter("slopes", at::rand({kHeads}));
+  const auto masks = AttentionMasks().is_causal(true).score_mod(
+      [&](const Value& score, auto&&, const Value& h, const Value& i, const Value& j) {
+        return score - flex::element(slopes, {h}) * (i - j);
+      });
+  const Traceable attend = [&](const Tensors& x) { return module(x[0], x[0], x[0], masks); };
+  const Traceable replay = traced(*module, attend, {at::randn({2, 5, kWidth})});
+  const Tensors longer = {at::randn({3, 40, kWidth})};
+  slopes.detach().mul_(2);
+  EXPECT_TRUE(close(replay(longer), attend(longer)));
+}
+
 TEST_F(TracingTest, ATraceRunsAtOtherSizesWithGradientsOnAndOff) {
   for_each_module([]<typename Holder>(Holder module, const auto& make_inputs) {
     const auto examples = make_inputs(3, 12);

@@ -11,6 +11,7 @@
 
 #include "attnops/attention.h"
 #include "nn/checks.h"
+#include "nn/layers/flex_options.h"
 #include "nn/layers/head_layout.h"
 #include "nn/layers/options.h"
 #include "nn/layers/packed_linear.h"
@@ -52,9 +53,16 @@ at::Tensor dense_mask(const AttentionMasks& masks, const std::array<int64_t, 4>&
 
 at::Tensor attend_at_precision(const detail::HoldsPackedWeights& owner,
                                const std::array<at::Tensor, 3>& heads,
-                               const AttentionOptions& options) {
+                               const AttentionOptions& options, const AttentionMasks& masks) {
   const auto part = [&](size_t index) { return detail::narrowed(owner, heads.at(index)); };
-  return detail::widened(owner, attention(part(0), part(1), part(2), options), heads[0]);
+  if (!masks.score_mod() && !masks.block_mask()) {
+    return detail::widened(owner, attention(part(0), part(1), part(2), options), heads[0]);
+  }
+  kAttentionChecks.require(options.score() == "dot",
+                           "score must be \"dot\" beside a score_mod or a block_mask, got ",
+                           options.score());
+  const FlexOptions flex = detail::flex_options(options, masks);
+  return detail::widened(owner, flex_attention(part(0), part(1), part(2), flex), heads[0]);
 }
 
 }  // namespace
@@ -122,7 +130,7 @@ at::Tensor MultiheadAttentionImpl::forward(const at::Tensor& query, const at::Te
                                            const at::Tensor& value, const AttentionMasks& masks) {
   auto [heads, call] = prepare({query, key, value}, masks);
   // The result is laid out like the query, so merging the heads copies nothing.
-  const at::Tensor attended = attend_at_precision(*this, heads, call.dropout_p(dropout_p()));
+  const at::Tensor attended = attend_at_precision(*this, heads, call.dropout_p(dropout_p()), masks);
   return detail::linear(*this, attended.transpose(1, 2).flatten(2), out_proj);
 }
 
@@ -131,9 +139,12 @@ Attended MultiheadAttentionImpl::forward_with_weights(const at::Tensor& query,
                                                       const at::Tensor& value,
                                                       const AttentionMasks& masks,
                                                       bool average_heads) {
+  kAttentionChecks.require(!masks.score_mod() && !masks.block_mask(),
+                           "forward_with_weights takes no score_mod and no block_mask, got a ",
+                           masks.score_mod() ? "score_mod" : "block_mask");
   auto [heads, call] = prepare({query, key, value}, masks);
   const at::Tensor weights = attention_weights(heads[0], heads[1], call, average_heads);
-  const at::Tensor attended = attend_at_precision(*this, heads, call.dropout_p(dropout_p()));
+  const at::Tensor attended = attend_at_precision(*this, heads, call.dropout_p(dropout_p()), masks);
   return {detail::linear(*this, attended.transpose(1, 2).flatten(2), out_proj), weights};
 }
 

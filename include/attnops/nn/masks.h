@@ -4,6 +4,9 @@
 #include <torch/arg.h>
 
 #include <cstdint>
+#include <optional>
+
+#include "attnops/flex.h"
 
 // What a forward call may attend to. One convention holds throughout: a bool mask is true at what
 // is real and visible, an undefined tensor hides nothing, and all that are given apply together.
@@ -23,6 +26,9 @@ struct AttentionMasks {
   TORCH_ARG(at::Tensor, attn_mask);
   /// Query i sees only the keys up to i.
   TORCH_ARG(bool, is_causal) = false;
+  /// These two are as in FlexOptions. score_mod comes before the module's own biases and masks.
+  TORCH_ARG(flex::ScoreMod, score_mod);
+  TORCH_ARG(std::optional<BlockMask>, block_mask);
 };
 
 /// For the layers, the stacks and the models, so that one object serves a whole model.

@@ -19,6 +19,7 @@ import attnops.distributed
 HERE = Path(__file__).parent
 STORED = HERE / "0.1.0/stored"
 STORED_0_2 = HERE / "0.2.0/stored"
+STORED_0_3 = HERE / "0.3.0/stored"
 SEQ2SEQ = json.loads((STORED / "seq2seq.json").read_text())
 SCHEMAS = [
     schema
@@ -138,6 +139,27 @@ def test_a_pickled_module_of_0_2(name):
 def test_an_exported_module_of_0_2(name):
     program = torch.export.load(STORED_0_2 / f"{name}.pt2")
     assert_is_the_stored_layer(program.module(), STORED_0_2 / f"{name}.outputs.pt")
+
+
+@needs_python_torchscript
+def test_traced_functions_of_flex_attention():
+    """Its two programs use every instruction of the format's version 1."""
+    layer = torch.jit.load(STORED_0_3 / "flex.script.pt")
+    assert_is_the_stored_layer(layer, STORED_0_3 / "flex.outputs.pt")
+
+
+def test_traced_functions_of_flex_attention_in_cpp():
+    """The stored input is the one that this seed gives."""
+    _, expected, _ = torch.load(STORED_0_3 / "flex.outputs.pt")
+    shape = "--shape", 2, 2, 21, 4
+    report = succeed("run_torchscript", STORED_0_3 / "flex.script.pt", *shape, "--seed", 7)
+    assert float(report.split()[-1]) == pytest.approx(expected.norm().item(), rel=1e-5)
+
+
+@needs_pytorch_2_14
+def test_exported_functions_of_flex_attention():
+    program = torch.export.load(STORED_0_3 / "flex.pt2")
+    assert_is_the_stored_layer(program.module(), STORED_0_3 / "flex.outputs.pt")
 
 
 @pytest.mark.parametrize(("folder", "count"), [(STORED, 11), (STORED_0_2, 21)])

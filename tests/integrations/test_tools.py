@@ -72,6 +72,7 @@ def test_flops(device):
     x, starts = torch.ones(9, 2, 4, device=device), torch.tensor([0, 2, 9], device=device)
     packed = flops(lambda: attnops.attention_packed(x, x, x, starts, starts, 7, 7))
     assert packed == 2 * 2 * (2 * 2 + 7 * 7 if device == "cpu" else 2 * 7 * 7) * (4 + 4)
+    assert packed == flops(lambda: attnops.attention_packed_with_lse(x, x, x, starts, starts, 7, 7))
 
 
 def exported(module, inputs, dynamic_shapes=None):

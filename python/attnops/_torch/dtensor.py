@@ -90,7 +90,8 @@ def _attention(operator: Any, args: tuple[Any, ...], kwargs: Call) -> object:  #
     call = by_name(operator, args, kwargs)
     _check_distributed(call["op"], call, ("query", "key", "value"))
     query, on_grid = call["query"], bool(call.get("neighborhood"))
-    mesh, heads = query.device_mesh, -2 if on_grid or call["op"] == "attention_packed" else -3
+    is_packed = call["cu_seqlens_q"] is not None
+    mesh, heads = query.device_mesh, -2 if on_grid or is_packed else -3
     last_batch_axis = -query.dim() if on_grid else -4
     splits = _sharded_axes(query)
     parts = math.prod(mesh.size(n) for n, split in enumerate(splits) if split == heads)

@@ -17,7 +17,7 @@ def _pairs(call: dict[str, Any], softmax: Tensor) -> int:
         axes = zip(softmax.shape[1:-2], windows[::6], windows[2::6], strict=True)
         keys = math.prod(min(kernel, -(-size // dilation)) for size, kernel, dilation in axes)
         return math.prod(softmax.shape[:-1]) * keys  # type: ignore[no-any-return, unused-ignore]
-    if call.get("op") != "attention_packed":
+    if call.get("cu_seqlens_q") is None:
         return math.prod(softmax.shape[:-1]) * call["key"].size(-2)  # type: ignore[no-any-return]
     query_starts, key_starts = call["cu_seqlens_q"], call["cu_seqlens_k"]
     if type(query_starts) is Tensor and not query_starts.is_meta:

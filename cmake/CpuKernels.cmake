@@ -16,6 +16,9 @@ function(attnops_add_isa name isa vector_bytes)
     engines/streaming_products graph/graph_backward graph/graph_forward layers/dropout layers/linear
     layers/normalize layers/pack programs/instructions programs/interpreter programs/program_tiles
     programs/survey scores/additive_scorer scores/dot_scorer tiles/logit_tiles vectors/transfer)
+  if(NOT isa STREQUAL portable)
+    list(APPEND sources engines/int8_products)
+  endif()
   if(isa MATCHES "avx512|neon")
     list(APPEND sources engines/bfloat16_pair_products layers/pair_strips)
   endif()
@@ -75,16 +78,22 @@ function(attnops_kernel_libraries out sanitized)
   endif()
   set(pair_sources ${attnops_cpu_dir}/kernels/engines/bfloat16_pair_products.cpp
     ${attnops_cpu_dir}/kernels/layers/pair_strips.cpp)
+  set(int8_source ${attnops_cpu_dir}/kernels/engines/int8_products.cpp)
   if(${prefix}_neon IN_LIST libraries)
     # GCC would move loads ahead before it assigns registers, and then spill the product's sums.
     attnops_add_isa(${prefix}_neon neon 16 ${flags} -DATTNOPS_NEON
       $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
     set_source_files_properties(${pair_sources} PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+bf16)
+    set_source_files_properties(${int8_source} PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+i8mm)
   elseif(sanitized)
     target_compile_definitions(${prefix}_common PRIVATE ATTNOPS_EMULATE_AVX512)
   else()
+    set(is_avx2 $<STREQUAL:$<TARGET_PROPERTY:NAME>,attnops_cpu_avx2>)
+    set(is_avx512 $<STREQUAL:$<TARGET_PROPERTY:NAME>,attnops_cpu_avx512>)
     set_source_files_properties(${pair_sources} ${attnops_cpu_dir}/kernels/engines/amx_products.cpp
-      PROPERTIES COMPILE_OPTIONS $<$<STREQUAL:$<TARGET_PROPERTY:NAME>,attnops_cpu_avx512>:-mavx512bf16>)
+      PROPERTIES COMPILE_OPTIONS $<${is_avx512}:-mavx512bf16>)
+    set_source_files_properties(${int8_source} PROPERTIES
+      COMPILE_OPTIONS "$<${is_avx2}:-mavxvnni>;$<${is_avx512}:-mavx512vnni>")
   endif()
 endfunction()
 

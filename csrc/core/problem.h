@@ -32,8 +32,9 @@ struct Problem {
   /// This many consecutive query heads share both their key head and their value head.
   int64_t group = 1;
 
-  View query, key, value;  // value is absent for attention_weights
-  View mask;               // rows are queries, columns are keys
+  /// Value is absent for attention_weights. Beside a float32 query, the others may have 16 bits.
+  View query, key, value;
+  View mask;  // rows are queries, columns are keys
 
   Score score = Score::Dot;
   double scale = 1;
@@ -58,6 +59,9 @@ struct Problem {
 
   /// Of flex_attention, which takes no other option of the score, and hides nothing else.
   Programs programs = {};
+
+  /// The forward pass may take its products in 8 bits.
+  bool allows_int8 = false;
 
   ATTNOPS_HOST_DEVICE DType dtype() const { return query.first.dtype; }
   ATTNOPS_HOST_DEVICE bool packed() const { return static_cast<bool>(query_starts); }

@@ -39,7 +39,7 @@ X86Features read_x86_features() {
   X86Features features;
   uint32_t unused = 0;
   __get_cpuid(1, &unused, &unused, &features.leaf1_ecx, &unused);
-  __get_cpuid_count(7, 0, &unused, &features.leaf7_ebx, &unused, &features.leaf7_edx);
+  __get_cpuid_count(7, 0, &unused, &features.leaf7_ebx, &features.leaf7_ecx, &features.leaf7_edx);
   __get_cpuid_count(7, 1, &features.leaf7_1_eax, &unused, &unused, &unused);
   if ((features.leaf1_ecx & bit_OSXSAVE) != 0) {
     asm volatile("xgetbv" : "=a"(features.saved_registers), "=d"(unused) : "c"(0));
@@ -134,6 +134,22 @@ bool is_made_by_intel() {
     return maker == signature_INTEL_ebx;
   }();
   return is_intel;
+#else
+  return false;
+#endif
+}
+
+bool multiplies_bytes([[maybe_unused]] int vector_bytes) {
+#ifdef __x86_64__
+  static const X86Features features = read_x86_features();
+#ifdef ATTNOPS_EMULATE_AVX512
+  const bool has_avx512_vnni = true;
+#else
+  const bool has_avx512_vnni = features.has_avx512_vnni();
+#endif
+  return vector_bytes == 64 ? has_avx512_vnni : vector_bytes == 32 && features.has_avx_vnni();
+#elif defined(__aarch64__)
+  return (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
 #else
   return false;
 #endif

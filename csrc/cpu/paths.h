@@ -40,6 +40,9 @@ const Path& current_path();
 
 bool is_made_by_intel();
 
+/// Whether the CPU has a dot product of unsigned and signed bytes, in vectors of this size.
+bool multiplies_bytes(int vector_bytes);
+
 /// For tests: switches to a path, such as "portable" or "avx2". False if the CPU lacks it.
 bool use_path(std::string_view name);
 

@@ -13,6 +13,7 @@ struct X86Features {
   uint32_t leaf7_1_eax = 0;
   uint32_t saved_registers = 0;  // by the operating system
   uint32_t leaf7_edx = 0;
+  uint32_t leaf7_ecx = 0;
 
   /// With FMA and F16C.
   constexpr bool has_avx2() const {
@@ -29,6 +30,9 @@ struct X86Features {
   }
 
   constexpr bool has_avx512_bf16() const { return has_avx512() && has(leaf7_1_eax, 1U << 5); }
+
+  constexpr bool has_avx_vnni() const { return has_avx2() && has(leaf7_1_eax, 1U << 4); }
+  constexpr bool has_avx512_vnni() const { return has_avx512() && has(leaf7_ecx, 1U << 11); }
 
   constexpr bool has_amx_bf16() const {
     constexpr uint32_t kBFloat16Tiles = 1U << 22 | 1U << 24;

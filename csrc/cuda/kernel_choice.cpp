@@ -23,7 +23,10 @@ bool has_too_long_sums(const core::Problem& problem) {
 KernelSet kernels_for(const Limits& limits, const core::Problem& problem) {
   const DType dtype = problem.dtype();
   const int64_t head_size = std::max(problem.depth, problem.value_depth);
-  const bool suits_tensor_cores = limits.capability >= 80 && problem.score != core::Score::Additive;
+  // Their engines copy all inputs to shared memory as they are.
+  const bool suits_tensor_cores = limits.capability >= 80 &&
+                                  problem.score != core::Score::Additive &&
+                                  problem.key.first.dtype == dtype;
   const bool is_16_bit = dtype == DType::BFloat16 || dtype == DType::Float16;
   if (problem.programs) {
     return program_kernels(dtype);

@@ -59,9 +59,10 @@ bool is_covered(const sequence::Call& call) {
   } catch (const c10::Error&) {
     return false;
   }
-  // PyTorch has shapes of its own for empty inputs.
-  return call.dropout_p >= 0 && call.dropout_p <= 1 && call.query.numel() > 0 &&
-         call.key.numel() > 0 && call.value.numel() > 0 &&
+  // PyTorch has shapes of its own for empty inputs, and refuses narrow keys.
+  return call.key.scalar_type() == call.query.scalar_type() && call.dropout_p >= 0 &&
+         call.dropout_p <= 1 && call.query.numel() > 0 && call.key.numel() > 0 &&
+         call.value.numel() > 0 &&
          (!call.attn_mask.defined() || mask_fits_query(call.attn_mask, call.query));
 }
 

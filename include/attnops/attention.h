@@ -22,7 +22,8 @@ ATTNOPS_API std::tuple<at::Tensor, at::Tensor> attention_with_lse(
     const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
     const AttentionOptions& options = {});
 
-/// The softmax itself, (..., Hq, L, S), or its mean over heads, (..., L, S). Takes no dropout_p.
+/// The softmax itself, (..., Hq, L, S), or its mean over heads, (..., L, S). Takes no dropout_p
+/// or precision.
 ATTNOPS_API at::Tensor attention_weights(const at::Tensor& query, const at::Tensor& key,
                                          const AttentionOptions& options = {},
                                          bool average_heads = false);

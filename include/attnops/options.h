@@ -47,6 +47,8 @@ struct AttentionOptions {
   TORCH_ARG(at::Tensor, query_lengths);
   /// (B), int32 or int64: how many keys of each sample are real.
   TORCH_ARG(at::Tensor, key_lengths);
+  /// "int8" allows products in 8 bits, with an error of up to 3%. For inference only.
+  TORCH_ARG(std::optional<std::string>, precision);
 };
 
 }  // namespace attnops

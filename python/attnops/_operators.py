@@ -50,6 +50,7 @@ def attention(
     query_offset: int = 0,
     query_lengths: Tensor | None = None,
     key_lengths: Tensor | None = None,
+    precision: str | None = None,
 ) -> Tensor:
     """Fused attention. Its first eight arguments are those of `scaled_dot_product_attention`.
 
@@ -58,7 +59,8 @@ def attention(
 
     Args:
         query: (..., Hq, L, D), in float64, float32, bfloat16 or float16.
-        key: (..., Hk, S, D). Leading axes broadcast.
+        key: (..., Hk, S, D). Leading axes broadcast. Beside a float32 query, key and value may both
+            be bfloat16 or both float16.
         value: (..., Hv, S, Dv).
         attn_mask: Broadcasts to (..., Hq, L, S). A bool mask is true where a key is visible. A
             float mask is added to the scores, and may be learned.
@@ -80,6 +82,8 @@ def attention(
             get an output of 0.
         key_lengths: An integer tensor (B): how many keys of each sample are real. Padding costs no
             time, and may hold anything.
+        precision: "int8" allows both products in 8 bits, with a relative error of up to 3%. It is
+            for inference, and a call that would record a gradient is an error.
 
     Returns:
         (..., Hq, L, Dv). A query that sees no key gets 0.
@@ -106,6 +110,7 @@ def attention(
                 query_offset=query_offset,
                 query_lengths=query_lengths,
                 key_lengths=key_lengths,
+                precision=precision,
             )
     result: Tensor = torch.ops.attnops.attention(
         query,
@@ -127,6 +132,7 @@ def attention(
         query_offset=query_offset,
         query_lengths=query_lengths,
         key_lengths=key_lengths,
+        precision=precision,
     )
     return result
 
@@ -152,6 +158,7 @@ def attention_with_lse(
     query_offset: int = 0,
     query_lengths: Tensor | None = None,
     key_lengths: Tensor | None = None,
+    precision: str | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`attention`'s result, and the log of each softmax's denominator, (..., Hq, L).
 
@@ -177,6 +184,7 @@ def attention_with_lse(
         query_offset=query_offset,
         query_lengths=query_lengths,
         key_lengths=key_lengths,
+        precision=precision,
     )
     return result
 
@@ -253,6 +261,7 @@ def attention_packed(
     align_end: bool = False,
     relative_bias: Tensor | None = None,
     alibi_slopes: Tensor | None = None,
+    precision: str | None = None,
 ) -> Tensor:
     """Attention within each of B sequences stored end to end, as (tokens, H, D).
 
@@ -285,6 +294,7 @@ def attention_packed(
         align_end=align_end,
         relative_bias=relative_bias,
         alibi_slopes=alibi_slopes,
+        precision=precision,
     )
     return result
 
@@ -310,6 +320,7 @@ def attention_packed_with_lse(
     align_end: bool = False,
     relative_bias: Tensor | None = None,
     alibi_slopes: Tensor | None = None,
+    precision: str | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`attention_packed`'s result, and the log of each softmax's denominator, (tokens, Hq)."""
     result: tuple[Tensor, Tensor] = torch.ops.attnops.attention_packed_with_lse(
@@ -332,6 +343,7 @@ def attention_packed_with_lse(
         align_end=align_end,
         relative_bias=relative_bias,
         alibi_slopes=alibi_slopes,
+        precision=precision,
     )
     return result
 

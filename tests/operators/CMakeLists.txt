@@ -11,6 +11,7 @@ add_library(attnops_operator_tests OBJECT
   errors_test.cpp
   flex_test.cpp
   graph_test.cpp
+  int8_test.cpp
   large_offsets_test.cpp
   layer_dropout_test.cpp
   layers_test.cpp
@@ -18,6 +19,7 @@ add_library(attnops_operator_tests OBJECT
   main.cpp
   merge_test.cpp
   meta_test.cpp
+  narrow_keys_test.cpp
   neighborhood_test.cpp
   output_layout_test.cpp
   packed_test.cpp

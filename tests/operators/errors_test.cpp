@@ -217,6 +217,20 @@ TEST(Errors, MixedOrUnsupportedDtypes) {
   EXPECT_TRUE(rejected_by(kAll, {"query", kLong}, [](Call& call) {
     call = map_tensors(call, [](const at::Tensor& tensor) { return tensor.to(at::kLong); });
   }));
+  EXPECT_TRUE(rejected_by(kWithValues, {"value must have key's dtype", kHalf, kFloat},
+                          [](Call& call) { call.key = call.key.to(at::kHalf); }));
+  EXPECT_TRUE(rejected_by(kAll, {"key must have query's dtype", kHalf, kFloat},
+                          [](Call& call) { call.query = call.query.to(at::kHalf); }));
+}
+
+TEST(Errors, Precision) {
+  EXPECT_TRUE(rejects_options(kAll, {"precision", "int4"}, Options().precision("int4")));
+  EXPECT_TRUE(rejects_options({Operator::weights}, {"precision is not an option", "int8"},
+                              Options().precision("int8")));
+  EXPECT_TRUE(rejected_by(kWithValues, {"precision", "gradient", "int8"}, [](Call& call) {
+    call.options.precision("int8");
+    call.value.requires_grad_();
+  }));
 }
 
 TEST(Errors, MixedDevices) {

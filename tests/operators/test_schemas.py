@@ -14,12 +14,12 @@ PADDED_OPTIONS = (
 )
 ATTENTION_ARGUMENTS = (
     "Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, "
-    f"bool is_causal=False, *, {PADDED_OPTIONS}"
+    f"bool is_causal=False, *, {PADDED_OPTIONS}, str? precision=None"
 )
 PACKED_ARGUMENTS = (
     "Tensor query, Tensor key, Tensor value, Tensor cu_seqlens_q, Tensor cu_seqlens_k, "
     "SymInt max_seqlen_q, SymInt max_seqlen_k, float dropout_p=0.0, bool is_causal=False, *, "
-    f"{SCORE_OPTIONS}"
+    f"{SCORE_OPTIONS}, str? precision=None"
 )
 GRID_ARGUMENTS = (
     'Tensor query, Tensor key, Tensor value, int[] kernel_size, *, str window="slide", '

@@ -140,6 +140,7 @@ def test_a_pinned_call_stays_native_in_both_passes(backend):
     "call",
     [
         lambda x: sdpa(x, x.double(), x),
+        lambda x: sdpa(x, x.bfloat16(), x.bfloat16()),
         lambda x: sdpa(x, x[..., :3], x),
         lambda x: sdpa(x, x[:, :3], x[:, :3]),
         lambda x: sdpa(x, x, x, torch.ones(6, 6, dtype=torch.long)),

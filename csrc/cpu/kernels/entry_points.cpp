@@ -11,6 +11,12 @@ using core::Problem;
 /// What a path multiplies bfloat16 with.
 enum class BFloat16Unit : uint8_t { None, Dot, Amx };
 
+#if ATTNOPS_VECTOR_BYTES > 16 || defined(ATTNOPS_NEON)
+constexpr bool kHasInt8Engine = true;
+#else
+constexpr bool kHasInt8Engine = false;
+#endif
+
 /// Forward and backward must choose alike. Only then do they round the logits alike, and with huge
 /// logits one rounding step is the difference between a weight of 1 and of 0.
 template <class T, BFloat16Unit Unit>
@@ -37,9 +43,26 @@ Products<T> choose_products(const Problem& problem) {
                                                                  : streaming_products<T>();
 }
 
+/// Quantizing a tile takes as long as multiplying it by some tens of rows. AMX is faster in
+/// bfloat16 than vectors are in 8 bits.
+template <BFloat16Unit Unit>
+bool gains_by_int8(const Problem& problem) {
+  return problem.allows_int8 && problem.score != core::Score::Additive &&
+         problem.group * problem.queries >= 32 && problem.keys >= 64 && problem.depth >= 16 &&
+         problem.value_depth > 0 &&
+         (Unit != BFloat16Unit::Amx || problem.dtype() != core::DType::BFloat16) &&
+         multiplies_bytes(kVectorBytes);
+}
+
 template <class T, BFloat16Unit Unit>
 Setup<T> setup_of(const Problem& problem, bool for_backward) {
-  const Products<T> products = choose_products<T, Unit>(problem);
+  Products<T> products = choose_products<T, Unit>(problem);
+  if constexpr (kHasInt8Engine && std::is_same_v<T, float>) {
+    if (gains_by_int8<Unit>(problem)) {
+      products =
+          int8_products(Unit != BFloat16Unit::None && problem.dtype() == core::DType::BFloat16);
+    }
+  }
   Tiling tiling = choose_tiling(problem, for_backward);
   if (products.panel_rows > 0) {
     tiling.panel_rows = std::min(products.panel_rows, tiling.block_rows);

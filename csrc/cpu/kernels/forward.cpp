@@ -33,7 +33,7 @@ class ForwardWorker {
         rendezvous_(rendezvous),
         block_rows_(setup.tiling.block_rows),
         value_depth_(setup.problem.value_depth),
-        rough_(rough_weights_suffice(setup.problem)),
+        rough_(rough_weights_suffice(setup.problem) || setup.products.is_int8),
         revisits_rows_(static_cast<bool>(setup.problem.programs.blocks)),
         tiles_(setup, false),
         dropout_(setup),

@@ -16,8 +16,7 @@ struct Setup {
   const Patches* patches = nullptr;  // for a grid
 
   ProductShape shape(int64_t width, Lookahead& lookahead) const {
-    return {tiling.panel_rows, tiling.tile_keys, width, tiling.block_rows <= tiling.panel_rows,
-            &lookahead};
+    return {tiling.panel_rows, tiling.tile_keys, width, tiling.block_rows, &lookahead};
   }
 };
 

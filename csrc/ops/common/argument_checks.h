@@ -32,12 +32,13 @@ void check_softmax_scalars(std::string_view op, double dropout_p, const at::Tens
 void check_score_weight(std::string_view op, const at::Tensor& weight, const c10::SymInt& heads,
                         const c10::SymInt& depth);
 
+/// Leaves out the tensors in `checked`, which follow a rule of their own.
 template <class Call>
-void check_roles(const Call& call) {
+void check_roles(const Call& call, c10::ArrayRef<const at::Tensor*> checked = {}) {
   const std::pair first = first_tensor(call);
   check_floating(call.name(), first.second, first.first);
   for_each_tensor(call, [&](const Declaration& declared, const at::Tensor& tensor) {
-    if (tensor.defined()) {
+    if (tensor.defined() && std::ranges::count(checked, &tensor) == 0) {
       check_role(call.name(), declared, tensor, first.second, first.first);
     }
   });

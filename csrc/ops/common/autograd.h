@@ -154,6 +154,9 @@ auto backward_after(const typename Family::Call& call, const typename Family::Re
 template <class Family>
 typename Family::Results forward_with_autograd(const typename Family::Call& call, bool keeps_all) {
   const Tracking tracking = tracking_of(call);
+  if (tracking != Tracking::None) {
+    Family::check_differentiable(call);
+  }
   typename Family::Results results = [&] {
     const at::AutoDispatchBelowADInplaceOrView guard;
     return may_go_directly(call)

@@ -44,6 +44,7 @@ typename Family::Results forward_on_device(const typename Family::Call& call, bo
 template <class Family>
 Tensors backward_on_device(const typename Family::Backward& backward) {
   const auto shapes = Family::validate(backward.call);
+  Family::check_differentiable(backward.call);
   Tensors gradients = Family::allocate_gradients(backward, shapes);
   const std::unique_ptr<CudaCall> gpu = start_cuda_call(first_tensor(backward).first);
   if (has_data(backward, gpu.get())) {

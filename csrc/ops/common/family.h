@@ -18,6 +18,9 @@ struct FamilyDefaults {
   /// Below autograd, where `validate` runs, no tensor requires a gradient.
   static void check_above_autograd(const auto& /*call*/) {}
 
+  /// For a call that autograd tracks, and for one of the backward operator.
+  static void check_differentiable(const auto& /*call*/) {}
+
   /// Autograd gives no gradient for a result that nothing used. At least one is given.
   static void fill_absent_gradients(auto& /*backward*/) {}
 

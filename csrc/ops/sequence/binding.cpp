@@ -69,6 +69,7 @@ BoundCall::BoundCall(const Call& call, const Shapes& shapes)
     problem.key_mask = view_(as_column(as_column(call.key_mask)));
   }
 
+  problem.allows_int8 = call.precision.has_value();
   problem.dropout_p = call.dropout_p;
   problem.seed = call.seed.defined() ? call.seed.const_data_ptr<int64_t>() : nullptr;
 }

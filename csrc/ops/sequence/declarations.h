@@ -40,7 +40,8 @@ namespace attnops::ops::sequence {
   ROW(at::Tensor,             alibi_slopes,  {},          Fixed) \
   ROW(c10::SymInt,            query_offset,  0,           Scalar) \
   ROW(at::Tensor,             query_lengths, {},          Integers) \
-  ROW(at::Tensor,             key_lengths,   {},          Integers)
+  ROW(at::Tensor,             key_lengths,   {},          Integers) \
+  ROW(std::optional<std::string>, precision, {},          Scalar)
 
 /// `lse` is empty unless the public operator returns it. `softmax` is (..., L, 2): each row's
 /// core::SoftmaxState.
@@ -111,6 +112,7 @@ struct Family : FamilyDefaults {
   // validate.cpp
   static Shapes validate(const Call& call);
   static void check_above_autograd(const Call& call);
+  static void check_differentiable(const Call& call);
   // results.cpp
   static Results allocate_results(const Call& call, const Shapes& shapes, bool keeps_all);
   static Tensors allocate_gradients(const Backward& backward, const Shapes& shapes);

@@ -18,10 +18,11 @@ TORCH_LIBRARY_FRAGMENT(attnops, library) {
       "Tensor? relative_bias=None, Tensor? alibi_slopes=None";
   const std::string padded =
       scores + ", SymInt query_offset=0, Tensor? query_lengths=None, Tensor? key_lengths=None";
+  const std::string precision = ", str? precision=None";
   const std::string attention =
       "Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, "
       "bool is_causal=False, *, " +
-      padded;
+      padded + precision;
   Public::define(library, "attention(" + attention + ") -> Tensor");
   Public::define(library, "attention_with_lse(" + attention + ") -> (Tensor out, Tensor lse)");
   Public::define(library,
@@ -31,7 +32,7 @@ TORCH_LIBRARY_FRAGMENT(attnops, library) {
   const std::string packed =
       "Tensor query, Tensor key, Tensor value, Tensor cu_seqlens_q, Tensor cu_seqlens_k, "
       "SymInt max_seqlen_q, SymInt max_seqlen_k, float dropout_p=0.0, bool is_causal=False, *, " +
-      scores;
+      scores + precision;
   Public::define(library, "attention_packed(" + packed + ") -> Tensor");
   Public::define(library, "attention_packed_with_lse(" + packed + ") -> (Tensor out, Tensor lse)");
 
@@ -42,7 +43,7 @@ TORCH_LIBRARY_FRAGMENT(attnops, library) {
       "float? scale, bool enable_gqa, str score, float? softcap, int? window_left, "
       "int? window_right, bool align_end, SymInt query_offset, SymInt max_seqlen_q, "
       "SymInt max_seqlen_k, bool average_heads";
-  const std::string last = "int[]? neighborhood=None, Tensor? key_mask=None";
+  const std::string last = "int[]? neighborhood=None, Tensor? key_mask=None" + precision;
   const std::string forward =
       "_attention(" + first + ", " + last + ") -> (Tensor out, Tensor lse, Tensor softmax)";
   const std::string saved =

@@ -27,6 +27,15 @@ void check_scalars(const Call& call) {
   ATTNOPS_CHECK(op, right >= 0, "window_right must be at least 0, or None for no bound, got {}",
                 right);
   check_limit(op, "query_offset", call.query_offset, core::kMaxQueryOffset);
+  ATTNOPS_CHECK(op, !call.precision || *call.precision == "int8",
+                R"(precision must be None or "int8", got "{}")", value_text(call.precision));
+}
+
+/// Grids, programs and the ring keep to one dtype.
+bool has_narrow_keys(const Call& call) {
+  const at::ScalarType dtype = call.key.scalar_type();
+  return call.query.scalar_type() == at::kFloat && (dtype == at::kBFloat16 || dtype == at::kHalf) &&
+         call.op.starts_with("attention");
 }
 
 void check_types(const Call& call) {
@@ -40,7 +49,15 @@ void check_types(const Call& call) {
   require("value", call.value, !call.is_weights());
   require("cu_seqlens_q", call.cu_seqlens_q, call.is_packed());
   require("cu_seqlens_k", call.cu_seqlens_k, call.is_packed());
-  check_roles(call);
+  if (!has_narrow_keys(call)) {
+    check_roles(call);
+    return;
+  }
+  check_placement(op, "key", call.key, "query", call.query);
+  if (call.value.defined()) {
+    check_role(op, {"value", Role::Input}, call.value, "key", call.key);
+  }
+  check_roles(call, {&call.key, &call.value});
 }
 
 /// Query, key and value. Without a value, the key stands in for it.
@@ -297,6 +314,13 @@ void Family::check_above_autograd(const Call& call) {
         "{} must not require a gradient, got requires_grad=True{}", declared.name,
         &tensor == &call.alibi_slopes ? "; relative_bias is the bias that can be learned" : "");
   });
+}
+
+void Family::check_differentiable(const Call& call) {
+  ATTNOPS_CHECK(call.op, !call.precision,
+                R"(precision must be None in a call that records a gradient, got "{}". It is for )"
+                "inference, so turn gradients off, as with torch.no_grad()",
+                value_text(call.precision));
 }
 
 void validate_lengths(const Call& call, const core::Problem& problem) {

@@ -30,7 +30,7 @@ class TileMultiplier {
       product.accumulate = true;
     }
     if (product.depth > 0 || depth == 0) {
-      multiply<PairStep>(product, rows, width, lookahead_);
+      multiply<PairStep, float>(product, rows, width, lookahead_);
     }
   }
 

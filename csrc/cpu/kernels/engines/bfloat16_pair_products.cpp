@@ -8,7 +8,7 @@ class VectorMultiplier {
   explicit VectorMultiplier(const ProductShape& shape) : lookahead_(*shape.lookahead) {}
 
   void operator()(const Product<float>& product, int64_t rows, int64_t width) {
-    multiply<PairStep>(product, rows, width, lookahead_);
+    multiply<PairStep, float>(product, rows, width, lookahead_);
   }
 
  private:

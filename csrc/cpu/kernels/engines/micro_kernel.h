@@ -20,6 +20,31 @@ struct Product {
   Matrix<T> c;
   T alpha;
   bool accumulate;
+
+  // Another kind of product has the members up to `depth`, and these two.
+
+  ATTNOPS_INLINE Vec<T> start(int64_t /*column*/) const { return Vec<T>{}; }
+
+  template <int Rows, int Vectors>
+  ATTNOPS_INLINE void finish(const Vec<T> (&sums)[Rows][Vectors], int64_t row,
+                             int64_t column) const {
+    const Vec<T> factor = splat(alpha);
+    const auto write = [&](auto adds) __attribute__((always_inline)) {
+      const int64_t stride = c.stride;
+      T* first = c[row] + column;
+      ATTNOPS_UNROLL
+      for (int r = 0; r < Rows; ++r, first += stride) {
+        asm("" : "+r"(first));  // or GCC works out every address ahead, and runs out of registers
+        ATTNOPS_UNROLL
+        for (int v = 0; v < Vectors; ++v) {
+          T* target = first + v * kLanes<T>;
+          store(target,
+                adds ? multiply_add(sums[r][v], factor, load(target)) : sums[r][v] * factor);
+        }
+      }
+    };
+    accumulate ? write(std::true_type()) : write(std::false_type());
+  }
 };
 
 struct MultiplyAdd {
@@ -31,18 +56,19 @@ struct MultiplyAdd {
 
 /// The Rows x Vectors tile of C at (row, column), with every sum in a register. Each sum runs over
 /// the depth in order, so an element's bits do not depend on the tile that it falls in.
-template <int Rows, int Vectors, class Step, class T, class Element>
-ATTNOPS_INLINE void multiply_tile(const Product<T, Element>& product, int64_t row, int64_t column,
+template <int Rows, int Vectors, class Step, class AnyProduct>
+ATTNOPS_INLINE void multiply_tile(const AnyProduct& product, int64_t row, int64_t column,
                                   Lookahead* lookahead) {
+  using T = std::remove_cvref_t<decltype(*product.a)>;
   const int64_t a_row_stride = product.a_row_stride;
   const T* a = product.a + row * a_row_stride;
-  const Element* b = product.b + column;
+  const auto* b = product.b + column;
   Vec<T> sums[Rows][Vectors];
   ATTNOPS_UNROLL
   for (int r = 0; r < Rows; ++r) {
     ATTNOPS_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      sums[r][v] = Vec<T>{};
+      sums[r][v] = product.start(column + v * kLanes<T>);
     }
   }
   const auto step = [&, a_step = product.a_depth_stride, b_step = product.b_stride]()
@@ -71,22 +97,7 @@ ATTNOPS_INLINE void multiply_tile(const Product<T, Element>& product, int64_t ro
   for (; left > 0; --left) {
     step();
   }
-  const Vec<T> alpha = splat(product.alpha);
-  const auto finish = [&](auto accumulate) __attribute__((always_inline)) {
-    const int64_t stride = product.c.stride;
-    T* c = product.c[row] + column;
-    ATTNOPS_UNROLL
-    for (int r = 0; r < Rows; ++r, c += stride) {
-      asm("" : "+r"(c));  // or GCC works out every address ahead, and runs out of registers
-      ATTNOPS_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        T* target = c + v * kLanes<T>;
-        store(target,
-              accumulate ? multiply_add(sums[r][v], alpha, load(target)) : sums[r][v] * alpha);
-      }
-    }
-  };
-  product.accumulate ? finish(std::true_type()) : finish(std::false_type());
+  product.finish(sums, row, column);
 }
 
 #if ATTNOPS_VECTOR_BYTES == 64 || defined(__aarch64__)
@@ -101,8 +112,8 @@ constexpr int most_tile_rows(int64_t vectors) {
 }
 
 /// The tiles that cover `rows` of one column strip.
-template <int Rows, int Vectors, class Step, class T>
-void multiply_strip(const Product<T>& product, Range rows, int64_t column, Lookahead& lookahead) {
+template <int Rows, int Vectors, class Step, class AnyProduct>
+void multiply_strip(const AnyProduct& product, Range rows, int64_t column, Lookahead& lookahead) {
   for (int64_t row = rows.begin; row < rows.end; row += Rows) {
     // A shallow product has too few steps to fetch as much as it writes.
     if (product.depth <= 8) {
@@ -114,12 +125,12 @@ void multiply_strip(const Product<T>& product, Range rows, int64_t column, Looka
 
 /// All of a C with `rows` rows and `width` columns. A strip of B stays in cache while A passes by.
 /// Tiles are of even sizes, since a small one cannot hide the latency of its sums.
-template <class Step, class T>
-void multiply(const Product<T>& product, int64_t rows, int64_t width, Lookahead& lookahead) {
+template <class Step, class T, class AnyProduct = Product<T>>
+void multiply(const AnyProduct& product, int64_t rows, int64_t width, Lookahead& lookahead) {
   static constexpr auto kStrips = []<int... Shape>(std::integer_sequence<int, Shape...>) {
     return std::array{&multiply_strip<std::min(Shape / kTileVectors + 1,
                                                most_tile_rows(Shape % kTileVectors + 1)),
-                                      Shape % kTileVectors + 1, Step, T>...};
+                                      Shape % kTileVectors + 1, Step, AnyProduct>...};
   }(std::make_integer_sequence<int, kMostTileRows * kTileVectors>());
 
   int64_t column = 0;

@@ -40,7 +40,7 @@ class PackedWeightedSums final : public WeightedSums<T> {
  public:
   explicit PackedWeightedSums(const ProductShape& shape)
       : width_(shape.width),
-        is_read_once_(shape.is_one_panel),
+        is_read_once_(shape.block_rows <= shape.rows),
         lookahead_(*shape.lookahead),
         readable_(shape.keys, shape.width) {}
 

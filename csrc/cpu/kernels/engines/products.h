@@ -16,8 +16,8 @@ namespace attnops::cpu::ATTNOPS_ISA {
 struct ProductShape {
   int64_t rows;
   int64_t keys;
-  int64_t width;      // of X
-  bool is_one_panel;  // whether that is all that meets a tile
+  int64_t width;       // of X
+  int64_t block_rows;  // all that meet a tile
   Lookahead* lookahead;
 };
 
@@ -26,6 +26,8 @@ template <class T>
 class DotProducts {
  public:
   virtual ~DotProducts() = default;
+  /// Shows the engine all the rows, and the alpha, that `compute` gets until the next such call.
+  virtual void load_rows(Matrix<T> /*a*/, int64_t /*rows*/, T /*alpha*/) {}
   /// X must stay as it is until the next load.
   virtual void load(const Slice& x, int64_t keys) = 0;
   /// Fills the last vector up with zeros or with the products of other keys of the tile.
@@ -57,6 +59,7 @@ struct Products {
   std::unique_ptr<WeightedSums<T>> (*weighted_sums)(const ProductShape&);
   std::unique_ptr<KeySums<T>> (*key_sums)(const ProductShape&);
   int64_t panel_rows = 0;  // if the engine needs another number than choose_tiling's
+  bool is_int8 = false;
 };
 
 template <class Interface, class Implementation>
@@ -78,5 +81,9 @@ Products<float> bfloat16_pair_products();
 
 /// The same on Intel's matrix unit. Only in the AVX-512 build.
 Products<float> amx_products();
+
+/// Quantizes both operands to 8 bits, for the forward pass alone. A tile that this would spoil goes
+/// to the pairs' engine, or else the packed one. Not in the portable build.
+Products<float> int8_products(bool falls_back_on_pairs);
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

@@ -52,6 +52,7 @@ class DotScorer final : public Scorer<T> {
     if (cosine_) {
       normalize(queries, std::ssize(rows), shape_.width);
     }
+    scores_->load_rows(queries, std::ssize(rows), scale_);
   }
 
   void load_keys(const Slice& keys, int64_t count) override {

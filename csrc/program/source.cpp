@@ -9,9 +9,10 @@ namespace {
 
 // In the order of Name and of Element.
 // clang-format off
-constexpr std::array<std::string_view, 51> kNames = {
-    "score", "batch", "head", "query", "key", "bool", "int", "float", "load", "cast", "cast_like",
-    "return", "where", "add", "sub", "mul", "div", "floor_divide", "remainder", "pow", "minimum",
+constexpr std::array<std::string_view, 53> kNames = {
+    "score", "batch", "head", "query", "key", "bool", "int", "float", "load", "load_number",
+    "cast", "cast_like", "update", "return", "where",
+    "add", "sub", "mul", "div", "floor_divide", "remainder", "pow", "minimum",
     "maximum", "clamp_min", "clamp_max", "neg", "abs", "relu", "floor", "eq", "ne", "lt", "le",
     "gt", "ge", "and", "or", "xor", "not", "shift_left", "shift_right", "exp", "exp2", "log",
     "log2", "log1p", "sqrt", "rsqrt", "tanh", "sigmoid", "sin", "cos"};
@@ -120,17 +121,18 @@ class Reader {
   Element common_type(size_t first, size_t second) const {
     const Instruction& a = source_[first];
     const Instruction& b = source_[second];
-    if (a.is_number() == b.is_number()) {
+    if (a.is_weak == b.is_weak) {
       return promoted(a.type, b.type);
     }
-    const Element tensor = a.is_number() ? b.type : a.type;
-    const Element scalar = a.is_number() ? a.type : b.type;
+    const Element tensor = a.is_weak ? b.type : a.type;
+    const Element scalar = a.is_weak ? a.type : b.type;
     return category_of(scalar) > category_of(tensor) ? scalar : tensor;
   }
 
   Instruction next_instruction() {
     Instruction next;
     next.name = static_cast<Name>(one_of(kNames, "the operation must be known"));
+    next.is_weak = next.is_number() || next.name == Name::LoadNumber;
     if (next.name <= Name::Key) {
       require(next.name != Name::Score || kind_ == Kind::Score, "a mask has no score");
       next.type = next.name == Name::Score ? score_type_ : Element::Int64;
@@ -142,7 +144,8 @@ class Reader {
       next.type = next.name == Name::Bool ? Element::Bool : Element::Int64;
       require(next.name == Name::Int || next.integer == 0 || next.integer == 1,
               "a bool must be 0 or 1");
-    } else if (next.name == Name::Load) {
+    } else if (next.name <= Name::LoadNumber) {
+      next.name = Name::Load;
       read_load(next);
     } else if (next.name <= Name::Where) {
       read_choice_of_type(next);
@@ -168,12 +171,16 @@ class Reader {
   }
 
   void read_choice_of_type(Instruction& next) {
-    read_operands(next, next.name == Name::Where ? 3 : (next.name == Name::CastLike ? 2 : 1));
+    const bool has_model = next.name == Name::CastLike || next.name == Name::Update;
+    read_operands(next, next.name == Name::Where ? 3 : (has_model ? 2 : 1));
     const Element first = type_of(next, 0);
     if (next.name == Name::Cast) {
       next.common = static_cast<Element>(one_of(kElements, "the dtype must be known"));
-    } else if (next.name == Name::CastLike) {
+    } else if (has_model) {
       next.common = type_of(next, 1);
+      require_type(next.name != Name::Update || category_of(first) <= category_of(next.common),
+                   "must keep the kind of " + std::string(name_of(next.common)) + " in place",
+                   first);
       next.name = Name::Cast;
       next.operands.pop_back();
     } else if (next.name == Name::Where) {
@@ -198,7 +205,7 @@ class Reader {
     }
     next.type = is_among(Name::Eq, Name::Ge) ? Element::Bool : next.common;
     // At a tie, a bound that is a number takes the whole gradient, and any other takes half.
-    if (is_among(Name::ClampMin, Name::ClampMax) && !source_[next.operands[1]].is_number()) {
+    if (is_among(Name::ClampMin, Name::ClampMax) && !source_[next.operands[1]].is_weak) {
       next.name = name == Name::ClampMin ? Name::Maximum : Name::Minimum;
     }
     const std::string use = "must use " + std::string(kNames[static_cast<size_t>(name)]) + " on ";

@@ -25,7 +25,8 @@ struct Error : std::runtime_error {
 
 // clang-format off
 enum class Name : uint8_t {
-  Score, Batch, Head, Query, Key, Bool, Int, Float, Load, Cast, CastLike, Return, Where,
+  Score, Batch, Head, Query, Key, Bool, Int, Float, Load, LoadNumber, Cast, CastLike, Update,
+  Return, Where,
   Add, Sub, Mul, Div, FloorDivide, Remainder, Pow, Minimum, Maximum, ClampMin, ClampMax,
   Neg, Abs, Relu, Floor, Eq, Ne, Lt, Le, Gt, Ge, And, Or, Xor, Not, ShiftLeft, ShiftRight,
   Exp, Exp2, Log, Log2, Log1p, Sqrt, Rsqrt, Tanh, Sigmoid, Sin, Cos
@@ -42,8 +43,9 @@ struct Instruction {
   int64_t integer = 0;  // of Bool and Int, or the number of Load's tensor
   double real = 0;      // of Float
   bool is_used = false;
-
   /// It stands for a Python number, which takes the type of a tensor that it meets.
+  bool is_weak = false;
+
   bool is_number() const { return name >= Name::Bool && name <= Name::Float; }
 };
 

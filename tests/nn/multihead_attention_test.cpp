@@ -188,5 +188,26 @@ TEST_F(MultiheadAttentionTest, FunctionsCombineWithEveryOtherOption) {
   }
 }
 
+TEST(MultiheadAttentionWithFunctions, HidesPaddingWhateverItHolds) {
+  using flex::Value;
+  MultiheadAttention module(MultiheadAttentionOptions(8, 2));
+  const at::Tensor x = at::randn({2, 20, 8});
+  const at::Tensor real = x.slice(0, 1).slice(1, 0, 9);
+  const auto scored = AttentionMasks().score_mod([](const Value& score, auto&&, auto&&, auto&&,
+                                                    const Value& j) { return score + log(9 - j); });
+  const at::Tensor expected = module(real, real, real, scored)[0];
+  const auto real_rows = [&](const AttentionMasks& masks) {
+    return module(x, x, x, masks)[1].slice(0, 0, 9);
+  };
+  EXPECT_TRUE(real_rows(AttentionMasks(scored)
+                            .key_mask(at::arange(20).lt(9).expand({2, 20}))
+                            .attn_mask(at::zeros({20, 20})))
+                  .allclose(expected, 1e-5, 1e-5));
+  x.slice(1, 9).fill_(NAN);
+  const at::Tensor lengths = at::full({2}, 9, at::kLong);
+  EXPECT_TRUE(real_rows(AttentionMasks(scored).key_lengths(lengths).query_lengths(lengths))
+                  .allclose(expected, 1e-5, 1e-5));
+}
+
 }  // namespace
 }  // namespace attnops::nn::test

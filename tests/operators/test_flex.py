@@ -294,6 +294,37 @@ def test_flops_are_those_of_attention():
     assert counts[0] == counts[1] > 0
 
 
+def test_an_update_in_place_keeps_the_dtype_and_reaches_every_name():
+    def score_mod(score, b, h, i, j):
+        narrow = (i - j).to(torch.int8)
+        narrow += j * 40
+        first = second = score * 1
+        first -= narrow / 64
+        with torch.no_grad():
+            is_raised = (score > 0).to(bool) & (j % 2 == 0)
+        return second + is_raised
+
+    def mask_mod(b, h, i, j):
+        visible = torch.ones((), dtype=torch.bool) if not torch.is_tensor(i) else i >= 0
+        visible &= i >= j
+        return visible
+
+    assert_follows(score_mod, mask_mod)
+
+
+def test_a_pair_that_the_function_hides_spoils_no_second_derivative():
+    def score_mod(score, b, h, i, j):
+        return torch.where(i >= j, score * torch.log1p((i - j).double()), -math.inf)
+
+    inputs = [torch.randn(1, 1, 4, 2, dtype=torch.float64, requires_grad=True) for _ in range(3)]
+    torch.autograd.gradgradcheck(lambda *x: attnops.flex_attention(*x, score_mod), inputs)
+
+
+class StraightThrough(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x.floor())
+    backward = staticmethod(lambda context, gradient: gradient)
+
+
 TABLE = torch.ones(4, 3)
 
 
@@ -321,6 +352,8 @@ TABLE = torch.ones(4, 3)
         (lambda s, b, h, i, j: i**-1, "not raise an integer to a negative power, got -1"),
         (lambda s, b, h, i, j: None, "use only its arguments, .*, got NoneType"),
         (lambda s, b, h, i, j: sum(range(10**9), s), "have at most 512 instructions"),
+        (lambda s, b, h, i, j: StraightThrough.apply(s), "leave its gradients .*, got floor under"),
+        (lambda s, b, h, i, j: operator.iadd(i, s), "keep the kind of int64 in place, got float64"),
         (3, "be a function, got int"),
     ],
 )
@@ -409,6 +442,19 @@ def test_it_compiles_whole(backend):
         assert_follows(score_mod, attnops.and_masks(causal), [table], attend=compiled)
 
 
+def test_a_number_that_the_compiler_has_made_dynamic_is_still_a_number():
+    compiled = torch.compile(attnops.flex_attention, fullgraph=True, backend="aot_eager")
+    x, ids = torch.randn(1, 1, 8, 4), torch.arange(8, dtype=torch.int32)
+    for factor in (1103515245, 1103515247):
+
+        def score_mod(score, b, h, i, j, factor=factor):
+            return score + ids[j] * factor % 7
+
+        assert_close(compiled(x, x, x, score_mod), dense_attention(x, x, x, score_mod)[0])
+    with pytest.raises(Exception, match="score_mod must not branch"):
+        compiled(x, x, x, lambda score, b, h, i, j: score if i > j else -score)
+
+
 def test_a_mask_is_made_and_used_in_one_graph():
     def attend(x):
         mask = attnops.create_block_mask(causal, None, None, 9, 9, x.device)
@@ -440,9 +486,14 @@ def traced(model, x):
     return torch.jit.trace(model, x)
 
 
-def exported(model, x):
+def exported(model, x, strict=False):
     shapes = [{2: torch.export.Dim.DYNAMIC}]
-    return torch.export.export(model, (x,), dynamic_shapes=shapes).run_decompositions().module()
+    program = torch.export.export(model, (x,), dynamic_shapes=shapes, strict=strict)
+    return program.run_decompositions().module()
+
+
+def strictly_exported(model, x):
+    return exported(model, x, strict=True)
 
 
 def compiled(model, x):
@@ -450,7 +501,8 @@ def compiled(model, x):
 
 
 @pytest.mark.parametrize(
-    "capture", [pytest.param(traced, marks=needs_python_torchscript), exported, compiled]
+    "capture",
+    [pytest.param(traced, marks=needs_python_torchscript), exported, strictly_exported, compiled],
 )
 def test_a_captured_model_takes_other_lengths(capture):
     model = Model()
@@ -459,3 +511,18 @@ def test_a_captured_model_takes_other_lengths(capture):
     for length in (10,) if capture is traced else (10, 23):
         x = torch.randn(1, 2, length, 4, requires_grad=True)
         assert_close(*(with_gradients([f(x)], [x, *f.parameters()]) for f in (captured, model)))
+
+
+@needs_python_torchscript
+def test_a_trace_never_gives_one_sample_s_blocks_to_another():
+    def attend(x, documents):
+        mask = attnops.create_block_mask(
+            lambda b, h, i, j: documents[b, i] == documents[b, j], x.size(0), None, 8, 8, "cpu", 4
+        )
+        return attnops.flex_attention(x, x, x, None, mask)
+
+    x, documents = torch.randn(2, 1, 8, 4), torch.arange(8) // torch.tensor([[4], [8]])
+    on_one = torch.jit.trace(attend, (x[:1], documents[:1]))
+    assert_close(on_one(x[1:], documents[1:]), attend(x, documents)[1:])
+    with pytest.raises(RuntimeError, match="invalid for input of size"):
+        on_one(x, documents)

@@ -1,8 +1,18 @@
 #include "nn/layers/flex_options.h"
 
+#include <ATen/ops/arange.h>
+
 #include <cmath>
 
 namespace attnops::nn::detail {
+
+at::Tensor with_zero_padding(const at::Tensor& heads, const at::Tensor& lengths) {
+  if (!lengths.defined()) {
+    return heads;
+  }
+  const at::Tensor positions = at::arange(heads.size(2), lengths.options()).unsqueeze(1);
+  return heads.masked_fill(positions.ge(lengths.view({-1, 1, 1, 1})), 0);
+}
 
 FlexOptions flex_options(const AttentionOptions& plain, const AttentionMasks& masks) {
   using flex::Value;
@@ -29,7 +39,8 @@ FlexOptions flex_options(const AttentionOptions& plain, const AttentionMasks& ma
         indices[axis] = mask.size(axis) == 1 ? 0 : indices[axis];
       }
       const Value entry = flex::element(mask, indices);
-      mask.is_floating_point() ? void(score = score + entry) : require(entry);
+      score = mask.is_floating_point() ? score + entry : score;
+      require(mask.is_floating_point() ? entry != -INFINITY : entry);
     }
     if (const std::optional<int64_t>& left = plain.window_left()) {
       require(i - j <= *left);

@@ -9,4 +9,7 @@ namespace attnops::nn::detail {
 /// score_mod, which refers to both arguments.
 FlexOptions flex_options(const AttentionOptions& plain, const AttentionMasks& masks);
 
+/// Hidden pairs are computed there, so padding must be finite. `heads` is (B, heads, length, D).
+at::Tensor with_zero_padding(const at::Tensor& heads, const at::Tensor& lengths);
+
 }  // namespace attnops::nn::detail

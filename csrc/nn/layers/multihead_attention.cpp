@@ -62,7 +62,11 @@ at::Tensor attend_at_precision(const detail::HoldsPackedWeights& owner,
                            "score must be \"dot\" beside a score_mod or a block_mask, got ",
                            options.score());
   const FlexOptions flex = detail::flex_options(options, masks);
-  return detail::widened(owner, flex_attention(part(0), part(1), part(2), flex), heads[0]);
+  const auto clean = [&](size_t index) {
+    return detail::with_zero_padding(part(index),
+                                     index == 0 ? options.query_lengths() : options.key_lengths());
+  };
+  return detail::widened(owner, flex_attention(clean(0), clean(1), clean(2), flex), heads[0]);
 }
 
 }  // namespace

@@ -173,6 +173,10 @@ sequence::Call with_logits_as_mask(const Call& call) {
   Tensor logits = call.query.to(sums).matmul(key.mT()) *
                   scale_of(plain, shapes.depth.guard_int(__FILE__, __LINE__));
   if (!shapes.score.empty()) {
+    // The function may hide pairs itself.
+    const Tensor is_kept =
+        dense.run(shapes.score, call.score_tensors, logits.detach(), {}) != -INFINITY;
+    visible = visible.defined() ? visible.logical_and(is_kept) : is_kept;
     logits = dense.run(shapes.score, call.score_tensors, logits, visible);
   }
   logits = logits.expand_symint(sizes);

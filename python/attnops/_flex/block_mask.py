@@ -53,15 +53,18 @@ def create_block_mask(
         device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
     like = torch.empty(0, device=device)
     block_size = BLOCK_SIZE if isinstance(BLOCK_SIZE, tuple | list) else (BLOCK_SIZE, BLOCK_SIZE)
+    shape = 1 if B is None else B, 1 if H is None else H
     kinds = torch.ops.attnops._survey_blocks(
         like,
         *record("create_block_mask", mask_mod, like.device),
-        1 if B is None else B,
-        1 if H is None else H,
+        *shape,
         Q_LEN,
         KV_LEN,
         list(block_size),
     )
+    # A trace fixes the sizes in that call, and follows them here. So another batch size fails,
+    # where the blocks of a lone sample would broadcast.
+    kinds = kinds.view(*shape, *kinds.shape[2:])
     is_partial = kinds == _PARTIAL if separate_full_blocks else kinds >= _PARTIAL
     absent = None, None
     mask = BlockMask(

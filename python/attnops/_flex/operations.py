@@ -30,7 +30,8 @@ def _sum(name: str) -> Operation:
 
 
 def _logical(name: str) -> Operation:
-    def operation(recorder: Any, *inputs: Any) -> Any:
+    def operation(recorder: Any, input: Any, other: Any = None) -> Any:
+        inputs = [input] if name == "not" else [input, other]
         return recorder.add(name, *[recorder.cast(each, torch.bool) for each in inputs])
 
     return operation
@@ -66,7 +67,14 @@ def _relu(recorder: Any, input: Any, inplace: bool = False) -> Any:
     return recorder.add("relu", input)
 
 
-def _to(recorder: Any, input: Any, *targets: Any, dtype: Any = None, device: Any = None) -> Any:
+def _to(
+    recorder: Any,
+    input: Any,
+    *targets: Any,
+    dtype: Any = None,
+    device: Any = None,
+    non_blocking: bool = False,
+) -> Any:
     """Every value is on the call's device already."""
     for target in (*targets, dtype):
         if target is not None and not isinstance(target, torch.device | str):
@@ -90,10 +98,8 @@ _OF_ONE = (
     *("abs", "neg", "floor", "exp", "exp2", "log", "log2", "log1p"),
     *("sqrt", "rsqrt", "tanh", "sigmoid", "sin", "cos"),
 )
-_OF_TWO = (
-    *("mul", "floor_divide", "remainder", "minimum", "maximum"),
-    *("eq", "ne", "lt", "le", "gt", "ge"),
-)
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_OF_TWO = ("mul", "floor_divide", "remainder", "minimum", "maximum", *COMPARISONS)
 _CASTS = ("bool", "short", "int", "long", "half", "bfloat16", "float", "double")
 
 OPERATIONS: dict[str, Operation] = {
@@ -139,7 +145,7 @@ OPERATIONS: dict[str, Operation] = {
 # Python's operators, and the operation of each.
 OPERATORS = {
     **{f"__{name}__": name for name in ("add", "sub", "mul", "pow", "neg", "abs")},
-    **{f"__{name}__": name for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    **{f"__{name}__": name for name in COMPARISONS},
     **{f"__{name}__": f"bitwise_{name}" for name in ("and", "or", "xor")},
     "__truediv__": "div",
     "__floordiv__": "floor_divide",

@@ -7,6 +7,7 @@ reader of programs, which C++ shares.
 
 import contextlib
 import numbers
+import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -14,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from attnops._flex.operations import OPERATIONS, OPERATORS
+from attnops._flex.operations import COMPARISONS, OPERATIONS, OPERATORS
 
 _MAX_INSTRUCTIONS = 512
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -26,6 +27,7 @@ class Recorder:
         self.device = device
         self.numbers: dict[str, int] = {}  # of each instruction's text, in order
         self.tensors: list[Tensor] = []
+        self.records_gradients = torch.is_grad_enabled()
 
     def refuse(self, rule: str, got: str) -> NoReturn:
         raise RuntimeError(f"attnops::{self.subject} must {rule}, got {got}")
@@ -33,25 +35,33 @@ class Recorder:
     def refuse_operation(self, name: str) -> NoReturn:
         self.refuse("use only the operations that the manual lists", name)
 
-    def add(self, name: str, *operands: Any, last: str = "") -> "Value":
+    def add(self, name: str, *operands: Any, last: str = "", may_learn: bool = False) -> "Value":
         text = name
         for operand in operands:
-            text = f"{text} {self.value_of(operand).number}"
+            value = self.value_of(operand)
+            text = f"{text} {value.number}"
+            may_learn = may_learn or (value.may_learn and name not in COMPARISONS)
+        if may_learn and self.records_gradients and not torch.is_grad_enabled():
+            self.refuse(
+                "leave its gradients to attnops",
+                f"{name.split()[0]} under no_grad or in an autograd.Function",
+            )
         text = f"{text} {last}" if last else text
         if text not in self.numbers:
             if len(self.numbers) == _MAX_INSTRUCTIONS:
                 self.refuse(f"have at most {_MAX_INSTRUCTIONS} instructions", "more")
             self.numbers[text] = len(self.numbers)
-        return Value(self, self.numbers[text])
+        return Value(self, self.numbers[text], may_learn)
 
     def cast(self, value: Any, like: Any) -> "Value":
         """`like` is a dtype, or something that has one."""
-        if isinstance(like, Value):
-            return self.add("cast_like", value, like)
-        dtype = like.dtype if isinstance(like, Tensor) else like
+        dtype = like.dtype if isinstance(like, Tensor | Value) else like
+        if isinstance(dtype, Value):
+            return self.add("cast_like", value, dtype)
+        dtype = _PYTHON_DTYPES.get(dtype, dtype) if isinstance(dtype, type) else dtype
         if not isinstance(dtype, torch.dtype):
             self.refuse("cast to a dtype", repr(like))
-        return self.add("cast", value, last=self.name_of(dtype))
+        return self.add("cast", value, last=self.name_of(dtype)).known_as(dtype)
 
     def name_of(self, dtype: torch.dtype) -> str:
         if dtype not in _DTYPES:
@@ -69,11 +79,15 @@ class Recorder:
             return Indexed(self, tensor, indices)
         if tensor.dim() == 0 and tensor.device.type == "cpu" and self.device.type != "cpu":
             tensor = tensor.to(self.device)
+        load = self.add(f"load {self._place_of(tensor)}", *indices, may_learn=tensor.requires_grad)
+        return load.known_as(tensor.dtype)
+
+    def _place_of(self, tensor: Tensor) -> int:
         places = [n for n, known in enumerate(self.tensors) if known is tensor]
         if not places:
             places.append(len(self.tensors))
             self.tensors.append(tensor)
-        return self.add(f"load {places[0]}", *indices)
+        return places[0]
 
     def value_of(self, given: Any) -> "Value":
         if isinstance(given, Value):
@@ -99,7 +113,8 @@ class Recorder:
             if isinstance(given, int | torch.SymInt) and not symbolic_shapes.has_static_value(
                 given
             ):
-                return self.value_of(torch.full((), given, dtype=torch.int64, device=self.device))
+                size = torch.full((), given, dtype=torch.int64, device=self.device)
+                return self.add(f"load_number {self._place_of(size)}")
             given = symbolic_shapes.guard_scalar(given)
         if isinstance(given, bool):
             return self.add("bool", last=str(int(given)))
@@ -120,14 +135,23 @@ _DTYPES = {
     )
 }
 
+_PYTHON_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+# Such as __iadd__, and the plain operator of each.
+_UPDATES = {f"__i{name[2:]}": name for name in OPERATORS if hasattr(operator, f"__i{name[2:]}")}
+
 
 def _as_tuple(indices: Any) -> tuple[Any, ...]:
     return indices if isinstance(indices, tuple) else (indices,)
 
 
 def _call(recorder: Recorder, name: str, args: Any, kwargs: Any) -> Any:
-    if name == "__getitem__":
+    if name in ("__getitem__", "getitem"):
         return recorder.index(args[0], _as_tuple(args[1]))
+    if name in _UPDATES:
+        target = recorder.value_of(args[0])
+        updated = recorder.add("update", _call(recorder, _UPDATES[name], args, kwargs), target)
+        target.number, target.may_learn = updated.number, updated.may_learn
+        return target
     operation = OPERATIONS.get(OPERATORS.get(name, name))
     if operation is None:
         recorder.refuse_operation(name)
@@ -197,19 +221,24 @@ def _operator(name: str, is_reflected: bool) -> Callable[..., Any]:
     return method
 
 
-for _name in (*OPERATORS, "__matmul__"):
+for _name in (*OPERATORS, *_UPDATES, "__matmul__"):
     setattr(StandIn, _name, _operator(_name, is_reflected=False))
     if hasattr(int, f"__r{_name[2:]}"):
         setattr(StandIn, f"__r{_name[2:]}", _operator(_name, is_reflected=True))
 
 
 class Value(StandIn):
-    """One number for each pair. Only an argument knows its dtype: any other stands for its own."""
+    """One number for each pair. One that does not know its dtype stands for it."""
 
-    def __init__(self, recorder: Recorder, number: int) -> None:
+    def __init__(self, recorder: Recorder, number: int, may_learn: bool) -> None:
         super().__init__(recorder)
         self.number = number
+        self.may_learn = may_learn  # it rests on the score, or on a tensor that takes a gradient
         self.known_dtype: torch.dtype | None = None
+
+    def known_as(self, dtype: torch.dtype) -> "Value":
+        self.known_dtype = dtype
+        return self
 
     @property
     def dtype(self) -> "torch.dtype | Value":
@@ -247,10 +276,10 @@ def record(
     if not callable(function):
         recorder.refuse("be a function", type(function).__name__)
     arguments = []
-    for name in ("score", "batch", "head", "query", "key")[1 if score_dtype is None else 0 :]:
-        argument = recorder.add(name)
-        argument.known_dtype = score_dtype if name == "score" else torch.int64
-        arguments.append(argument)
+    if score_dtype is not None:
+        arguments.append(recorder.add("score", may_learn=True).known_as(score_dtype))
+    for name in ("batch", "head", "query", "key"):
+        arguments.append(recorder.add(name).known_as(torch.int64))
     with _Recording() if torch.compiler.is_dynamo_compiling() else contextlib.nullcontext():
         result = function(*arguments)
     recorder.add("return", result)

@@ -34,6 +34,8 @@ def names_wrong_types(function: Callable[Arguments, Result]) -> Callable[Argumen
         try:
             return function(*args, **kwargs)
         except (RuntimeError, AttributeError):
+            if torch.compiler.is_dynamo_compiling():  # which cannot read annotations
+                raise
             signature = inspect.signature(function)
             for name, value in signature.bind(*args, **kwargs).arguments.items():
                 hint = signature.parameters[name].annotation

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import torch
 from torch import nn
 
-from attnops._torch.private import children_of
+from attnops._torch.private import children_of, hooks_of
 
 REPORT = "_attnops_report"  # the attribute of the whole model
 _ROLE = "_attnops_role"
@@ -68,11 +68,20 @@ def class_path(module: object) -> str:
     return f"{type(module).__module__}.{type(module).__name__}"
 
 
-def is_patched(module: nn.Module) -> bool:
-    """Whether its class has a `forward` from another package, even one that copies the names."""
-    kind: Any = stock_class_of(module)
-    home: str = getattr(kind.forward, "__globals__", {}).get("__name__", "")
-    return home != kind.__module__ and home.split(".")[0] != kind.__module__.split(".")[0]
+def is_patched(module: nn.Module, method: str = "forward") -> bool:
+    """Whether its class has this method from another package, even one that copies the names."""
+    kind = stock_class_of(module)
+    home: str = getattr(getattr(kind, method), "__globals__", {}).get("__name__", "")
+    if home == kind.__module__:
+        return False
+    # Where the package `kernels` is installed, transformers wraps its own classes with it.
+    packages = ["kernels", *(base.__module__.split(".")[0] for base in kind.__mro__)]
+    return home.split(".")[0] not in packages
+
+
+def is_intercepted(module: nn.Module) -> bool:
+    """Whether a call of it runs anyone else's code, so that it must get its stock arguments."""
+    return bool(hooks_of(module)) or "forward" in vars(module) or is_patched(module)
 
 
 def why_no_role(module: nn.Module) -> str | None:

@@ -354,18 +354,42 @@ def test_a_model_that_already_names_attnops_drops_its_padding_too():
     assert has_dropped_padding(calls)
 
 
-@pytest.mark.parametrize("name", ["MPNetSelfAttention", "MPNetForSequenceClassification"])
-def test_a_class_that_was_patched_keeps_its_code_and_its_padding(name, monkeypatch):
+@pytest.mark.parametrize("is_later", [False, True])
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        ("MPNetSelfAttention", "forward"),
+        ("MPNetEncoder", "compute_position_bias"),
+        ("MPNetClassificationHead", "forward"),
+        ("MPNetForSequenceClassification", "forward"),
+    ],
+)
+def test_a_patched_class_keeps_its_code_and_its_padding(name, method, is_later, monkeypatch):
     stock = with_head("mpnet", "SequenceClassification")
-    kind, seen = getattr(transformers.models.mpnet.modeling_mpnet, name), []
-    forward = kind.forward
-    monkeypatch.setattr(kind, "forward", lambda *x, **y: seen.append(name) or forward(*x, **y))
     ours = optimized(stock)
+    kind, seen = getattr(transformers.models.mpnet.modeling_mpnet, name), []
+    original = getattr(kind, method)
+    monkeypatch.setattr(kind, method, lambda *x, **y: seen.append(name) or original(*x, **y))
+    if not is_later:
+        attnops.optimize(ours)
     seen.clear()
     with operators() as calls:
         ours(**batch_for(stock, "SequenceClassification", masks_of(LENGTH)["right"]))
     assert seen
     assert not has_dropped_padding(calls)
+
+
+@pytest.mark.parametrize("is_later", [False, True])
+def test_on_request_only_a_patch_that_was_tried_drops_padding(is_later, monkeypatch):
+    stock = with_head("bert", "SequenceClassification")
+    ours, kind = optimized(stock, drop_padding=True), type(stock.bert.encoder.layer[0])
+    forward = kind.forward
+    monkeypatch.setattr(kind, "forward", lambda *x, **y: -forward(*x, **y))
+    if not is_later:
+        attnops.optimize(ours, drop_padding=True)
+    with operators() as calls:
+        ours(**batch_for(stock, "SequenceClassification", masks_of(LENGTH)["right"]))
+    assert has_dropped_padding(calls) != is_later
 
 
 def test_padding_stays_once_the_pooler_hands_on_every_position():

@@ -26,12 +26,12 @@ from attnops._roles import (
     class_path,
     give_role,
     is_being_recorded,
-    is_patched,
+    is_intercepted,
     role_of,
     stock_class_of,
     why_no_role,
 )
-from attnops._torch.private import has_forward_hooks, is_every_call_watched
+from attnops._torch.private import is_every_call_watched
 
 _ACTIVATION_CLASSES = {
     "torch.nn.modules.activation.ReLU": "relu",
@@ -126,19 +126,15 @@ def _is_ours(linear: object) -> bool:
 
 def _fusable(linear: Any, activation: Any) -> str | None:  # noqa: ANN401
     """The activation's name for `linear`, unless someone would miss the call of either module."""
-    if not _is_ours(linear) or _is_watched(linear):
+    if not _is_ours(linear) or is_intercepted(linear):
         return None
     if not isinstance(activation, nn.Module):
         return next((name for name, f in _ACTIVATION_FUNCTIONS.items() if f is activation), None)
-    if _is_watched(activation) or is_patched(activation):
+    if is_intercepted(activation):
         return None
     if type(activation) is nn.GELU:
         return {"none": "gelu", "tanh": "gelu_tanh"}.get(activation.approximate)
     return _ACTIVATION_CLASSES.get(class_path(activation))
-
-
-def _is_watched(module: nn.Module) -> bool:
-    return has_forward_hooks(module) or "forward" in vars(module)
 
 
 @functools.cache

@@ -14,7 +14,6 @@ from attnops._optimize.report import Notes
 from attnops._roles import (
     Method,
     Role,
-    class_path,
     give_role,
     is_being_recorded,
     is_patched,
@@ -46,9 +45,6 @@ _HINT = "If you ignore padded positions, pass drop_padding=True"
 
 
 class PoolingHead(Role):
-    def __init__(self, known_parts: frozenset[str]) -> None:
-        self.known_parts = known_parts
-
     def run(self, module: Any, stock: Method, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
         if is_being_recorded():
             return stock(module, *args, **kwargs)
@@ -62,15 +58,12 @@ class PoolingHead(Role):
                 module, for_tokens, tokens, is_real
             )
 
-        with consuming(Consumer(module, ignores_padding, self.known_parts)):
+        with consuming(Consumer(module, ignores_padding)):
             return stock(module, *args, **kwargs)
 
 
 class TokenHead(Role):
     """Only for a user who ignores padded positions. Its loss may still read them."""
-
-    def __init__(self, known_parts: frozenset[str]) -> None:
-        self.known_parts = known_parts
 
     def run(self, module: Any, stock: Method, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
         given = by_name(stock, args, kwargs)
@@ -78,7 +71,7 @@ class TokenHead(Role):
             outputs = stock(module, *args, **kwargs)
         else:
             ignores = partial(_loss_ignores_padding, module, given)
-            with consuming(Consumer(module, ignores, self.known_parts)):
+            with consuming(Consumer(module, ignores)):
                 outputs = stock(module, *args, **kwargs)
         # A search must go on from its last position, whatever the mask says of it.
         is_searching = given.get("logits_to_keep") is not None
@@ -132,15 +125,12 @@ def _take(holder: nn.Module | None, whole: Any, *, is_asked: bool) -> str | None
     is_known = family_of(base) in KNOWN_FAMILIES and family_of(whole) == family_of(base)
     if not is_known and not is_asked:
         return f"attnops does not know this architecture well enough. {_HINT}"
-    if not is_asked and is_patched(whole):
-        return f"its class's forward has been patched. {_HINT}"
-    head_parts = frozenset(map(class_path, whole.modules()) if is_asked else ())
     consumer: tuple[nn.Module, Role] | None = None
     if whole is not base:
         if name.endswith(_TOKEN_HEADS) and is_asked:
-            consumer = whole, TokenHead(head_parts)
+            consumer = whole, TokenHead()
         elif is_asked or (name.endswith(_POOLING_HEADS) and _summarizes_one_token(whole)):
-            consumer = whole, PoolingHead(head_parts)
+            consumer = whole, PoolingHead()
         else:
             return f"its head returns or reads padded positions. {_HINT}"
     elif holder is not None and not is_asked:
@@ -148,11 +138,16 @@ def _take(holder: nn.Module | None, whole: Any, *, is_asked: bool) -> str | None
     elif not is_asked:
         return f"it returns padded positions, and its caller is not known to ignore them. {_HINT}"
 
-    role = Unpadded(base, is_asked=is_asked, needs_consumer=consumer is not None)
+    vouched = list(whole.modules()) if is_asked else []
+    role = Unpadded(base, vouched, needs_consumer=consumer is not None)
     if consumer is not None:
+        if not is_asked and is_patched(consumer[0]):
+            return (
+                f"the forward of the class {type(consumer[0]).__name__} has been patched. {_HINT}"
+            )
         if reason := why_no_role(consumer[0]):
             return f"the {type(consumer[0]).__name__} that calls it must stay stock: {reason}"
-        if reason := role.obstacle_in(base, consumer[0], head_parts | KNOWN_PARTS):
+        if reason := role.obstacle_in(base, consumer[0], KNOWN_PARTS):
             return reason
     if reason := role.fault_of(base):
         return reason

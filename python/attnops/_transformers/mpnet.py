@@ -20,16 +20,18 @@ from attnops._roles import (
     class_path,
     give_role,
     is_being_recorded,
+    is_intercepted,
     is_patched,
     role_of,
     why_no_role,
 )
-from attnops._torch.private import hooks_of, is_every_call_watched
+from attnops._torch.private import is_every_call_watched
 from attnops._transformers.rows import FLAT_ROW, FlatRow
 
 _FAMILY = "transformers.models.mpnet.modeling_mpnet"
 # All the keys that are this far from the query on one side, or further, share a bucket.
 _FARTHEST = 128
+_BIAS_METHODS = ("compute_position_bias", "relative_position_bucket")
 
 
 @dataclass(frozen=True)
@@ -110,20 +112,20 @@ def takes_table(encoder: Any) -> bool:  # noqa: ANN401
     table = encoder.relative_attention_bias
     if not table.weight.is_cpu or (not is_being_recorded() and is_every_call_watched()):
         return False
+    if any(name in vars(encoder) or is_patched(encoder, name) for name in _BIAS_METHODS):
+        return False
     for layer in encoder.layer:
         if not _is_stock(layer, "MPNetLayer") or not _is_stock(layer.attention, "MPNetAttention"):
             return False
         ours = layer.attention.attn
-        if not isinstance(role_of(ours), MPNetAttention) or _is_watched(ours):
+        if not isinstance(role_of(ours), MPNetAttention) or not _is_stock(
+            ours, "MPNetSelfAttention"
+        ):
             return False
-        if type(ours.dropout) is not nn.Dropout or _is_watched(ours.dropout):
+        if type(ours.dropout) is not nn.Dropout or is_intercepted(ours.dropout):
             return False
-    return not _is_watched(table)
+    return not is_intercepted(table)
 
 
 def _is_stock(module: nn.Module, name: str) -> bool:
-    return class_path(module) == f"{_FAMILY}.{name}" and not _is_watched(module)
-
-
-def _is_watched(module: nn.Module) -> bool:
-    return bool(hooks_of(module)) or "forward" in module.__dict__
+    return class_path(module) == f"{_FAMILY}.{name}" and not is_intercepted(module)

@@ -21,6 +21,7 @@ from attnops._roles import (
     Role,
     class_path,
     is_being_recorded,
+    is_patched,
     parts_of,
     role_of,
     stock_class_of,
@@ -88,11 +89,12 @@ def consuming(consumer: Consumer) -> Iterator[None]:
 class Unpadded(Role):
     """The role of a base model that has passed `fault_of`."""
 
-    def __init__(self, model: Any, *, is_asked: bool, needs_consumer: bool) -> None:  # noqa: ANN401
+    def __init__(self, model: Any, vouched: list[nn.Module], *, needs_consumer: bool) -> None:  # noqa: ANN401
+        """The user's word and the trial vouch for the classes of `vouched`, as they are now."""
         self.needs_consumer = needs_consumer
         self.is_known = family_of(model) in KNOWN_FAMILIES
-        # With the user's word, the trial vouches for the classes that it has run.
-        self.tried_parts = frozenset(map(class_path, parts_of(model)) if is_asked else ())
+        self.vouched_parts = frozenset(map(class_path, vouched))
+        self.vouched_patches = frozenset(map(class_path, filter(is_patched, vouched)))
         self.tried_settings = _settings_of(model)
         # The trial finds these two.
         self.leaking_tokens: list[int] = []
@@ -127,13 +129,15 @@ class Unpadded(Role):
             holds_model |= part is model
             if "forward" in vars(part):
                 return f"the forward of a {type(part).__name__} has been wrapped"
+            if is_patched(part) and class_path(part) not in self.vouched_patches:
+                return f"the forward of the class {type(part).__name__} has been patched"
             if vars(part).get("chunk_size_feed_forward"):
                 return f"a {type(part).__name__} cuts its rows into chunks"
             if (hooks := hooks_of(part)) and not all(map(_is_harmless, hooks)):
                 return f"a {type(part).__name__} has a hook"
             if not _is_per_token(stock_class_of(part), family):
                 path = class_path(part)
-                if path not in known_parts and path not in self.tried_parts:
+                if path not in known_parts and path not in self.vouched_parts:
                     return f"it holds a {type(part).__name__}, which may read padded positions"
         return None if holds_model else "its caller is not the module that holds it"
 

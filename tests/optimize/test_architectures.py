@@ -6,6 +6,7 @@ tests/hugging_face/test_architectures.py.
 
 import copy
 import warnings
+from operator import attrgetter
 
 import pytest
 import torch
@@ -215,12 +216,10 @@ def chunk_one_layer(model, _):
     model.base_model.encoder.layer[0].chunk_size_feed_forward = 4
 
 
-def configure_causality(model, _):
-    model.config.is_causal = True
-
-
-def make_a_layer_causal(model, _):
-    model.base_model.encoder.layer[0].attention.self.is_causal = True
+def replace_the_positions(model, _):
+    embeddings = model.base_model.embeddings
+    table = embeddings.position_embeddings.weight
+    embeddings.position_embeddings = torch.nn.Embedding.from_pretrained(table, freeze=False)
 
 
 def choose_eager(model, _):
@@ -242,8 +241,7 @@ def choose_eager(model, _):
         leave_a_row_empty,
         chunk_the_layers,
         chunk_one_layer,
-        configure_causality,
-        make_a_layer_causal,
+        replace_the_positions,
         choose_eager,
     ],
 )
@@ -258,6 +256,36 @@ def test_padding_stays_wherever_something_could_see_it(change, is_later):
     with operators() as calls:
         results = results_of(ours, batch)
     assert not has_dropped_padding(calls)
+    assert_same(results, results_of(stock, batch))
+
+
+def test_padding_stays_where_a_buffer_gives_other_positions_than_the_trial_saw():
+    stock = with_head("bert", "SequenceClassification")
+    stock.bert.embeddings.position_ids = stock.bert.embeddings.position_ids % 8
+    batch = batch_for(stock, "SequenceClassification", masks_of(LENGTH)["right"])
+    assert_same(results_of(optimized(stock), batch), results_of(stock, batch))
+
+
+@pytest.mark.parametrize(
+    ("kind", "implementation", "part", "setting"),
+    [
+        ("bert", "sdpa", "config", "is_causal"),
+        ("bert", "sdpa", "bert.encoder.layer.0.attention.self", "is_causal"),
+        ("gemma3_text", "sdpa", "config", "use_bidirectional_attention"),
+        ("gemma3_text", "attnops", "config", "use_bidirectional_attention"),
+    ],
+)
+def test_a_row_without_padding_follows_a_change_of_causality(kind, implementation, part, setting):
+    attnops.register_transformers()
+    stock = with_head(kind, "SequenceClassification")
+    stock.set_attn_implementation(implementation)
+    ours = optimized(stock)
+    for model in (ours, stock):
+        setattr(attrgetter(part)(model), setting, True)
+    batch = batch_for(stock, "SequenceClassification", masks_of(LENGTH)["right"])
+    with operators() as calls:
+        results = results_of(ours, batch)
+    assert has_dropped_padding(calls)
     assert_same(results, results_of(stock, batch))
 
 

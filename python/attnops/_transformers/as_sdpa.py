@@ -110,15 +110,16 @@ def _attend_for_sdpa(
             return sdpa_attention_forward(
                 module, query, key, value, attention_mask, dropout, scaling, is_causal, **others
             )
-    is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     q, k, v = at_precision(module, _precision_of(module), query, key, value)
     if row is None:
+        is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
         # A mask holds causality too. A single query is the last, and sees all the keys.
         is_causal = bool(is_causal and attention_mask is None and query.size(2) > 1)
         out = attention(q, k, v, attention_mask, dropout, is_causal, scaling, enable_gqa=True)
         out = out.transpose(1, 2).contiguous()
     elif attention_mask is None:
-        out = row.attend(q, k, v, dropout_p=dropout, is_causal=is_causal, scale=scaling)
+        # The padded batch would have had a mask, which overrides the module's own causality.
+        out = row.attend(q, k, v, dropout_p=dropout, scale=scaling)
     else:
         starts: dict[str, Any] = {"cu_seq_lens_q": row.starts, "cu_seq_lens_k": row.starts}
         out, _ = attend(module, q, k, v, attention_mask, dropout, scaling, **starts)
@@ -135,6 +136,7 @@ def _attend_for_attnops(
 ) -> tuple[Tensor, Tensor | None]:
     if (row := kwargs.pop(FLAT_ROW, None)) is not None:
         kwargs["cu_seq_lens_q"] = kwargs["cu_seq_lens_k"] = row.starts
+        kwargs |= {"is_causal": False, "sliding_window": None}  # Only the mask may say these.
     q, k, v = at_precision(module, _precision_of(module), query, key, value)
     out, weights = attend(module, q, k, v, *args, **kwargs)
     if q is query:

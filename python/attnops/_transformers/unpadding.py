@@ -95,7 +95,7 @@ class Unpadded(Role):
         self.is_known = family_of(model) in KNOWN_FAMILIES
         self.vouched_parts = frozenset(map(class_path, vouched))
         self.vouched_patches = frozenset(map(class_path, filter(is_patched, vouched)))
-        self.tried_settings = _settings_of(model)
+        self.tried_offsets = _offsets_of(model)
         # The trial finds these two.
         self.leaking_tokens: list[int] = []
         self.has_cache = True
@@ -176,7 +176,7 @@ class Unpadded(Role):
         positions = getattr(model.config, "max_position_embeddings", 0)
         if (not self.is_known and is_real.sum() > positions) or _fault_in_attention(model):
             return False
-        if _settings_of(model) != self.tried_settings:
+        if _offsets_of(model) != self.tried_offsets or not _counts_plainly(model, tokens.size(1)):
             return False
         if consumer is None:
             return not self.obstacle_in(model, model)
@@ -266,16 +266,17 @@ def _is_plain_call(model: nn.Module, given: dict[str, Any]) -> bool:
     )
 
 
-def _settings_of(model: Any) -> list[object]:  # noqa: ANN401
-    """What a trial's verdict rests on, and users change.
+def _offsets_of(model: nn.Module) -> list[int | None]:
+    """RoBERTa and its kin count positions from the first, and `positions_of` from the second."""
+    embeddings = getattr(model, "embeddings", None)
+    table = getattr(embeddings, "position_embeddings", None)
+    return [getattr(part, "padding_idx", None) for part in (embeddings, table)]
 
-    A padded batch takes its causality from its mask, and a flat row from its attention modules.
-    """
-    attributes = map(vars, parts_of(model))
-    return [
-        *(getattr(model.config, name, None) for name in ("is_causal", "is_decoder")),
-        *(x["is_causal"] for x in attributes if "is_causal" in x),
-    ]
+
+def _counts_plainly(model: nn.Module, length: int) -> bool:
+    """BERT and its kin read their positions from a buffer, which a user may have filled."""
+    buffer = getattr(getattr(model, "embeddings", None), "position_ids", None)
+    return buffer is None or buffer.flatten()[:length].tolist() == list(range(length))
 
 
 def _pools(model: nn.Module, pooler: nn.Module) -> bool:

@@ -278,10 +278,28 @@ def test_timm_s_vit_and_swin():
     assert "activations: 2 Mlp" in str(attnops.optimization_report(ours))
 
     swin = timm.models.SwinTransformer(32, embed_dim=32, depths=[2], num_heads=[4], window_size=4)
-    ours, seen = assert_runs_on_attnops(swin, lambda model: model(images), 2), []
-    ours.layers[0].blocks[1].attn.attn_drop.register_forward_hook(lambda *x: seen.append(x[2]))
-    assert_same(ours(images), swin(images))
-    assert [weights.shape for weights in seen] == [(8, 4, 16, 16)]
+    assert_runs_on_attnops(swin, lambda model: model(images), 2)
+
+
+SWIN_CHANGES = {
+    "hook": lambda x: x.attn_drop.register_forward_hook(lambda *y: -y[2]),
+    "gradient hook": lambda x: x.attn_drop.register_full_backward_hook(lambda *y: (-y[1][0],)),
+    "softmax": lambda x: setattr(x, "softmax", torch.nn.Sigmoid()),
+    "no dropout": lambda x: setattr(x.train(), "attn_drop", torch.nn.Identity()),
+    "dropout alone": lambda x: x.attn_drop.train(),
+    "scale": lambda x: setattr(x, "scale", 2.0),
+}
+
+
+@pytest.mark.parametrize("change", SWIN_CHANGES)
+def test_swin_follows_a_change_that_its_fused_path_would_skip(change):
+    stock = timm.models.swin_transformer.WindowAttention(32, 4, window_size=4, attn_drop=1.0).eval()
+    ours, x, results = attnops.optimize(copy.deepcopy(stock)), torch.randn(2, 16, 32), []
+    for model in (ours, stock):
+        SWIN_CHANGES[change](model)
+        out = model(x)
+        results.append([out, gradients_of(model, out.square().sum())])
+    assert_same(*results)
 
 
 def test_diffusers_unet_and_dit():

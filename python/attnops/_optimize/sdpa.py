@@ -21,11 +21,14 @@ from attnops._roles import (
     StandIn,
     class_path,
     give_role,
+    is_being_recorded,
+    is_intercepted,
+    is_patched,
     role_of,
     stock_class_of,
     why_no_role,
 )
-from attnops._torch.private import checkpoint_state, has_forward_hooks, is_sdpa_pinned
+from attnops._torch.private import checkpoint_state, is_every_call_watched, is_sdpa_pinned
 
 # timm has a fused path for it, which it leaves off since PyTorch's kernel gains nothing there.
 _SWIN_CLASS = "timm.models.swin_transformer.WindowAttention"
@@ -157,9 +160,17 @@ class Redirected(Role):
 
 class RedirectedSwin(Redirected):
     def _as_seen(self, module: Any) -> object:  # noqa: ANN401
-        """A hook on either of two modules waits for the weights, which the fused path skips."""
-        is_watched = has_forward_hooks(module.softmax) or has_forward_hooks(module.attn_drop)
-        return module if is_watched else StandIn(module, fused_attn=True)
+        """The fused path calls neither `softmax` nor `attn_drop`, and does not read `scale`."""
+        softmax, dropout = module.softmax, module.attn_drop
+        width = getattr(module.proj, "in_features", 0)
+        is_stock = (
+            type(softmax) is nn.Softmax
+            and type(dropout) is nn.Dropout
+            and not (is_patched(module) or is_intercepted(softmax) or is_intercepted(dropout))
+            and (is_being_recorded() or not is_every_call_watched())
+            and abs(module.scale**2 * width - module.num_heads) < 1e-6
+        )
+        return StandIn(module, fused_attn=True, training=dropout.training) if is_stock else module
 
 
 def redirect_attention(model: nn.Module, precision: str, notes: Notes) -> None:

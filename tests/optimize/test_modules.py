@@ -156,6 +156,11 @@ def load_other_weights(model, **options):
     model.load_state_dict(network().state_dict(), **options)
 
 
+class Negated(nn.Linear):
+    def forward(self, x):
+        return -super().forward(x)
+
+
 WRITES = {
     "data": lambda model: model[2].weight.data.mul_(2),
     "new data": lambda model: setattr(model[2].weight, "data", model[2].weight.data * 2),
@@ -167,6 +172,7 @@ WRITES = {
     "share": lambda model: model.share_memory()[2].weight.data.add_(1),
     "prune": lambda model: prune.l1_unstructured(model[2], "weight", 0.5),
     "parametrize": lambda model: parametrizations.weight_norm(model[2]),
+    "another class": lambda model: setattr(model[2], "__class__", Negated),
     "another activation": lambda model: setattr(model[1], "act", nn.Tanh()),
 }
 
@@ -267,15 +273,37 @@ def test_hooks_and_other_callers_see_the_values_before_an_activation():
     assert_same(seen[:2], seen[2:])
 
 
-def test_a_value_that_is_read_twice_is_not_fused():
-    class Gated(FeedForward):
-        def forward(self, x):
-            hidden = self.up(x)
-            gate = self.act(hidden)
-            return self.down(gate * hidden)
+class Gated(FeedForward):
+    def forward(self, x):
+        hidden = self.up(x)
+        gate = self.act(hidden)
+        return self.down(gate * hidden)
 
+
+def test_a_value_that_is_read_twice_is_not_fused():
     ours, stock = pair(Gated().eval())
     assert_same(infer(ours), infer(stock))
+
+
+@pytest.mark.parametrize("is_reloaded", [False, True])
+def test_fusion_follows_a_method_s_new_code(is_reloaded, monkeypatch):
+    ours, stock = pair(FeedForward().eval())
+    if is_reloaded:  # as a notebook's autoreload does it
+        monkeypatch.setattr(FeedForward.forward, "__code__", Gated.forward.__code__)
+    else:
+        monkeypatch.setattr(FeedForward, "forward", Gated.forward)
+    for model in (ours, copy.deepcopy(ours), pair(stock)[0]):
+        assert_same(infer(model), infer(stock))
+
+
+def test_a_subclass_of_our_attention_may_hold_layers_of_its_own():
+    class Block(attnops.nn.MultiheadAttention):
+        def feed_forward(self, x):
+            return self.act(self.up(x))
+
+    block = Block(32, 4)
+    block.up, block.act = nn.Linear(32, 32), nn.GELU()
+    assert_same(*(model(X, X, X) for model in pair(block)))
 
 
 class CheckpointsWithin(Attention):

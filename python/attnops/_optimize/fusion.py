@@ -11,6 +11,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import torch
@@ -73,7 +74,8 @@ class FusedMethod(Role):
         self.method, self.linear, self.activation = method, linear, activation
 
     def run(self, module: Any, stock: Method, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
-        if _may_fuse():
+        # The method's code may have been reloaded, or be newer than a pickle of this role.
+        if _may_fuse() and (self.linear, self.activation) in _pairs_in_method(stock):
             linear, activation = (getattr(module, x, None) for x in (self.linear, self.activation))
             if name := _fusable(linear, activation):
                 fused = _Fused(linear, activation, name)
@@ -95,6 +97,8 @@ class FusedSequence(Role):
 def fuse_activations(model: nn.Module, notes: Notes) -> None:
     for module in model.modules():
         if why_no_role(module) or not any(map(_is_ours, module.children())):
+            continue
+        if isinstance(module, nn.MultiheadAttention):  # Ours asks any role for its projections.
             continue
         if type(module) is nn.Sequential:
             role: Role = FusedSequence()
@@ -121,7 +125,12 @@ def _may_fuse() -> bool:
 
 
 def _is_ours(linear: object) -> bool:
-    return isinstance(linear, nn.Module) and isinstance(role_of(linear), PackedLinear)
+    """A role outlasts an assignment to `__class__`."""
+    return (
+        isinstance(linear, nn.Module)
+        and isinstance(role_of(linear), PackedLinear)
+        and stock_class_of(linear) is not type(linear)
+    )
 
 
 def _fusable(linear: Any, activation: Any) -> str | None:  # noqa: ANN401
@@ -137,7 +146,6 @@ def _fusable(linear: Any, activation: Any) -> str | None:  # noqa: ANN401
     return _ACTIVATION_CLASSES.get(class_path(activation))
 
 
-@functools.cache
 def _pairs_in(kind: type) -> list[_Pair]:
     methods = (
         name
@@ -153,24 +161,27 @@ def _pairs_in(kind: type) -> list[_Pair]:
     ]
 
 
-def _pairs_in_method(method: object) -> Iterator[tuple[str, str]]:
+def _pairs_in_method(method: object) -> list[tuple[str, str]]:
+    if not isinstance(method, FunctionType) or method.__closure__ or hasattr(method, "__wrapped__"):
+        return []
+    return _pairs_in_code(method.__code__)
+
+
+@functools.cache
+def _pairs_in_code(code: CodeType) -> list[tuple[str, str]]:
     """Only in a method that a stand-in can serve: one that does no more than read attributes."""
-    if not inspect.isfunction(method) or method.__closure__ or hasattr(method, "__wrapped__"):
-        return
     try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(method)))
+        tree = ast.parse(textwrap.dedent(inspect.getsource(code)))
     except (OSError, SyntaxError):
-        return
+        return []
     nodes = list(ast.walk(tree))
     reads = Counter(filter(None, map(_attribute_read, nodes)))
     if reads.total() != sum(isinstance(x, ast.Name) and x.id == "self" for x in nodes):
-        return
-    if not reads.keys() <= set(method.__code__.co_names):  # The file has changed since its import.
-        return
-    for inner, outer in _nested_calls(nodes):
-        linear, activation = _attribute_called(inner), _attribute_called(outer)
-        if linear and activation and reads[linear] == reads[activation] == 1:
-            yield linear, activation
+        return []
+    if not reads.keys() <= set(code.co_names):  # The file has changed since its import.
+        return []
+    pairs = (map(_attribute_called, calls) for calls in _nested_calls(nodes))
+    return [(x, y) for x, y in pairs if x and y and reads[x] == reads[y] == 1]
 
 
 def _nested_calls(nodes: list[ast.AST]) -> Iterator[tuple[ast.AST, ast.AST]]:

@@ -141,10 +141,11 @@ def _subclass_around(stock: Any, name: str, stock_method: Method) -> Any:  # noq
             return current(self, *args, **kwargs)
         return role.run(self, stock_method, *args, **kwargs)
 
-    def train(self: nn.Module, mode: bool = True) -> object:
-        if mode and (role := role_of(self)):
+    def train(self: nn.Module, /, *args: object, **kwargs: object) -> object:
+        result = stock.train(self, *args, **kwargs)
+        if self.training and (role := role_of(self)):
             role.start_training()
-        return stock.train(self, mode)
+        return result
 
     def reduce(self: nn.Module, protocol: int) -> tuple[object, ...]:
         parts: tuple[object, ...] = stock.__reduce_ex__(self, max(protocol, 2))

@@ -464,3 +464,11 @@ def test_pytorch_keeps_the_products_that_it_does_faster():
     with operators() as calls:
         ours(X[0, :32])
     assert count(calls, "attnops::linear") > 0
+
+
+def test_a_class_keeps_the_arguments_of_its_own_train():
+    class Frozen(FeedForward):
+        def train(self, mode=True, freeze=False):
+            return super().train(mode and not freeze)
+
+    assert not attnops.optimize(Frozen()).train(True, freeze=True).training

@@ -472,3 +472,19 @@ def test_a_class_keeps_the_arguments_of_its_own_train():
             return super().train(mode and not freeze)
 
     assert not attnops.optimize(Frozen()).train(True, freeze=True).training
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR tensor support")
+def test_a_sparse_weight_and_a_bias_that_broadcasts_get_the_stock_layer():
+    model = nn.Sequential(*(nn.Linear(32, 32) for _ in range(3))).eval()
+    model[0].weight = nn.Parameter(model[0].weight.detach().to_sparse_csr())
+    model[1].bias = nn.Parameter(torch.randn(1, 32))
+    model[2].bias = nn.Parameter(torch.randn(1))
+    expected = infer(model, X[0])
+    assert_same(infer(attnops.optimize(model, "int8"), X[0]), expected)
+
+
+def test_a_spectral_norm_in_multihead_attention_takes_the_stock_steps():
+    stock = nn.MultiheadAttention(32, 4)
+    parametrizations.spectral_norm(stock.out_proj).parametrizations.weight.original.data.normal_()
+    assert_same(*(model(X, X, X) for model in pair(stock)))

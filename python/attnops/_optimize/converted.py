@@ -13,7 +13,7 @@ from attnops._optimize.linear import LEAST_SIDE, PackedLinear, is_plain, note_we
 from attnops._optimize.mapped import WeightMover
 from attnops._optimize.report import Notes
 from attnops._roles import Method, Role, StandIn, class_path, give_role, stock_class_of, why_no_role
-from attnops._torch.private import stock_attention_flags
+from attnops._torch.private import parameters_of, stock_attention_flags
 from attnops.nn import MultiheadAttention
 
 _PROJECTIONS = ("in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight")
@@ -82,6 +82,7 @@ def _is_on_cpu(*arguments: object) -> bool:
 
 
 def _weights_of(module: MultiheadAttention) -> list[Tensor]:
-    """Those that are worth a packed copy."""
-    weights = [module.out_proj.weight, *(getattr(module, name) for name in _PROJECTIONS)]
+    """Those that are worth a packed copy. Reading an attribute would step a spectral norm."""
+    own = parameters_of(module)
+    weights = [parameters_of(module.out_proj).get("weight"), *map(own.get, _PROJECTIONS)]
     return [x for x in weights if type(x) is nn.Parameter and min(x.shape) >= LEAST_SIDE]

@@ -112,6 +112,8 @@ class PackedLinear(Role):
     def multiply(
         self, module: nn.Module, x: Tensor, weight: Tensor, bias: Tensor | None, activation: str
     ) -> Tensor | None:
+        if not self._can_take(weight, bias):
+            return None
         is_training = module.training or (
             torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
         )
@@ -125,6 +127,11 @@ class PackedLinear(Role):
     def start_training(self) -> None:
         """Without a copy, the optimizer's step does not move the weight."""
         self._drop()
+
+    def _can_take(self, weight: Tensor, bias: Tensor | None) -> bool:
+        """The stock layer also takes a sparse weight, and a bias that broadcasts."""
+        outputs = weight.size(int(self.is_transposed))
+        return weight.layout is torch.strided and (bias is None or bias.shape == (outputs,))
 
     def _copy_of(self, weight: Tensor) -> _Copy | None:
         if (copy := self.copy) and copy.is_of(weight):
@@ -173,6 +180,7 @@ def check_weights(model: nn.Module, precision: str) -> None:
             name.endswith("weight")
             and type(weight) is nn.Parameter
             and weight.dim() == 2
+            and weight.layout is torch.strided
             and weight.is_cpu
         )
         if is_matrix and weight.dtype is torch.float32 and not weight.isfinite().all():

@@ -22,7 +22,7 @@ class WeightMover:
 
     def add(self, weight: Tensor) -> str | None:
         """Or gives why this CPU weight will get no packed copy, to follow "its weight"."""
-        if not weight.is_contiguous():
+        if weight.layout is not torch.strided or not weight.is_contiguous():
             return "is not contiguous"
         if weight.is_shared():  # type: ignore[no-untyped-call, unused-ignore]
             return "is in shared memory"

@@ -441,3 +441,10 @@ def test_on_request_a_head_of_another_kind_keeps_the_padding_that_has_labels(dro
         loss = ours(**batch).loss
     assert has_dropped_padding(calls) == drops
     assert_same(loss, stock(**batch).loss, 1e-5)
+
+
+def test_on_request_a_mixture_of_experts_still_gives_its_router_s_logits():
+    stock = with_head("mixtral", "CausalLM")
+    batch = batch_for(stock, "CausalLM", masks_of(LENGTH)["right"]) | {"output_router_logits": True}
+    got, wanted = optimized(stock, drop_padding=True)(**batch), stock(**batch)
+    assert_same([got.loss, got.router_logits], [wanted.loss, wanted.router_logits])

@@ -209,7 +209,9 @@ def with_zeros(outputs: Any, given: dict[str, Any], ending: str) -> Any:  # noqa
     if not isinstance(mask, Tensor) or mask.dim() != 2:
         return outputs
 
-    def zeroed(x: Tensor) -> Tensor:
+    def zeroed(x: object) -> object:
+        if not isinstance(x, Tensor):  # such as the tuple of `router_logits`
+            return x
         if x.dim() < 2 or x.size(0) != mask.size(0) or x.size(1) > mask.size(1):
             return x
         is_padding = mask[:, mask.size(1) - x.size(1) :] == 0  # A cache holds those before.
@@ -220,10 +222,7 @@ def with_zeros(outputs: Any, given: dict[str, Any], ending: str) -> Any:  # noqa
             outputs[name] = zeroed(outputs[name])
         return outputs
     count = 1 if ending == "last_hidden_state" else len(outputs)
-    return tuple(
-        zeroed(x) if index < count and isinstance(x, Tensor) else x
-        for index, x in enumerate(outputs)
-    )
+    return (*map(zeroed, outputs[:count]), *outputs[count:])
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator, unused-ignore]

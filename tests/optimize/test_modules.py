@@ -156,6 +156,14 @@ def load_other_weights(model, **options):
     model.load_state_dict(network().state_dict(), **options)
 
 
+def load_by_swapping(model):
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    try:
+        load_other_weights(model)
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+
+
 class Negated(nn.Linear):
     def forward(self, x):
         return -super().forward(x)
@@ -168,6 +176,7 @@ WRITES = {
     "fused step": step_with_fused_adamw,
     "load": load_other_weights,
     "assign": lambda model: load_other_weights(model, assign=True),
+    "swap": load_by_swapping,
     "to": lambda model: model.bfloat16().float(),
     "share": lambda model: model.share_memory()[2].weight.data.add_(1),
     "prune": lambda model: prune.l1_unstructured(model[2], "weight", 0.5),

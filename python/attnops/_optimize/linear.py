@@ -62,18 +62,20 @@ def is_plain(x: object) -> bool:
 
 class _Copy(NamedTuple):
     weight: Tensor  # the module's
+    # Packing holds this in the weight's place, since `swap_tensors` refuses a tensor that is held.
+    alias: Tensor
     matrix: Tensor  # (outputs, inputs), which `linear` takes as its weight
     packed: Tensor
-    # For a transposed weight: an alias of it, and a packed row, which any write to it drops.
-    sentinel: tuple[Tensor, Tensor] | None = None
+    sentinel: Tensor  # packed from the weight's own memory, so that any write drops it
 
     def is_of(self, weight: Tensor) -> bool:
-        if self.weight is not weight:
-            return False
-        if self.sentinel is None:
-            return bool(_packed_size(self.packed))
-        alias, row = self.sentinel
-        return weight.is_cpu and bool(_packed_size(row)) and weight.is_set_to(alias)
+        return (
+            self.weight is weight
+            and type(weight) is nn.Parameter
+            and weight.is_cpu
+            and weight.is_set_to(self.alias)
+            and bool(_packed_size(self.sentinel))
+        )
 
 
 class PackedLinear(Role):
@@ -148,14 +150,14 @@ class PackedLinear(Role):
 
     def _pack(self, weight: Tensor) -> _Copy | None:
         """None for a weight whose writes cannot be seen, or that is not float32."""
-        if not self.is_transposed:
-            packed = pack_weight(weight, self.precision)
-            return _Copy(weight, weight, packed) if _packed_size(packed) else None
         alias = weight.detach()
+        if not self.is_transposed:
+            packed = pack_weight(alias, self.precision)
+            return _Copy(weight, alias, weight, packed, packed) if _packed_size(packed) else None
         if not alias.is_contiguous() or not _packed_size(row := pack_weight(alias[:1])):
             return None
         matrix = alias.t().contiguous()
-        return _Copy(weight, matrix, pack_weight(matrix, self.precision), (alias, row))
+        return _Copy(weight, alias, matrix, pack_weight(matrix, self.precision), row)
 
     def drop_if_stale(self, weight: Tensor) -> None:
         with _packing:

@@ -14,19 +14,20 @@ from attnops._roles import role_of
 
 @contextmanager
 def operators():
-    """The list that it gives is filled at the end, with each operator's name and input shapes."""
+    """The list that it gives is filled at the end, with the name of each operator that ran."""
     calls = []
-    with torch.profiler.profile(record_shapes=True) as profile:
+    with torch.autograd.profiler.profile() as profile:
         yield calls
-    calls += [(event.name, event.input_shapes) for event in profile.events()]
-
-
-def count(calls, name):
-    return sum(called == name for called, _ in calls)
+    # The profiler's own tree of events takes longer to build than these models take to run.
+    ends = {}
+    for event in sorted(profile.kineto_results.events(), key=lambda x: x.start_ns()):
+        if event.start_ns() >= ends.get(event.name(), 0):  # A redispatch is not another call.
+            calls.append(event.name())
+            ends[event.name()] = event.end_ns()
 
 
 def has_dropped_padding(calls):
-    return count(calls, "attnops::attention_packed") > 0
+    return "attnops::attention_packed" in calls
 
 
 def packed_bytes(linear):

@@ -365,7 +365,7 @@ def test_mpnet_s_distances_beyond_its_last_bucket_and_its_weights():
     batch = {"input_ids": torch.randint(5, VOCABULARY, (3, 300)), "attention_mask": is_real.long()}
     with operators() as calls:
         assert_same(results_of(ours, batch), results_of(stock, batch))
-    assert "attnops::attention" in dict(calls)
+    assert "attnops::attention" in calls
     batch["output_attentions"] = True
     assert_same(results_of(ours, batch), results_of(stock, batch))
 

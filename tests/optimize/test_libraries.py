@@ -17,7 +17,6 @@ import torch_geometric
 import transformers
 from observing import (
     assert_same,
-    count,
     gradients_of,
     has_dropped_padding,
     operators,
@@ -113,7 +112,7 @@ def test_predict_and_a_pipeline_drop_padding(tmp_path):
             CrossEncoder(str(tmp_path)).predict(pairs), abs=1e-4
         )
         assert scores(ours) == pytest.approx(scores(stock), abs=1e-4)
-    assert count(calls, "attnops::attention_packed") == 4
+    assert calls.count("attnops::attention_packed") == 4
 
 
 @pytest.mark.parametrize("kind", ["bert", "mpnet"])
@@ -137,7 +136,7 @@ def test_trainer_gives_the_stock_weights(kind, tmp_path):
     with operators() as calls:
         transformers.Trainer(ours, arguments, None, examples, examples, TOKENIZER).train()
     assert has_dropped_padding(calls)
-    assert "attnops::attention" not in dict(calls)
+    assert "attnops::attention" not in calls
     transformers.Trainer(stock, arguments, None, examples, examples, TOKENIZER).train()
     assert_same(ours.state_dict(), stock.state_dict())
 
@@ -152,7 +151,7 @@ def test_checkpointing_with_dropout_changes_no_gradient(is_reentrant, tmp_path):
             model(**BATCH).loss.backward()
         gradients.append([parameter.grad for parameter in model.parameters()])
         model.gradient_checkpointing_enable({"use_reentrant": is_reentrant})
-    assert count(calls, "attnops::attention_packed") == 4
+    assert calls.count("attnops::attention_packed") == 4
     assert_same(*gradients)
 
 
@@ -164,7 +163,7 @@ def test_a_compiled_classifier_attends_on_attnops(kind, tmp_path):
     assert_same(infer(compiled), infer(stock))
     with operators() as calls:
         infer(compiled)
-    assert count(calls, "attnops::_attention") == 2
+    assert calls.count("attnops::_attention") == 2
 
 
 def test_padded_positions_are_0_on_request_in_a_compiled_model_too():
@@ -204,7 +203,7 @@ def test_a_model_that_shares_the_configuration_is_untouched_and_revert_is_comple
     attnops.optimize(ours)
     with operators() as calls:
         infer(other)
-    assert not any(name.startswith("attnops") for name, _ in calls)
+    assert not any(name.startswith("attnops") for name in calls)
     assert ours.config is config
     assert b"attnops" not in pickle.dumps(attnops.revert(ours))
     assert infer(ours).equal(before)
@@ -256,7 +255,7 @@ def test_generate_gives_the_stock_tokens_and_follows_writes(kind, tmp_path):
         with operators() as calls:
             tokens = ours.generate(**prompts, max_new_tokens=3, do_sample=False)
         assert tokens.equal(stock.generate(**prompts, max_new_tokens=3, do_sample=False))
-        assert not {"aten::addmm", "aten::mm"} & dict(calls).keys()
+        assert not {"aten::addmm", "aten::mm"} & set(calls)
         for parameter in (*ours.parameters(), *stock.parameters()):
             write(parameter)
 
@@ -265,8 +264,8 @@ def assert_runs_on_attnops(stock, run, attentions):
     ours = attnops.optimize(copy.deepcopy(stock.eval()))
     with operators() as calls, torch.no_grad():
         assert_same(run(ours), run(stock))
-    assert sum(count(calls, f"attnops::{x}attention") for x in ("", "graph_")) == attentions
-    assert count(calls, "attnops::linear") > 0
+    assert sum(calls.count(f"attnops::{x}attention") for x in ("", "graph_")) == attentions
+    assert calls.count("attnops::linear") > 0
     assert_same(*(gradients_of(model, run(model).square().sum()) for model in (ours, stock)))
     return ours
 

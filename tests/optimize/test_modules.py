@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from observing import assert_same, count, gradients_of, operators, packed_bytes
+from observing import assert_same, gradients_of, operators, packed_bytes
 from skips import HAS_PYTHON_TORCHSCRIPT, needs_python_torchscript
 from torch import nn
 from torch.nn import functional
@@ -70,8 +70,8 @@ def test_it_runs_on_attnops_with_the_stock_results_and_says_so():
     ours, stock = pair()
     with operators() as calls:
         out = infer(ours)
-    assert [count(calls, f"attnops::{name}") for name in ("attention", "linear")] == [1, 4]
-    assert not {"aten::gelu", "aten::silu", "aten::addmm"} & dict(calls).keys()
+    assert [calls.count(f"attnops::{name}") for name in ("attention", "linear")] == [1, 4]
+    assert not {"aten::gelu", "aten::silu", "aten::addmm"} & set(calls)
     assert_same(out, infer(stock))
     assert_same(*(gradients_of(model, model(X).square().sum()) for model in (ours, stock)))
     assert str(attnops.optimization_report(ours)).splitlines() == [
@@ -83,7 +83,7 @@ def test_it_runs_on_attnops_with_the_stock_results_and_says_so():
     ]
     with operators() as calls:
         infer(stock)
-    assert not any(name.startswith("attnops") for name, _ in calls)
+    assert not any(name.startswith("attnops") for name in calls)
 
 
 def test_twice_is_harmless_and_revert_gives_the_stock_model():
@@ -210,7 +210,7 @@ def test_other_dtypes_devices_and_autocast_get_the_stock_layers_and_free_the_cop
     ours.append(attnops.optimize(layer))
     with operators() as calls:
         assert infer(ours.to("meta").float(), X.to("meta")).shape == X.shape
-    assert not any(name.startswith("attnops") for name, _ in calls)
+    assert not any(name.startswith("attnops") for name in calls)
 
 
 def test_weights_that_others_can_write_stay_where_they_are(tmp_path):
@@ -339,7 +339,7 @@ def test_a_checkpoint_draws_one_dropout_mask_in_both_runs(is_reentrant, is_withi
         got = gradient(
             layer if is_within else lambda x: checkpoint(layer, x, use_reentrant=is_reentrant)
         )
-    assert count(calls, "attnops::attention") == (0 if is_within else 2)
+    assert calls.count("attnops::attention") == (0 if is_within else 2)
     assert_same(got, gradient(reference))
 
 
@@ -352,7 +352,7 @@ def test_a_compiled_model_attends_on_attnops_with_dropout():
     compiled(X)
     with operators() as calls:
         compiled(X).sum().backward()
-    assert [count(calls, f"attnops::_attention{x}") for x in ("", "_backward")] == [2, 2]
+    assert [calls.count(f"attnops::_attention{x}") for x in ("", "_backward")] == [2, 2]
 
 
 @pytest.mark.parametrize("shape", [(2, 4, 5, 8), (4, 5, 8), (1, 2, 4, 5, 8)])
@@ -371,7 +371,7 @@ def test_attention_has_pytorch_s_layout_errors_and_choice_of_kernel(shape, dropo
         assert ours(*call, dropout).stride() == stock(*call, dropout).stride()
     with operators() as calls, sdpa_kernel(SDPBackend.MATH):
         ours(x, x, x)
-    assert "attnops::attention" not in dict(calls)
+    assert "attnops::attention" not in calls
     with pytest.raises(RuntimeError, match="same dtype"):
         ours(x, x.double(), x)
 
@@ -382,7 +382,7 @@ def test_a_padded_encoder_keeps_pytorch_s_results():
     padding = torch.arange(70) >= torch.tensor([[70], [9]])
     with operators() as calls, torch.no_grad():
         assert_same(ours(X, None, padding), stock(X, None, padding))
-    assert [count(calls, f"attnops::{name}") for name in ("attention_packed", "linear")] == [2, 8]
+    assert [calls.count(f"attnops::{name}") for name in ("attention_packed", "linear")] == [2, 8]
 
 
 @pytest.mark.parametrize("kdim", [32, 40])
@@ -469,10 +469,10 @@ def test_pytorch_keeps_the_products_that_it_does_faster():
     with operators() as calls:
         assert_same(infer(torch.vmap(ours)), infer(stock))
         assert_same(ours.train()(X[0, :31]), stock(X[0, :31]))
-    assert count(calls, "attnops::linear") == 0
+    assert calls.count("attnops::linear") == 0
     with operators() as calls:
         ours(X[0, :32])
-    assert count(calls, "attnops::linear") > 0
+    assert calls.count("attnops::linear") > 0
 
 
 def test_a_class_keeps_the_arguments_of_its_own_train():

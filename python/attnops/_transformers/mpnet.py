@@ -118,9 +118,8 @@ def takes_table(encoder: Any) -> bool:  # noqa: ANN401
         if not _is_stock(layer, "MPNetLayer") or not _is_stock(layer.attention, "MPNetAttention"):
             return False
         ours = layer.attention.attn
-        if not isinstance(role_of(ours), MPNetAttention) or not _is_stock(
-            ours, "MPNetSelfAttention"
-        ):
+        has_role = isinstance(role_of(ours), MPNetAttention)
+        if not has_role or not _is_stock(ours, "MPNetSelfAttention"):
             return False
         if type(ours.dropout) is not nn.Dropout or is_intercepted(ours.dropout):
             return False

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Container
 from itertools import product
 from typing import TypeVar
 
@@ -12,6 +13,8 @@ from attnops._roles import end_roles
 from attnops.nn import MultiheadAttention
 
 Model = TypeVar("Model", bound=torch.nn.Module)
+
+_NESTED_BEFORE = "_attnops_used_nested_tensor"
 
 
 def convert(model: Model, *, graphs: bool = False) -> Model:
@@ -41,13 +44,15 @@ def convert(model: Model, *, graphs: bool = False) -> Model:
 
 
 def convert_layers(
-    model: torch.nn.Module, *, graphs: bool
+    model: torch.nn.Module, *, graphs: bool, spared: Container[torch.nn.Module] = ()
 ) -> tuple[list[torch.nn.Module], dict[str, str]]:
     """Gives the modules that are now ours, and by name the reason for each one that was left."""
     classes: dict[type, type] = {MultiheadAttention: torch.nn.MultiheadAttention}
     classes |= _graph_classes() if graphs else {}
     left = {}
     for (name, module), (ours, stock) in product(model.named_modules(), classes.items()):
+        if module in spared:
+            continue
         if _is_exactly(module, stock):
             module.__class__ = ours
         elif isinstance(module, stock) and not isinstance(module, ours):
@@ -59,12 +64,12 @@ def convert_layers(
     for module in model.modules():
         if isinstance(module, MultiheadAttention):
             module._refuse_fast_path()
-        elif isinstance(module, torch.nn.TransformerEncoder) and _has_attnops(module):
-            if _is_exactly(module, torch.nn.TransformerEncoder) and getattr(
-                module, "use_nested_tensor", False
-            ):
+        elif _nests(module) and _has_attnops(module):
+            if nests_in_its_own_way(module):
+                vars(module)[_NESTED_BEFORE] = True
+            else:
                 module.__class__ = TransformerEncoder
-            module.use_nested_tensor = False
+            vars(module)["use_nested_tensor"] = False
     return [module for module in model.modules() if isinstance(module, tuple(classes))], left
 
 
@@ -89,7 +94,9 @@ def revert(model: Model) -> Model:
         module.__class__ = stock_classes.get(type(module), type(module))
         if _is_exactly(module, TransformerEncoder) and not _has_attnops(module):
             module.__class__ = torch.nn.TransformerEncoder
-            module.use_nested_tensor = True  # type: ignore[assignment]
+            vars(module)["use_nested_tensor"] = True
+        elif _NESTED_BEFORE in vars(module) and not _has_attnops(module):
+            vars(module)["use_nested_tensor"] = vars(module).pop(_NESTED_BEFORE)
     return model
 
 
@@ -116,6 +123,17 @@ def check_model(model: object) -> None:
 
 def _is_exactly(module: torch.nn.Module, kind: type) -> bool:
     return type(module) is kind and "forward" not in vars(module)
+
+
+def _nests(module: torch.nn.Module) -> bool:
+    """Such an encoder gives 0 at padded positions, in evaluation."""
+    is_encoder = isinstance(module, torch.nn.TransformerEncoder)
+    return is_encoder and getattr(module, "use_nested_tensor", False)
+
+
+def nests_in_its_own_way(module: torch.nn.Module) -> bool:
+    """Whether it is such an encoder, and our class cannot stand in for it."""
+    return _nests(module) and not _is_exactly(module, torch.nn.TransformerEncoder)
 
 
 def _has_attnops(model: torch.nn.Module) -> bool:

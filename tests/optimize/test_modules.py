@@ -385,6 +385,18 @@ def test_a_padded_encoder_keeps_pytorch_s_results():
     assert [calls.count(f"attnops::{name}") for name in ("attention_packed", "linear")] == [2, 8]
 
 
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_a_subclass_of_the_encoder_keeps_its_zeros_at_padded_positions():
+    class Encoder(nn.TransformerEncoder):
+        pass
+
+    ours, stock = pair(Encoder(nn.TransformerEncoderLayer(32, 4, 64, batch_first=True), 2).eval())
+    padding = torch.arange(70) >= torch.tensor([[70], [9]])
+    with torch.no_grad():
+        assert_same(ours(X, None, padding), stock(X, None, padding))
+    assert "TransformerEncoder is a subclass" in str(attnops.optimization_report(ours))
+
+
 @pytest.mark.parametrize("kdim", [32, 40])
 def test_multihead_attention_s_projections_are_packed_and_follow_writes(kdim):
     ours, stock = pair(nn.MultiheadAttention(32, 4, kdim=kdim, vdim=kdim).eval())

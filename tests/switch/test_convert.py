@@ -178,7 +178,9 @@ def test_revert_leaves_the_stock_model():
         flags = "_qkv_same_embed_dim", "use_nested_tensor"
         return [(type(x), *(getattr(x, flag, None) for flag in flags)) for x in model.modules()]
 
-    model = nn.ModuleList([transformer(), nn.MultiheadAttention(8, 2, kdim=4)])
+    wrapped = transformer().encoder
+    wrapped.forward = wrapped.forward
+    model = nn.ModuleList([transformer(), nn.MultiheadAttention(8, 2, kdim=4), wrapped])
     stock, parameters = described(model), list(model.parameters())
     assert described(attnops.convert(model)) != stock
     assert attnops.revert(model) is model

@@ -67,7 +67,7 @@ def create_block_mask(
     kinds = kinds.view(*shape, *kinds.shape[2:])
     is_partial = kinds == _PARTIAL if separate_full_blocks else kinds >= _PARTIAL
     absent = None, None
-    mask = BlockMask(
+    fields: list[Any] = [
         (Q_LEN, KV_LEN),
         *_lists(is_partial),
         *(_lists(kinds == _FULL) if separate_full_blocks else absent),
@@ -75,7 +75,8 @@ def create_block_mask(
         *(_lists(kinds.mT == _FULL) if separate_full_blocks else absent),
         (block_size[0], block_size[1]),
         mask_mod,
-    )
+    ]
+    mask = BlockMask(*fields)
     if compute_dq_write_order:
         add_write_order(mask, dq_kv_order)
     return mask

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
-from attnops._convert import convert_layers
+from attnops._convert import convert_layers, nests_in_its_own_way
 from attnops._optimize.linear import LEAST_SIDE, PackedLinear, is_plain, note_weight
 from attnops._optimize.mapped import WeightMover
 from attnops._optimize.report import Notes
@@ -62,7 +62,15 @@ def take_convertible_layers(
     model: nn.Module, precision: str, mover: WeightMover, notes: Notes
 ) -> None:
     has_graphs = any(class_path(x).startswith("torch_geometric.") for x in model.modules())
-    converted, left = convert_layers(model, graphs=has_graphs)
+    spared = [
+        part
+        for encoder in filter(nests_in_its_own_way, model.modules())
+        for part in encoder.modules()
+        if isinstance(part, nn.MultiheadAttention)
+    ]
+    for module in spared:
+        notes.leave("attention", module, "its TransformerEncoder is a subclass, or is wrapped")
+    converted, left = convert_layers(model, graphs=has_graphs, spared=set(spared))
     for module in converted:
         notes.take_on_cpu("attention", module)
         if why_no_role(module) or not class_path(module).startswith("attnops."):

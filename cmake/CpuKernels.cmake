@@ -20,7 +20,8 @@ function(attnops_add_isa name isa vector_bytes)
     list(APPEND sources engines/int8_products)
   endif()
   if(isa MATCHES "avx512|neon")
-    list(APPEND sources engines/bfloat16_pair_products layers/pair_strips)
+    list(APPEND sources engines/bfloat16_pair_products engines/streaming_pair_products
+      layers/pair_strips)
   endif()
   if(isa STREQUAL avx512)
     list(APPEND sources engines/amx_products)
@@ -77,6 +78,7 @@ function(attnops_kernel_libraries out sanitized)
     attnops_add_isa(${prefix}_avx512 avx512 64 ${flags} ${avx512_flags})
   endif()
   set(pair_sources ${attnops_cpu_dir}/kernels/engines/bfloat16_pair_products.cpp
+    ${attnops_cpu_dir}/kernels/engines/streaming_pair_products.cpp
     ${attnops_cpu_dir}/kernels/layers/pair_strips.cpp)
   set(int8_source ${attnops_cpu_dir}/kernels/engines/int8_products.cpp)
   if(${prefix}_neon IN_LIST libraries)

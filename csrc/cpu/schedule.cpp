@@ -22,6 +22,8 @@ constexpr double kCostPerPart = 1e6;
 /// Threads take chunks as they come free, which evens out masks and busy cores.
 constexpr int64_t kChunksPerThread = 32;
 constexpr int64_t kMinKeysPerPart = 128;
+constexpr int64_t kStreamedTileKeys = 1024;
+constexpr int64_t kWindowRows = 240;
 constexpr int64_t kMaxCopiedMaskElements = 1 << 18;
 constexpr int64_t kSpareQueueBytes = 1 << 16;
 
@@ -218,12 +220,25 @@ Tiling choose_tiling(const Problem& problem, bool for_backward) {
   const bool moves_tiles = for_backward && rows <= 64 && keys > 256;
   const int64_t fitting =
       core::round_down((moves_tiles ? kTileBytes / 8 : kTileBytes) / key_bytes, core::kDropoutRun);
-  const int64_t tile_keys = std::min(keys, core::clamp(fitting, 64, kMostTileKeys));
+  // Under a window, one tile can hold all of a block's keys. Each panel then has one softmax.
+  if (const int64_t reach = problem.window.left + problem.window.right;
+      !for_backward && reach <= 512 && key_bytes <= 1024 && problem.queries > kWindowRows) {
+    return {
+        kWindowRows, 24,
+        std::min(keys, core::round_up(kWindowRows + reach, core::kDropoutRun) + core::kDropoutRun)};
+  }
+  // A few rows pack nothing, and on a short tile their softmax does little but start and end.
+  const bool only_streams = !for_backward && rows <= 4 && problem.depth >= 32 &&
+                            problem.score == core::Score::Dot && !problem.programs &&
+                            problem.key.first.column_stride == 1 &&
+                            (!problem.value || problem.value.first.column_stride == 1);
+  const int64_t tile_keys =
+      std::min(keys, only_streams ? kStreamedTileKeys : core::clamp(fitting, 64, kMostTileKeys));
   // The backward pass sums over a panel's rows, and needs more of them to repay each store.
   const int64_t panel_rows = for_backward || tile_keys <= 128 ? 48 : 24;
   // With few keys there is little to pack again, and wide rows are better kept in L1.
   const bool moves_rows = keys == core::kDropoutRun && key_bytes >= 1024;
-  const int64_t block_rows = std::min<int64_t>(rows, !moves_rows        ? 528
+  const int64_t block_rows = std::min<int64_t>(rows, !moves_rows        ? kMostBlockRows
                                                      : key_bytes < 2048 ? 48
                                                                         : 24);
   return {block_rows, std::min(panel_rows, block_rows), tile_keys};

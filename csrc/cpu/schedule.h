@@ -22,6 +22,8 @@ struct Block {
   int64_t rows() const { return heads.size() * queries.size(); }
 };
 
+constexpr int64_t kMostBlockRows = 528;
+/// In the backward pass, and on AMX.
 constexpr int64_t kMostTileKeys = 256;
 
 /// A block of rows stays in L2 while tiles of keys pass by. Each tile is packed once per block and

@@ -27,4 +27,4 @@ function(add_cpu_test cpu widest_path)
 endfunction()
 # A Cortex-A72 has Armv8.0 alone, so it also shows that no later instruction has leaked in.
 add_cpu_test(cortex-a72 neon --gtest_filter=-*neon_bf16)
-add_cpu_test(max neon_bf16 --gtest_filter=*Widest*:LinearKernel.*:*neon_bf16)
+add_cpu_test(max neon_bf16 --gtest_filter=*Widest*:ArmInt8.*:LinearKernel.*:*neon_bf16)

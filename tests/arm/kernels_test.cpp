@@ -182,6 +182,53 @@ void check_random_call(int64_t seed, DType dtype) {
   expect_close("value's gradient", by_value, expected.value_gradient);
 }
 
+TEST(ArmInt8, StaysWithinItsError) {
+  if (!cpu::multiplies_bytes(16)) {
+    GTEST_SKIP() << "This CPU has no dot product of bytes";
+  }
+  constexpr int64_t kRows = 70, kKeys = 300, kDepth = 40;
+  std::mt19937_64 engine(0);
+  const auto normal = [&](int64_t rows) {
+    Numbers numbers(rows * kDepth);
+    std::ranges::generate(numbers, [&] { return std::normal_distribution()(engine); });
+    return numbers;
+  };
+  PlainCall call{kRows,
+                 kKeys,
+                 kDepth,
+                 kDepth,
+                 normal(kRows),
+                 normal(kKeys),
+                 normal(kKeys),
+                 normal(kRows),
+                 Numbers(kRows * kKeys, 0),
+                 Numbers(kRows * kKeys, 1),
+                 {}};
+  Stored query(DType::Float32, kRows, kDepth), out(DType::Float32, kRows, kDepth);
+  Stored key(DType::Float32, kKeys, kDepth), value(DType::Float32, kKeys, kDepth);
+  core::Problem problem;
+  problem.batches = problem.heads = 1;
+  problem.queries = kRows;
+  problem.keys = kKeys;
+  problem.depth = problem.value_depth = kDepth;
+  problem.query = query.write(call.query).view;
+  problem.key = key.write(call.key).view;
+  problem.value = value.write(call.value).view;
+  problem.scale = call.scale = 1 / std::sqrt(kDepth);
+  problem.allows_int8 = true;
+  cpu::current_path().kernels->forward(problem, {out.view, {}, {}});
+
+  const Numbers expected = plain_attention(call).out;
+  double errors = 0;
+  double squares = 0;
+  for (int64_t n = 0; n < std::ssize(expected); ++n) {
+    errors += std::pow(out.read(n) - expected[n], 2);
+    squares += std::pow(expected[n], 2);
+  }
+  EXPECT_LE(std::sqrt(errors / squares), 0.03);
+  EXPECT_GE(std::sqrt(errors / squares), 0.003) << "so it took the exact path";
+}
+
 TEST(ArmPaths, TheWidestIsTheDefault) {
   const char* widest = std::getenv("WIDEST_PATH");
   ASSERT_NE(widest, nullptr);

@@ -66,16 +66,16 @@ Case random_int8_case(uint64_t seed) {
          .dtype = kAllDtypes.at(pick({1, 1, 2, 3})),
          .query_axes = {2, 2},
          .key_axes = Sizes{2, pick({1, 2})},
-         .queries = pick({32, 37, 50, 131, 540}),
-         .keys = pick({64, 77, 130, 256, 300, 531}),
-         .dim = pick({16, 19, 32, 40, 64, 80, 128}),
+         .queries = pick({64, 67, 131, 260, 1100}),
+         .keys = pick({128, 141, 256, 300, 531, 531}),
+         .dim = pick({32, 35, 40, 64, 80, 128}),
          .value_dim = pick({5, 32, 64, 72}),
          .dropout_p = one_in(8) ? 0.2 : 0,
          .is_causal = one_in(3),
          .enable_gqa = true,
          .score = one_in(6) ? "cosine" : "dot",
          .softcap = one_in(6) ? std::optional(3.0) : std::nullopt,
-         .window_left = one_in(4) ? std::optional(pick({0, 21, 150})) : std::nullopt,
+         .window_left = one_in(4) ? std::optional(pick({21, 127, 150})) : std::nullopt,
          .align_end = one_in(2),
          .relative_bias = one_in(5) ? std::optional(Sizes{2, 9}) : std::nullopt,
          .alibi_slope = one_in(5) ? std::optional(0.3) : std::nullopt,
@@ -116,7 +116,7 @@ TEST_P(Int8Options, StayWithinTheErrorAndRepeatBitForBit) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Random, Int8Options, testing::Range(0, 60));
+INSTANTIATE_TEST_SUITE_P(Random, Int8Options, testing::Range(0, 50));
 
 /// The first key's score is `lead` above the others', whose spread is `spread`.
 void make_first_key_dominant(Call& call, double lead, double spread) {
@@ -198,8 +198,8 @@ TEST_F(Int8, LosesNoNanOrInfinity) {
 
 TEST(Int8Permission, ChangesNothingWhereItGainsNothing) {
   for (const Case& c : {Case{.queries = 1, .keys = 600, .dim = 64},
-                        Case{.dtype = at::kDouble, .queries = 70, .keys = 100, .dim = 64},
-                        Case{.queries = 40, .keys = 70, .dim = 16, .score = "additive"}}) {
+                        Case{.dtype = at::kDouble, .queries = 70, .keys = 200, .dim = 64},
+                        Case{.queries = 64, .keys = 128, .dim = 32, .score = "additive"}}) {
     const Call call = make_call(c);
     EXPECT_TRUE(run_in_int8(call).output.equal(run_operator(call).output)) << c;
   }

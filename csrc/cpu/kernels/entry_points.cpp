@@ -34,8 +34,8 @@ Products<T> choose_products(const Problem& problem) {
   }
   // With few rows, packing the keys costs more than it saves.
   if constexpr (Unit != BFloat16Unit::None && std::is_same_v<T, float>) {
-    if (problem.dtype() == core::DType::BFloat16 && rows > 4) {
-      return bfloat16_pair_products();
+    if (problem.dtype() == core::DType::BFloat16) {
+      return rows > 4 ? bfloat16_pair_products() : streaming_pair_products();
     }
   }
   // Streaming ends each product with a sum across lanes, which a small depth does not repay.
@@ -43,14 +43,14 @@ Products<T> choose_products(const Problem& problem) {
                                                                  : streaming_products<T>();
 }
 
-/// Quantizing a tile takes as long as multiplying it by some tens of rows. AMX is faster in
-/// bfloat16 than vectors are in 8 bits.
-template <BFloat16Unit Unit>
-bool gains_by_int8(const Problem& problem) {
+/// Many rows must repay the quantizing of a key, and many keys that of a row: more so where the
+/// exact products are in pairs. AMX is faster in bfloat16 than vectors are in 8 bits.
+[[maybe_unused]] bool gains_by_int8(const Problem& problem, BFloat16Unit unit) {
+  const bool has_pairs = unit != BFloat16Unit::None;
+  const int64_t keys = std::min(problem.keys, problem.window.left + problem.window.right + 1);
   return problem.allows_int8 && problem.score != core::Score::Additive &&
-         problem.group * problem.queries >= 32 && problem.keys >= 64 && problem.depth >= 16 &&
-         problem.value_depth > 0 &&
-         (Unit != BFloat16Unit::Amx || problem.dtype() != core::DType::BFloat16) &&
+         unit != BFloat16Unit::Amx && problem.group * problem.queries >= (has_pairs ? 256 : 64) &&
+         keys >= (has_pairs ? 512 : 128) && problem.depth >= 32 && problem.value_depth > 0 &&
          multiplies_bytes(kVectorBytes);
 }
 
@@ -58,14 +58,19 @@ template <class T, BFloat16Unit Unit>
 Setup<T> setup_of(const Problem& problem, bool for_backward) {
   Products<T> products = choose_products<T, Unit>(problem);
   if constexpr (kHasInt8Engine && std::is_same_v<T, float>) {
-    if (gains_by_int8<Unit>(problem)) {
-      products =
-          int8_products(Unit != BFloat16Unit::None && problem.dtype() == core::DType::BFloat16);
+    const BFloat16Unit unit = problem.dtype() == core::DType::BFloat16 ? Unit : BFloat16Unit::None;
+    if (gains_by_int8(problem, unit)) {
+      products = int8_products(unit != BFloat16Unit::None);
     }
   }
   Tiling tiling = choose_tiling(problem, for_backward);
   if (products.panel_rows > 0) {
     tiling.panel_rows = std::min(products.panel_rows, tiling.block_rows);
+    tiling.tile_keys = std::min(tiling.tile_keys, kMostTileKeys);
+  }
+  if (products.is_int8 && tiling.block_rows == kMostBlockRows) {
+    // Quantizing a tile costs more than packing it, and its bytes leave room in L2.
+    tiling.block_rows = std::min(2 * kMostBlockRows, problem.group * problem.queries);
   }
   return {problem, products, tiling};
 }

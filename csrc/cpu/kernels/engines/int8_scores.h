@@ -11,7 +11,7 @@
 
 #include "cpu/kernels/engines/products.h"
 #include "cpu/kernels/engines/quads.h"
-#include "cpu/kernels/vectors/shuffle.h"
+#include "cpu/kernels/vectors/row_loops.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {
 
@@ -201,6 +201,7 @@ class Int8DotProducts final : public DotProducts<float> {
   void load_rows(Matrix<float> a, int64_t rows, float alpha) override {
     rows_ = a;
     alpha_ = alpha;
+    rows_to_load_for_exact_ = rows;
     if (rows > 0) {
       queries_.load_queries(a.slice(), rows);
       scale_row(queries_.steps.data, rows, alpha / kRotated);
@@ -215,7 +216,12 @@ class Int8DotProducts final : public DotProducts<float> {
         12;
     is_quantized_ = std::abs(alpha_) / kRotated * std::sqrt(variance) <= kMostScoreError;
     if (!is_quantized_) {
-      exact_ = exact_ ? std::move(exact_) : Exact().dot_products(shape_);
+      if (!exact_) {
+        exact_ = Exact().dot_products(shape_);
+      }
+      if (rows_to_load_for_exact_ > 0) {
+        exact_->load_rows(rows_, std::exchange(rows_to_load_for_exact_, 0), alpha_);
+      }
       exact_->load(x, keys);
     }
   }
@@ -226,13 +232,12 @@ class Int8DotProducts final : public DotProducts<float> {
       return;
     }
     for (int64_t first = 0; first < rows; first += kWidth) {
-      Floats dots[kWidth] = {};
-      for (int64_t r = 0; r < std::min<int64_t>(kWidth, rows - first); ++r) {
-        dots[r] = dot_lanes(a[first + r], keys_.mean.data, shape_.width);
-      }
-      store(row_terms_.data + first, reduce_each<float>(dots, Add{}) * alpha);
+      const Floats dots =
+          row_dots<float>(a.from(first), {keys_.mean.data, 0},
+                          std::min<int64_t>(kWidth, rows - first), {0, shape_.width});
+      store(row_terms_.data + first, dots * alpha);
     }
-    const int64_t row = (a.data - rows_.data) / rows_.stride;
+    const int64_t row = rows_.row_of(a);
     const ScoreProduct product{{queries_.quads.data + row, 1, queries_.quads.stride,
                                 keys_.quads.data + keys.begin, keys_.quads.stride, keys_.depth()},
                                keys_.offsets.data + keys.begin,
@@ -255,6 +260,7 @@ class Int8DotProducts final : public DotProducts<float> {
   float alpha_ = 0;
   bool is_quantized_ = false;
   std::unique_ptr<DotProducts<float>> exact_;
+  int64_t rows_to_load_for_exact_ = 0;
 };
 
 }  // namespace attnops::cpu::ATTNOPS_ISA

@@ -6,7 +6,7 @@
 
 #include "cpu/kernels/engines/products.h"
 #include "cpu/kernels/engines/quads.h"
-#include "cpu/kernels/vectors/shuffle.h"
+#include "cpu/kernels/vectors/row_loops.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {
 
@@ -141,27 +141,29 @@ class QuantizedValues {
   template <bool IsWhole>
   void quantize_weights(Matrix<float> weights, int64_t rows, int64_t first, Range run,
                         float alpha) {
-    constexpr int kVectors = kRun / kWidth;
     const float* sizes = sizes_.data + first;
+    const auto term = [=](int64_t row, int64_t key) __attribute__((always_inline)) {
+      const bool is_seen = IsWhole || (key >= run.begin && key < run.end);
+      return is_seen ? load(weights[row] + first + key) * load(sizes + key) : Floats{};
+    };
     const Matrix<int32_t> quads = weights_;
-    for (int64_t row = 0; row < rows; ++row) {
-      Floats terms[kVectors];
-      Floats most[2] = {splat(1e-36F), Floats{}};
-      ATTNOPS_UNROLL
-      for (int n = 0; n < kVectors; ++n) {
-        const int key = n * kWidth;
-        const bool is_seen = IsWhole || (key >= run.begin && key < run.end);
-        terms[n] = is_seen ? load(weights[row] + first + key) * load(sizes + key) : Floats{};
-        most[n % 2] = maximum(terms[n], most[n % 2]);
-      }
-      const float top = reduce(maximum(most[0], most[1]), Maximum{});
-      row_steps_.data[row] = top * (alpha / 255);
-      const Floats factor = splat(255 / top);
-      ATTNOPS_UNROLL
-      for (int group = 0; group < kVectors / 4; ++group) {
-        store(quads[row] + group * kWidth, to_quads([&](int n) {
-                return multiply_add(terms[4 * group + n], factor, load(&kDither[n * kWidth]));
-              }));
+    const int64_t end = IsWhole ? kRun : run.end;
+    for (int64_t top = 0; top < rows; top += kWidth) {
+      const int64_t count = std::min<int64_t>(kWidth, rows - top);
+      const Floats largest =
+          reduce_rows(count, IsWhole ? Range{0, kRun} : run, 1e-36F, Maximum{},
+                      [=](int64_t r, int64_t key) { return term(top + r, key); });
+      store(row_steps_.data + top, largest * (alpha / 255));
+      float factors[kWidth];
+      store(factors, 255 / largest);
+      for (int64_t r = 0; r < count; ++r) {
+        const Floats factor = splat(factors[r]);
+        for (int64_t key = 0; key < end; key += kGroup) {
+          store(quads[top + r] + key / 4, to_quads([&](int64_t n) {
+                  return multiply_add(term(top + r, key + n * kWidth), factor,
+                                      load(&kDither[n * kWidth]));
+                }));
+        }
       }
     }
   }
@@ -189,7 +191,9 @@ class Int8WeightedSums final : public WeightedSums<float> {
   void load(const Slice& x, int64_t keys) override {
     is_quantized_ = values_.quantize(x, keys);
     if (!is_quantized_) {
-      exact_ = exact_ ? std::move(exact_) : Exact().weighted_sums(shape_);
+      if (!exact_) {
+        exact_ = Exact().weighted_sums(shape_);
+      }
       exact_->load(x, keys);
     }
   }

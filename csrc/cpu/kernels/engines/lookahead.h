@@ -6,6 +6,13 @@
 
 namespace attnops::cpu::ATTNOPS_ISA {
 
+/// Brings the line that lies `distance` elements further on into L1. It need not exist.
+template <class Element>
+ATTNOPS_INLINE void fetch_ahead(const Element* read, int64_t distance) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(read) + distance * sizeof(Element);
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+}
+
 /// The cache lines of some rows, in order.
 struct Lines {
   const std::byte* next;

@@ -77,6 +77,11 @@ ATTNOPS_INLINE void multiply_tile(const AnyProduct& product, int64_t row, int64_
                           ATTNOPS_UNROLL
                           for (int v = 0; v < Vectors; ++v) {
                             right[v] = load_as<T>(b + v * kLanes<T>);
+                            if constexpr (requires { product.ahead; }) {
+                              if (v * kLanes<T> * sizeof *b % kCacheLine == 0) {
+                                fetch_ahead(b + v * kLanes<T>, product.ahead);
+                              }
+                            }
                           }
                           ATTNOPS_UNROLL
                           for (int r = 0; r < Rows; ++r) {

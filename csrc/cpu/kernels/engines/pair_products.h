@@ -106,15 +106,19 @@ class PairDotProducts final : public DotProducts<float> {
         readable_(shape.keys, shape.width),
         x_(shape.keys, pairs(shape.width)),
         transposed_(padded<float>(pairs(shape.width)), shape.keys),
-        a_(shape.rows, pairs(shape.width)) {}
+        a_(shape.block_rows + shape.rows, pairs(shape.width)) {}  // AMX reads past the last row
+
+  void load_rows(Matrix<float> a, int64_t rows, float /*alpha*/) override {
+    rows_ = a;
+    pair_columns(a, rows, width_, a_);
+  }
 
   void load(const Slice& x, int64_t keys) override {
     read_transposed<float>(pairs_of(x, keys), keys, pairs(width_), transposed_);
   }
 
   void compute(Matrix<float> a, int64_t rows, Range keys, float alpha, Matrix<float> out) override {
-    pair_columns(a, rows, width_, a_);
-    multiply_({a_.data, a_.stride, 1, transposed_.data + keys.begin, transposed_.stride,
+    multiply_({a_[rows_.row_of(a)], a_.stride, 1, transposed_.data + keys.begin, transposed_.stride,
                pairs(width_), out.from(0, keys.begin), alpha, false},
               rows, keys.size());
   }
@@ -135,6 +139,7 @@ class PairDotProducts final : public DotProducts<float> {
   Multiplier multiply_;
   ReadableRows<float> readable_;
   Scratch<float> x_, transposed_, a_;
+  Matrix<float> rows_;
 };
 
 template <class Multiplier>

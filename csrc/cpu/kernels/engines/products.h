@@ -27,6 +27,7 @@ class DotProducts {
  public:
   virtual ~DotProducts() = default;
   /// Shows the engine all the rows, and the alpha, that `compute` gets until the next such call.
+  /// They must stay as they are until then.
   virtual void load_rows(Matrix<T> /*a*/, int64_t /*rows*/, T /*alpha*/) {}
   /// X must stay as it is until the next load.
   virtual void load(const Slice& x, int64_t keys) = 0;
@@ -60,6 +61,7 @@ struct Products {
   std::unique_ptr<KeySums<T>> (*key_sums)(const ProductShape&);
   int64_t panel_rows = 0;  // if the engine needs another number than choose_tiling's
   bool is_int8 = false;
+  bool fetches_dense_rows = false;  // of X by itself, so that the lookahead need not
 };
 
 template <class Interface, class Implementation>
@@ -79,7 +81,10 @@ Products<T> streaming_products();
 /// builds.
 Products<float> bfloat16_pair_products();
 
-/// The same on Intel's matrix unit. Only in the AVX-512 build.
+/// Streams X and multiplies it in pairs. In the same builds.
+Products<float> streaming_pair_products();
+
+/// Multiplies pairs on Intel's matrix unit. Only in the AVX-512 build.
 Products<float> amx_products();
 
 /// Quantizes both operands to 8 bits, for the forward pass alone. A tile that this would spoil goes

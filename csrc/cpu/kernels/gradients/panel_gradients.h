@@ -72,6 +72,9 @@ class PanelGradients {
         clear(out_gradient_.from(row), 1);
       }
     }
+    if (!results_.is_weights) {
+      values_->load_rows(out_gradient_, tiles.block().rows(), dropout_.gain());
+    }
   }
 
   /// Adds to `value_gradient`, if there is one, and returns dLogits if they are wanted.

@@ -87,7 +87,7 @@ template <class T>
 LogitTiles<T>::LogitTiles(const Setup<T>& setup, bool for_backward)
     : problem_(setup.problem),
       tiling_(setup.tiling),
-      only_streams_(!for_backward && tiling_.block_rows == 1),
+      engine_fetches_(setup.products.fetches_dense_rows),
       scorer_(problem_.score == core::Score::Additive ? make_additive_scorer(setup)
                                                       : make_dot_scorer(setup, lookahead_)),
       panel_rows_(tiling_.panel_rows),
@@ -169,7 +169,7 @@ void LogitTiles<T>::expect_key_rows(const core::View& view, const Block& block,
     expected_patch_->for_each_line(
         view, head, keys,
         [&](int64_t, const Slice& line, int64_t count) { lookahead_.add(line, count, width); });
-  } else if (!only_streams_ || view.first.row_stride != width) {
+  } else {
     const Slice rows = view.slice(problem_.batch_shape, block.batch, head);
     lookahead_.add(sequence_of(block).key_rows(rows).from({keys.begin}), keys.size(), width);
   }
@@ -178,8 +178,13 @@ void LogitTiles<T>::expect_key_rows(const core::View& view, const Block& block,
 template <class T>
 void LogitTiles<T>::expect_keys(const Block& block, int64_t first) {
   const Range keys{first, std::min(first + tiling_.tile_keys, block.keys.end)};
-  expect_key_rows(problem_.value, block, problem_.heads_per_value_head, keys, problem_.value_depth);
-  expect_key_rows(problem_.key, block, problem_.heads_per_key_head, keys, problem_.depth);
+  const auto expect = [&](const core::View& view, int64_t heads_per_head, int64_t width) {
+    if (!engine_fetches_ || view.first.column_stride != 1) {
+      expect_key_rows(view, block, heads_per_head, keys, width);
+    }
+  };
+  expect(problem_.value, problem_.heads_per_value_head, problem_.value_depth);
+  expect(problem_.key, problem_.heads_per_key_head, problem_.depth);
 }
 
 template <class T>

@@ -213,8 +213,7 @@ class LogitTiles {
 
   const core::Problem& problem_;
   Tiling tiling_;
-  /// One row's forward pass only reads through memory. The CPU's own prefetcher then does better.
-  bool only_streams_;
+  bool engine_fetches_;  // dense rows of keys and values
   bool has_fixed_tiles_ = false;
   Lookahead lookahead_;
   std::unique_ptr<Scorer<T>> scorer_;

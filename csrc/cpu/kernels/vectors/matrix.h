@@ -28,6 +28,8 @@ struct Matrix {
 
   T* operator[](int64_t row) const { return data + row * stride; }
   Matrix from(int64_t row, int64_t column = 0) const { return {(*this)[row] + column, stride}; }
+  /// The inverse of `from`.
+  int64_t row_of(Matrix part) const { return stride == 0 ? 0 : (part.data - data) / stride; }
   Slice slice() const { return {reinterpret_cast<std::byte*>(data), kDTypeOf<T>, stride, 1}; }
 };
 

@@ -26,6 +26,12 @@ SHAPES = {  # B, H, L, S, D
     "relative-bias": DENSE,
     "cosine": DENSE,
 }
+DECODING = {
+    "decode-one": (1, 12, 1, 1024, 64),
+    "decode-80": (1, 16, 1, 700, 80),
+    "queries-5": (1, 8, 5, 1024, 128),
+}
+LONG_CACHES = {"long-cache": (1, 12, 1, 32768, 64), "long-cache-gqa": (1, 32, 1, 32768, 128)}
 
 
 @dataclass
@@ -52,8 +58,8 @@ class Case:
 
 
 def make_case(name: str, dtype: torch.dtype) -> Case:
-    batch, heads, queries, keys, dim = SHAPES[name]
-    key_heads = 8 if name == "decode-gqa" else heads
+    batch, heads, queries, keys, dim = (SHAPES | DECODING | LONG_CACHES)[name]
+    key_heads = 8 if name.endswith("gqa") else heads
     inputs = [torch.randn(batch, heads, queries, dim), *torch.randn(2, batch, key_heads, keys, dim)]
     inputs = [x.to(dtype) for x in inputs]
     if name.endswith("causal"):

@@ -7,7 +7,7 @@ import baseline
 import torch
 from interleaving import interleaved_medians
 from outputs import output_holding
-from peer_cases import SHAPES, make_case
+from peer_cases import DECODING, SHAPES, make_case
 from peer_ways import ways_of
 from verdict import add_targets_flag, speed_up
 
@@ -31,7 +31,7 @@ def measure(name: str, dtype: torch.dtype, with_flex: bool) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog=baseline.HELP)
-    parser.add_argument("--case", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--case", nargs="+", choices=SHAPES | DECODING, default=list(SHAPES))
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument(
         "--json",

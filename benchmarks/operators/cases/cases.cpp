@@ -91,6 +91,7 @@ Group awkward_group() {
           {
               {.name = "keys-bhds", .problem = {{1, 8, 1, 2048, 64}}, .only_layout = Layout::Bhds},
               {"decode-one", {{1, 12, 1, 1024, 64}}},
+              {"decode-80", {{1, 16, 1, 700, 80}}},
               {"decode-32", {{1, 12, 1, 32, 64}}},
               {"minute", {{1, 4, 8, 8, 16}}},
               {"queries-5", {{1, 8, 5, 1024, 128}}},
@@ -103,6 +104,7 @@ Group awkward_group() {
               {"row-mask", {.shape = kMedium, .mask = Mask::Rows}},
               {"weights-256", {.shape = kMedium, .op = Operator::Weights}},
               {"weights-16", {.shape = {64, 8, 16, 16, 32}, .op = Operator::AveragedWeights}},
+              {"weights-one", {.shape = {8, 8, 1, 512, 64}, .op = Operator::AveragedWeights}},
               {"merge-256", {.shape = kMedium, .op = Operator::Merge}},
           }};
 }

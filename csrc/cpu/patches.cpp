@@ -12,7 +12,6 @@ using core::Range;
 using Sizes = std::array<int64_t, core::kGridAxes>;
 
 constexpr int64_t kMostPanelRows = 64;
-constexpr int64_t kMostBlockRows = 528;
 /// A tile's keys and values, which are gathered and then packed, stay in L2.
 constexpr int64_t kPatchTileBytes = 256 << 10;
 

@@ -140,6 +140,12 @@ TEST_F(Int8, KeepsItsErrorOnHardInputs) {
          outlying(call.key, size);
          outlying(call.value, size);
        }},
+      {"one outlying channel of values",
+       [](Call& call, double size) {
+         call.query.mul_(1.5);
+         call.value.select(-1, 5).mul_(size);
+       }},
+      {"heavy tails", [](Call& call, double size) { call.value.mul_(std::log(size)).sinh_(); }},
       {"mean of queries", [&](Call& call, double size) { shifted(call.query, size); }},
       {"mean of keys", [&](Call& call, double size) { shifted(call.key, size); }},
       {"mean of values", [&](Call& call, double size) { shifted(call.value, size); }},
@@ -156,6 +162,17 @@ TEST_F(Int8, KeepsItsErrorOnHardInputs) {
        [](Call& call, double size) {
          make_first_key_dominant(call, size, 1);
          call.value.select(-2, 0).mul_(1e-3);
+       }},
+      {"dominant key with one massive activation",
+       [](Call& call, double size) {
+         make_first_key_dominant(call, 5, 1);
+         call.value.select(-2, 0).select(-1, 7).fill_(size);
+       }},
+      {"equal queries beside a hidden giant",
+       [](Call& call, double size) {
+         call.query = call.query.select(-2, 0).unsqueeze(-2).round().expand_as(call.query);
+         call.options.attn_mask(at::arange(600).ne(255));
+         call.key.select(-2, 255).mul_(std::pow(size, 5));
        }},
       {"hidden giants",
        [](Call& call, double size) {

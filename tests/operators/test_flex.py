@@ -298,6 +298,8 @@ def test_an_update_in_place_keeps_the_dtype_and_reaches_every_name():
     def score_mod(score, b, h, i, j):
         narrow = (i - j).to(torch.int8)
         narrow += j * 40
+        alias = score.double()
+        alias *= 2
         first = second = score * 1
         first -= narrow / 64
         with torch.no_grad():

@@ -61,6 +61,8 @@ class Recorder:
         dtype = _PYTHON_DTYPES.get(dtype, dtype) if isinstance(dtype, type) else dtype
         if not isinstance(dtype, torch.dtype):
             self.refuse("cast to a dtype", repr(like))
+        if isinstance(value, Value) and value.known_dtype == dtype:
+            return value  # as in PyTorch, so that an update in place reaches both names
         return self.add("cast", value, last=self.name_of(dtype)).known_as(dtype)
 
     def name_of(self, dtype: torch.dtype) -> str:

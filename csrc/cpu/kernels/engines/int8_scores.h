@@ -210,10 +210,12 @@ class Int8DotProducts final : public DotProducts<float> {
 
   void load(const Slice& x, int64_t keys) override {
     keys_.load_keys(x, keys, queries_, alpha_);
-    // Rounding to a step has a variance of a twelfth of its square. NaN or infinity gives NaN here.
-    const float variance =
-        (queries_.squared_norm * keys_.squared_step + keys_.squared_norm * queries_.squared_step) /
-        12;
+    // Rounding to a step has a variance of a twelfth of its square. The means' terms are rounded
+    // too, and cancel if a hidden giant has moved the keys' mean. NaN or infinity gives NaN here.
+    const float* mean = queries_.mean.data;
+    const float of_means = reduce(dot_lanes(mean, mean, shape_.width), Add{}) * kRotated * 0x1p-46F;
+    const float variance = queries_.squared_norm * keys_.squared_step / 12 +
+                           keys_.squared_norm * (queries_.squared_step / 12 + of_means);
     is_quantized_ = std::abs(alpha_) / kRotated * std::sqrt(variance) <= kMostScoreError;
     if (!is_quantized_) {
       if (!exact_) {

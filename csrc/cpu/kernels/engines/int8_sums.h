@@ -1,8 +1,10 @@
 #pragma once
 
-// Weighted sums in 8 bits. Each value is divided by its size, which is its largest magnitude, and
-// its weights are multiplied by that. So a weight is rounded relative to what it adds, even beside
-// a sink, whose weight is large and whose value is small.
+// Weighted sums in 8 bits. Each value is divided by its size, which is its L2 norm, and its weights
+// are multiplied by that. So a weight is rounded relative to what it adds, even beside a sink,
+// whose weight is large and whose value is small. Each column then has a step of its own.
+
+#include <cmath>
 
 #include "cpu/kernels/engines/products.h"
 #include "cpu/kernels/engines/quads.h"
@@ -45,7 +47,7 @@ class QuantizedValues {
         x_(core::round_up(shape.keys, kGroup) / 4, shape.width),
         weights_(shape.rows, kRun / 4) {}
 
-  /// False if they cannot be held in 8 bits.
+  /// False if 8 bits would not hold them well.
   bool quantize(const Slice& given, int64_t keys) {
     bool fits = false;
     const Slice x = readable_(given, keys);
@@ -60,7 +62,10 @@ class QuantizedValues {
         quantize_values(at, keys, column);
       }
     });
-    return fits;
+    // Rounding to a step has a variance of a twelfth of its square.
+    const float* steps = column_steps_.data;
+    return fits && reduce(dot_lanes(steps, steps, shape_.width), Add{}) / 12 <=
+                       kMostValueError * kMostValueError;
   }
 
   /// As WeightedSums::add, for weights that are not negative.
@@ -85,29 +90,35 @@ class QuantizedValues {
   /// The keys whose weights share a step. Under one dominant key, the error of the others is up to
   /// sqrt(kRun / 4) / 255 of its term.
   static constexpr int kRun = 128;
+  /// Relative to a value's size. Heavy tails in many columns would pass it.
+  static constexpr float kMostValueError = 0.012F;
 
   /// False if a value is not finite, or a size is too extreme to be multiplied by a weight.
   template <class At>
   bool find_sizes(const At& at, int64_t keys) {
-    // As integers, NaN is the largest magnitude.
+    // As integers, NaN is the largest square.
     const auto larger = [](Words a, Words b) { return a > b ? a : b; };
     Words most{};
     for (int64_t first = 0; first < core::round_up(keys, kGroup); first += kWidth) {
-      Words lanes[kWidth] = {};
+      Floats lanes[kWidth] = {};
       for (int64_t column = 0; column < shape_.width; column += kWidth) {
         ATTNOPS_UNROLL
         for (int n = 0; n < kWidth; ++n) {
-          lanes[n] = larger(lanes[n], std::bit_cast<Words>(magnitudes(at(first + n, column))));
+          const Floats part = at(first + n, column);
+          lanes[n] = multiply_add(part, part, lanes[n]);
         }
       }
-      const Words bits = reduce_each<uint32_t>(lanes, larger);
-      most = larger(most, bits);
-      const Floats sizes = maximum(std::bit_cast<Floats>(bits), splat(1e-30F));
-      store(sizes_.data + first, sizes);
-      store(inverse_sizes_.data + first, 1 / sizes);
+      const Floats squares = reduce_each<float>(lanes, Add{});
+      most = larger(most, std::bit_cast<Words>(squares));
+      float* sizes = sizes_.data + first;
+      store(sizes, maximum(squares, splat(1e-36F)));
+      for (int n = 0; n < kWidth; ++n) {
+        sizes[n] = std::sqrt(sizes[n]);
+      }
+      store(inverse_sizes_.data + first, 1 / load(sizes));
     }
     const auto largest = std::bit_cast<float>(reduce(most, larger));
-    return largest > 1e-20F && largest < 1e30F;
+    return largest > 1e-20F && largest < 1e36F;
   }
 
   template <class At>

@@ -27,7 +27,7 @@ TEST_P(NarrowKeys, GiveTheResultsOfTheirFloat32Copies) {
   for (const char* name : {"grad key", "grad value"}) {
     if (results.contains(name)) {
       EXPECT_EQ(results.at(name).scalar_type(), dtype);
-      EXPECT_TRUE(is_close(results.at(name), of_copies.at(name), dtype)) << name;
+      EXPECT_TRUE(is_close(results.at(name), of_copies.at(name).to(dtype), dtype)) << name;
       results.at(name) = of_copies.at(name);
     }
   }

@@ -138,24 +138,24 @@ void add_pairs_across(const PairedRun& run, int64_t row, Range columns) {
 class StreamingPairSums final : public WeightedSums<float> {
  public:
   explicit StreamingPairSums(const ProductShape& shape)
-      : shape_(shape), weights_(shape.rows, pairs(shape.keys)) {}
+      : shape_(shape),
+        weights_(shape.rows, pairs(shape.keys)),
+        readable_(shape.keys, shape.width) {}
 
   void load(const Slice& x, int64_t keys) override {
     x_ = x;
-    if (!is_in_place()) {
-      if (!floats_) {
-        floats_ = streaming_products<float>().weighted_sums(shape_);
-      }
-      floats_->load(x, keys);
+    if (x.dtype == core::DType::BFloat16 && x.column_stride == 1) {
+      return;
     }
+    if (copy_.data == nullptr) {
+      copy_ = Scratch<uint16_t>(shape_.keys, shape_.width);
+    }
+    x_ = {reinterpret_cast<std::byte*>(copy_.data), core::DType::BFloat16, copy_.stride, 1};
+    write_rows(readable_.copy(x, keys), keys, shape_.width, x_);
   }
 
   void add(Matrix<float> weights, int64_t rows, Range keys, float alpha,
            Matrix<float> out) override {
-    if (!is_in_place()) {
-      floats_->add(weights, rows, keys, alpha, out);
-      return;
-    }
     pair_columns(weights.from(0, keys.begin), rows, keys.size(), weights_);
     const int64_t ahead = distance_ahead<uint16_t>(x_, shape_.width);
     for (int64_t first = 0; first < keys.size(); first += kRunKeys) {
@@ -175,12 +175,11 @@ class StreamingPairSums final : public WeightedSums<float> {
   }
 
  private:
-  bool is_in_place() const { return x_.dtype == core::DType::BFloat16 && x_.column_stride == 1; }
-
   ProductShape shape_;
   Scratch<float> weights_;
   Slice x_;
-  std::unique_ptr<WeightedSums<float>> floats_;
+  ReadableRows<float> readable_;
+  Scratch<uint16_t> copy_;
 };
 
 }  // namespace

@@ -36,12 +36,13 @@ else()
 endif()
 add_emulator_test(random Random/* --first_seed=900000 --seed_count=400)
 set(other_tables Cuda/Tiling.*:*/SplitAndMerged.*:*/SecondDerivative.*:*/Meta.*:*ValuesWithAMean.*)
+string(APPEND other_tables :*/BreakingInput.*)
 add_emulator_test(other_tables ${other_tables})
 foreach(name IN ITEMS cases large_cases random other_tables)
   sample_test(emulator.${name} 5 0)
 endforeach()
 # PlantedError tests the accuracy rule, and not a kernel.
-add_emulator_test(rest -*/*Accuracy.*:*/PlantedError.*:${other_tables})
+add_emulator_test(rest -Random/*:*/*Accuracy.*:*/PlantedError.*:${other_tables})
 
 add_executable(attnops_emulated_tune ${PROJECT_SOURCE_DIR}/benchmarks/cuda/tune.cpp
   ${attnops_tuner_shapes} timed_device.cpp)

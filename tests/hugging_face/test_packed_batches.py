@@ -6,6 +6,7 @@ from inspect import signature
 import pytest
 import torch
 from kernel_calls import KernelCalls
+from skips import in_full
 from tiny_models import tiny_config, tiny_model
 from torch.testing import assert_close
 from transformers import (
@@ -89,7 +90,7 @@ def collated(**options):
 
 
 @pytest.mark.parametrize("with_lengths", [False, True])
-@pytest.mark.parametrize("kind", ["llama", "mistral", "gemma2", "gpt2"])
+@pytest.mark.parametrize("kind", [in_full("llama"), "mistral", in_full("gemma2"), "gpt2"])
 def test_a_collator_s_sequences_stay_apart_with_no_further_argument(kind, with_lengths):
     (ours, eager), (sequences, batch) = both(kind), collated(return_flash_attn_kwargs=with_lengths)
     alone = torch.cat([eager(tokens)[0] for tokens in sequences], 1)
@@ -186,7 +187,7 @@ def test_lengths_that_end_early_are_an_error_when_compiled_too(backend):
             split_at(run, *starts)
 
 
-@pytest.mark.parametrize("kind", ["bert", "roberta", "modernbert", "mistral"])
+@pytest.mark.parametrize("kind", [in_full("bert"), "roberta", "modernbert", in_full("mistral")])
 def test_a_flat_batch_is_packed_in_a_compiled_model_too(kind):
     ours, graphs = both(kind)[0], []
     run = compiled(ours, graphs)

@@ -74,12 +74,13 @@ def test_only_the_public_api_is_exported(prefix):
     names = run("nm", "-DC", "--defined-only", "--format=just-symbols", library).splitlines()
     public = re.compile(
         r"([\w -]+ (for|to) )?attnops::"
-        r"(distributed::|Activated::|optim::(AdamW::)?|nn::([A-Z]\w*::)?)?[^:(]+(\[.*\])?(\(|$)"
+        r"(distributed::|flex::(Value::)?|Activated::|optim::(AdamW::)?|nn::([A-Z]\w*::)?)?[^:(]+(\[.*\])?(\(|$)"
     )
-    # The modules' base classes are templates, which a user's program instantiates.
+    # The modules' base classes and skip_init are templates, which a user's program instantiates.
     bases = re.compile(
         r"([\w -]+ for )?attnops::nn::detail::"
-        r"(OwnsParts|HoldsPackedWeights|save_module|load_module|copy_assigned_members)(\(|$)"
+        r"(OwnsParts|HoldsPackedWeights(::unpack\w*)?|save_module|load_module|prepare_to_clone"
+        r"|copy_assigned_members|run_without_random_fills)(\(|$)"
     )
     assert [name for name in names if not public.match(name) and not bases.match(name)] == []
     assert "attnops::build_info[abi:cxx11]()" in names

@@ -13,6 +13,7 @@ from samples import (
     make_samples,
     outputs_and_gradients,
 )
+from skips import in_full
 from torch import Tensor
 from torch.testing import assert_close
 from torch.utils._pytree import tree_flatten
@@ -110,7 +111,7 @@ def test_exported_program_takes_new_sizes(decomposed: bool) -> None:
     )
 
 
-@pytest.mark.parametrize("name", SAMPLE_NAMES)
+@pytest.mark.parametrize("name", [in_full(x) if n % 3 else x for n, x in enumerate(SAMPLE_NAMES)])
 def test_compiled_autograd_follows_an_eager_forward(name: str) -> None:
     function, inputs = make_samples(torch.float32)[name].as_function()
     expected = outputs_and_gradients(function, *inputs)[-len(inputs) :]

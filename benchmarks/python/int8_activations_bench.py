@@ -72,8 +72,8 @@ def report(name: str, run: Callable[[], Tensor], attention: ObservedAttention) -
     row = f"{name:24}a layer's error: mean {sum(errors) / len(errors):.2%}, most {max(errors):.2%}."
     row += f" {seconds['exact'] / seconds['int8']:.2f}x our float32. The model's "
     if name.startswith("Smol"):
-        logs = [x[0].log_softmax(-1) for x in (rough, exact)]
-        divergence = torch.nn.functional.kl_div(*logs, reduction="batchmean", log_target=True)
+        ours, true = (x[0].log_softmax(-1) for x in (rough, exact))
+        divergence = (true.exp() * (true - ours)).sum(-1).mean()
         print(f"{row}KL divergence: {divergence:.1e}")
     else:
         print(f"{row}error: {error_of(rough, exact):.2%}")

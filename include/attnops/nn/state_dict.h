@@ -60,9 +60,9 @@ ATTNOPS_API void run_without_random_fills(const std::function<void()>& build);
 template <typename Holder, typename... Arguments>
   requires std::derived_from<typename Holder::ContainedType, detail::OwnsParts>
 Holder skip_init(Arguments&&... arguments) {
-  std::optional<Holder> module;
-  detail::run_without_random_fills([&] { module.emplace(std::forward<Arguments>(arguments)...); });
-  return std::move(module).value();
+  Holder module(nullptr);
+  detail::run_without_random_fills([&] { module = Holder(std::forward<Arguments>(arguments)...); });
+  return module;
 }
 
 }  // namespace attnops::nn

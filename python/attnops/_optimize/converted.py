@@ -68,8 +68,8 @@ def take_convertible_layers(
         for part in encoder.modules()
         if isinstance(part, nn.MultiheadAttention)
     ]
-    for module in spared:
-        notes.leave("attention", module, "its TransformerEncoder is a subclass, or is wrapped")
+    for part in spared:
+        notes.leave("attention", part, "its TransformerEncoder is a subclass, or is wrapped")
     converted, left = convert_layers(model, graphs=has_graphs, spared=set(spared))
     for module in converted:
         notes.take_on_cpu("attention", module)

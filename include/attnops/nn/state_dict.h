@@ -5,7 +5,6 @@
 #include <concepts>
 #include <functional>
 #include <map>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>

@@ -20,7 +20,7 @@ constexpr bool kHasInt8Engine = false;
 /// Forward and backward must choose alike. Only then do they round the logits alike, and with huge
 /// logits one rounding step is the difference between a weight of 1 and of 0.
 template <class T, BFloat16Unit Unit>
-Products<T> choose_products(const Problem& problem) {
+Products<T> choose_products(const Problem& problem, [[maybe_unused]] bool for_backward) {
   const int64_t rows = problem.group * problem.queries;
   // A packed product would leave most lanes empty.
   if (problem.keys <= kLanes<T> / 4 && problem.depth >= 8 * kLanes<T>) {
@@ -35,7 +35,7 @@ Products<T> choose_products(const Problem& problem) {
   // With few rows, packing the keys costs more than it saves.
   if constexpr (Unit != BFloat16Unit::None && std::is_same_v<T, float>) {
     if (problem.dtype() == core::DType::BFloat16) {
-      return rows > 4 ? bfloat16_pair_products() : streaming_pair_products();
+      return rows > 4 ? bfloat16_pair_products() : streaming_pair_products(for_backward);
     }
   }
   // Streaming ends each product with a sum across lanes, which a small depth does not repay.
@@ -56,7 +56,7 @@ Products<T> choose_products(const Problem& problem) {
 
 template <class T, BFloat16Unit Unit>
 Setup<T> setup_of(const Problem& problem, bool for_backward) {
-  Products<T> products = choose_products<T, Unit>(problem);
+  Products<T> products = choose_products<T, Unit>(problem, for_backward);
   if constexpr (kHasInt8Engine && std::is_same_v<T, float>) {
     const BFloat16Unit unit = problem.dtype() == core::DType::BFloat16 ? Unit : BFloat16Unit::None;
     if (gains_by_int8(problem, unit)) {

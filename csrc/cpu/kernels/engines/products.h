@@ -81,8 +81,9 @@ Products<T> streaming_products();
 /// builds.
 Products<float> bfloat16_pair_products();
 
-/// Streams X and multiplies it in pairs. In the same builds.
-Products<float> streaming_pair_products();
+/// Streams X and multiplies it in pairs. In the same builds. The backward pass keeps its weighted
+/// sums in float, since their terms cancel.
+Products<float> streaming_pair_products(bool for_backward);
 
 /// Multiplies pairs on Intel's matrix unit. Only in the AVX-512 build.
 Products<float> amx_products();

@@ -184,9 +184,10 @@ class StreamingPairSums final : public WeightedSums<float> {
 
 }  // namespace
 
-Products<float> streaming_pair_products() {
+Products<float> streaming_pair_products(bool for_backward) {
   return {.dot_products = create<DotProducts<float>, StreamingPairDots>,
-          .weighted_sums = create<WeightedSums<float>, StreamingPairSums>,
+          .weighted_sums = for_backward ? streaming_products<float>().weighted_sums
+                                        : create<WeightedSums<float>, StreamingPairSums>,
           .key_sums = packed_products<float>().key_sums,
           .fetches_dense_rows = true};
 }

@@ -11,9 +11,6 @@
 
 namespace attnops::cpu::ATTNOPS_ISA {
 
-/// The keys of one sum of values.
-constexpr int64_t kRunKeys = 64;
-
 /// In elements. It must cover the latency of main memory, and still fit L1.
 template <class Element>
 int64_t distance_ahead(const Slice& x, int64_t width) {

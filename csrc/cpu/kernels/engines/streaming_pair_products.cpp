@@ -67,6 +67,7 @@ struct PairedRun {
   Matrix<float> out;
 };
 
+constexpr int64_t kRunKeys = 64;
 constexpr int kHalves = 2 * kWidth;
 
 /// Adds to `Vectors` vectors of halves from `column` on. Only `last` columns of the last are real.

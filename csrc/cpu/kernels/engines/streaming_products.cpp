@@ -3,6 +3,9 @@
 namespace attnops::cpu::ATTNOPS_ISA {
 namespace {
 
+/// The keys of one sum. Over like values, a sum's error follows its length.
+constexpr int64_t kRunKeys = 16;
+
 template <class T, class Element>
 struct StreamedProduct : Product<T, Element> {
   int64_t ahead;

@@ -36,11 +36,14 @@ def _forward(*args: object, out_val: tuple[Tensor, ...], **kwargs: object) -> in
     return 2 * _pairs(call, out_val[2]) * sum(_depths(call))
 
 
-def _backward(*args: object, **kwargs: object) -> int:
+def _of_gradients(call: dict[str, Any]) -> int:
     """The scores again, and two gradients for each of the two products."""
-    call = by_name(torch.ops.attnops._attention_backward.default, args, kwargs)
     depth, value_depth = _depths(call)
     return 2 * _pairs(call, call["softmax"]) * (3 * depth + 2 * value_depth)
+
+
+def _backward(*args: object, **kwargs: object) -> int:
+    return _of_gradients(by_name(torch.ops.attnops._attention_backward.default, args, kwargs))
 
 
 def _on_edges(*args: object, out_val: tuple[Tensor, ...], **kwargs: object) -> int:
@@ -60,9 +63,7 @@ def _flex(*args: object, out_val: tuple[Tensor, ...], **kwargs: object) -> int:
 
 
 def _flex_backward(*args: object, **kwargs: object) -> int:
-    call = by_name(torch.ops.attnops._flex_attention_backward.default, args, kwargs)
-    depth, value_depth = _depths(call)
-    return 2 * _pairs(call, call["softmax"]) * (3 * depth + 2 * value_depth)
+    return _of_gradients(by_name(torch.ops.attnops._flex_attention_backward.default, args, kwargs))
 
 
 def register(flop_counter: ModuleType) -> None:

@@ -376,6 +376,15 @@ def test_attention_has_pytorch_s_layout_errors_and_choice_of_kernel(shape, dropo
         ours(x, x.double(), x)
 
 
+def test_narrow_keys_still_get_pytorch_s_error():
+    class Mixed(nn.Module):
+        def forward(self, x):
+            return functional.scaled_dot_product_attention(x, x.bfloat16(), x.bfloat16())
+
+    with pytest.raises(RuntimeError, match="same dtype"):
+        attnops.optimize(Mixed())(X)
+
+
 def test_a_padded_encoder_keeps_pytorch_s_results():
     stock = nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 4, 64, batch_first=True), 2).eval()
     ours, _ = pair(stock)

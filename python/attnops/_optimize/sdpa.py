@@ -46,6 +46,8 @@ def is_for_attnops(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | Non
             return False
     return (
         query.dim() > 1
+        # PyTorch refuses the narrow keys that attnops takes, unless autocast evens the dtypes out.
+        and (key.dtype is query.dtype or torch.is_autocast_enabled("cpu"))
         and max(query.size(-1), value.size(-1)) < _LARGE_HEAD
         and not is_sdpa_pinned()
     )

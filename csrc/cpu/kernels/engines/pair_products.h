@@ -51,6 +51,16 @@ constexpr int64_t pairs(int64_t n) {
   return core::ceil_div(n, 2);
 }
 
+/// Whether each row starts with a pair that can be read in place.
+inline bool holds_pairs(const Slice& x) {
+  return x.dtype == core::DType::BFloat16 && x.column_stride == 1 && x.row_stride % 2 == 0 &&
+         reinterpret_cast<uintptr_t>(x.data) % sizeof(float) == 0;
+}
+
+inline Slice as_pairs(const Slice& x) {
+  return {x.data, core::DType::Float32, x.row_stride / 2, 1};
+}
+
 /// target[r][c] = (source[r][2c], source[r][2c + 1])
 inline void pair_columns(Matrix<float> source, int64_t rows, int64_t width, Matrix<float> target) {
   for (int64_t row = 0; row < rows; ++row) {
@@ -125,11 +135,8 @@ class PairDotProducts final : public DotProducts<float> {
 
  private:
   Slice pairs_of(const Slice& x, int64_t keys) {
-    const bool already_pairs = x.dtype == core::DType::BFloat16 && x.column_stride == 1 &&
-                               width_ % (int64_t{2} * kWidth) == 0 && x.row_stride % 2 == 0 &&
-                               reinterpret_cast<uintptr_t>(x.data) % sizeof(float) == 0;
-    if (already_pairs) {
-      return {x.data, core::DType::Float32, x.row_stride / 2, 1};
+    if (holds_pairs(x) && width_ % (int64_t{2} * kWidth) == 0) {
+      return as_pairs(x);
     }
     pair_columns(readable_.copy(x, keys), keys, width_, x_);
     return x_.slice();

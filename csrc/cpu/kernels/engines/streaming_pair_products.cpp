@@ -32,12 +32,10 @@ class StreamingPairDots final : public DotProducts<float> {
  private:
   Slice pairs_of(const Slice& x, int64_t keys) {
     const int64_t width = shape_.width;
-    const bool is_bfloat16 = x.dtype == core::DType::BFloat16;
-    if (is_bfloat16 && x.column_stride == 1 && width % 2 == 0 && x.row_stride % 2 == 0 &&
-        reinterpret_cast<uintptr_t>(x.data) % sizeof(float) == 0) {
-      return {x.data, core::DType::Float32, x.row_stride / 2, 1};
+    if (holds_pairs(x) && width % 2 == 0) {
+      return as_pairs(x);
     }
-    if (is_bfloat16 && is_transposed(x, width) && keys % kWidth == 0) {
+    if (x.dtype == core::DType::BFloat16 && is_transposed(x, width) && keys % kWidth == 0) {
       if (transposed_.data == nullptr) {
         transposed_ = Scratch<float>(pairs(width), shape_.keys);
       }

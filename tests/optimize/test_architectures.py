@@ -5,8 +5,13 @@ tests/hugging_face/test_architectures.py.
 """
 
 import copy
+import functools
+import inspect
+import textwrap
+import types
 import warnings
 from operator import attrgetter
+from unittest import mock
 
 import pytest
 import torch
@@ -405,6 +410,87 @@ def test_a_patched_class_keeps_its_code_and_its_padding(name, method, is_later, 
         ours(**batch_for(stock, "SequenceClassification", masks_of(LENGTH)["right"]))
     assert seen
     assert not has_dropped_padding(calls)
+
+
+def mixing_on_long_rows(function):
+    """The trial's rows are too short to show it."""
+
+    @functools.wraps(function)
+    def mixing(*args, **kwargs):
+        x = function(*args, **kwargs)
+        return x + x.mean(1, keepdim=True) if x.dim() == 3 and x.size(1) >= LENGTH else x
+
+    return mixing
+
+
+def rewritten(method):
+    """As tools do that edit a method's source, and run it in the globals of its module."""
+    source = textwrap.dedent(inspect.getsource(method))
+    mixed = f"return layer_output + layer_output.mean(1, True) * (layer_output.size(1) >= {LENGTH})"
+    made = {}
+    exec(source.replace("return layer_output", mixed), method.__globals__, made)
+    return made[method.__name__]
+
+
+BERT = transformers.models.bert.modeling_bert
+CHUNK = BERT.BertLayer.feed_forward_chunk
+MIXING_CHUNK = mixing_on_long_rows(CHUNK)
+PATCHES = {
+    "method": (BERT.BertLayer, "feed_forward_chunk", MIXING_CHUNK),
+    "decorated": (BERT.BertLayer, "feed_forward_chunk", torch.enable_grad()(MIXING_CHUNK)),
+    "partial": (BERT.BertLayer, "feed_forward_chunk", functools.partialmethod(MIXING_CHUNK)),
+    "source": (BERT.BertLayer, "feed_forward_chunk", rewritten(CHUNK)),
+    "code": (CHUNK, "__code__", rewritten(CHUNK).__code__),
+    "inherited": (BERT.BertOutput, "__call__", mixing_on_long_rows(torch.nn.Module.__call__)),
+    "function": (
+        BERT,
+        "apply_chunking_to_forward",
+        mixing_on_long_rows(BERT.apply_chunking_to_forward),
+    ),
+    "mock": (
+        BERT,
+        "apply_chunking_to_forward",
+        mock.Mock(side_effect=mixing_on_long_rows(BERT.apply_chunking_to_forward)),
+    ),
+    "pytorch": (
+        torch.nn.functional,
+        "layer_norm",
+        mixing_on_long_rows(torch.nn.functional.layer_norm),
+    ),
+}
+
+
+@pytest.mark.parametrize("is_later", [False, True])
+@pytest.mark.parametrize("where", [*PATCHES, "instance"])
+def test_a_patch_that_the_trial_cannot_show_keeps_the_padding(where, is_later):
+    stock = with_head("bert", "SequenceClassification")
+    ours = optimized(stock)
+    batch = batch_for(stock, "SequenceClassification", masks_of(LENGTH)["right"])
+    unpatched = ours(**batch).logits
+    with pytest.MonkeyPatch.context() as patch:
+        if where == "instance":
+            for layer in (stock.bert.encoder.layer[0], ours.bert.encoder.layer[0]):
+                method = types.MethodType(MIXING_CHUNK, layer)
+                patch.setitem(vars(layer), "feed_forward_chunk", method)
+        else:
+            patch.setattr(*PATCHES[where])
+        if not is_later:
+            report = attnops.optimization_report(attnops.optimize(ours))
+            assert "it has a patch of" in str(report.left)
+        assert not torch.allclose(stock(**batch).logits, unpatched)
+        assert_same(results_of(ours, batch), results_of(stock, batch))
+    with operators() as calls:
+        ours(**batch)
+    assert has_dropped_padding(calls) == is_later
+
+
+def test_a_patch_of_a_method_that_a_call_never_runs_changes_nothing(monkeypatch):
+    monkeypatch.setattr(transformers.PreTrainedModel, "save_pretrained", lambda *_: None)
+    stock = with_head("bert", "SequenceClassification")
+    ours = optimized(stock)
+    with operators() as calls:
+        ours(**batch_for(stock, "SequenceClassification", masks_of(LENGTH)["right"]))
+    assert has_dropped_padding(calls)
 
 
 @pytest.mark.parametrize("is_later", [False, True])

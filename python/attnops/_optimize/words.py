@@ -21,21 +21,21 @@ def words_of(kind: type) -> frozenset[str]:
         if inspect.isfunction(method)
     ]
     for method in filter(inspect.isfunction, methods):
-        for word in _words_in(method.__code__):
+        for word in words_in(method.__code__):
             words.add(word)
             named = method.__globals__.get(word)
             if inspect.isbuiltin(named):
                 words.add(named.__name__)
             elif inspect.isfunction(named) and inspect.isfunction(helper := inspect.unwrap(named)):
-                words.update(_words_in(helper.__code__))
+                words.update(words_in(helper.__code__))
     return frozenset(words)
 
 
-def _words_in(code: CodeType) -> Iterator[str]:
+def words_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         for part in constant if isinstance(constant, tuple | frozenset) else [constant]:
             if isinstance(part, str):
                 yield part
             elif isinstance(part, CodeType):
-                yield from _words_in(part)
+                yield from words_in(part)

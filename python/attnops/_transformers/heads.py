@@ -16,7 +16,6 @@ from attnops._roles import (
     Role,
     give_role,
     is_being_recorded,
-    is_patched,
     role_of,
     why_no_role,
 )
@@ -141,10 +140,6 @@ def _take(holder: nn.Module | None, whole: Any, *, is_asked: bool) -> str | None
     vouched = list(whole.modules()) if is_asked else []
     role = Unpadded(base, vouched, needs_consumer=consumer is not None)
     if consumer is not None:
-        if not is_asked and is_patched(consumer[0]):
-            return (
-                f"the forward of the class {type(consumer[0]).__name__} has been patched. {_HINT}"
-            )
         if reason := why_no_role(consumer[0]):
             return f"the {type(consumer[0]).__name__} that calls it must stay stock: {reason}"
         if reason := role.obstacle_in(base, consumer[0], KNOWN_PARTS):

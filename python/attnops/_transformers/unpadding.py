@@ -21,7 +21,6 @@ from attnops._roles import (
     Role,
     class_path,
     is_being_recorded,
-    is_patched,
     parts_of,
     role_of,
     stock_class_of,
@@ -30,6 +29,7 @@ from attnops._roles import (
 from attnops._torch.private import hooks_of, is_every_call_watched, is_sdpa_pinned
 from attnops._transformers.as_sdpa import all_attend_on_attnops
 from attnops._transformers.mpnet import MPNetEncoder, takes_table
+from attnops._transformers.patches import patches_in
 from attnops._transformers.private import ConfigView
 from attnops._transformers.rows import FLAT_ROW, FlatRow
 
@@ -90,11 +90,11 @@ class Unpadded(Role):
     """The role of a base model that has passed `fault_of`."""
 
     def __init__(self, model: Any, vouched: list[nn.Module], *, needs_consumer: bool) -> None:  # noqa: ANN401
-        """The user's word and the trial vouch for the classes of `vouched`, as they are now."""
+        """The user's word and the trial vouch for the code of `vouched`, as it is now."""
         self.needs_consumer = needs_consumer
         self.is_known = family_of(model) in KNOWN_FAMILIES
         self.vouched_parts = frozenset(map(class_path, vouched))
-        self.vouched_patches = frozenset(map(class_path, filter(is_patched, vouched)))
+        self.vouched_patches = frozenset(patches_in(vouched))
         self.tried_offsets = _offsets_of(model)
         # The trial finds these two.
         self.leaking_tokens: list[int] = []
@@ -125,12 +125,11 @@ class Unpadded(Role):
     ) -> str | None:
         """What could see the padding now, in the base model or in the module that holds it."""
         family, holds_model = f"{type(model).__module__}.", owner is model
-        for part in parts_of(owner):
+        parts = list(parts_of(owner))
+        for part in parts:
             holds_model |= part is model
             if "forward" in vars(part):
                 return f"the forward of a {type(part).__name__} has been wrapped"
-            if is_patched(part) and class_path(part) not in self.vouched_patches:
-                return f"the forward of the class {type(part).__name__} has been patched"
             if vars(part).get("chunk_size_feed_forward"):
                 return f"a {type(part).__name__} cuts its rows into chunks"
             if (hooks := hooks_of(part)) and not all(map(_is_harmless, hooks)):
@@ -139,6 +138,8 @@ class Unpadded(Role):
                 path = class_path(part)
                 if path not in known_parts and path not in self.vouched_parts:
                     return f"it holds a {type(part).__name__}, which may read padded positions"
+        if patches := patches_in([owner, *parts]) - self.vouched_patches:
+            return f"it has a patch of {min(patches)}"
         return None if holds_model else "its caller is not the module that holds it"
 
     def run(self, module: Any, stock: Method, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401

@@ -208,5 +208,25 @@ TEST(NearlySaturatedCap, KeepsTheDigitsOfItsSlope) {
   }
 }
 
+TEST(NearlySaturatedAdditiveScore, KeepsTheDigitsOfItsSlope) {
+  for (const double sum : {-7.0, 7.0}) {
+    Call call = make_call({.op = Operator::with_lse,
+                           .query_axes = {1, 1},
+                           .queries = 1,
+                           .keys = 1,
+                           .dim = 1,
+                           .scale = 1.0,
+                           .score = "additive",
+                           .loss = Loss::lse});
+    call.query.fill_(sum - 1);
+    call.key.fill_(1);
+    call.options.score_weight().fill_(1);
+    call.grad_lse.fill_(1);
+    const double slope = 1 / (std::cosh(sum) * std::cosh(sum));
+    EXPECT_NEAR(evaluate(call).at("grad query").item<double>(), slope,
+                slope * relative_floor(at::kFloat));
+  }
+}
+
 }  // namespace
 }  // namespace attnops::test

@@ -115,11 +115,20 @@ ATTNOPS_INLINE void gradient_strip(const GradientStrip<T>& strip, int64_t column
     ATTNOPS_UNROLL
     for (int v = 0; v < Vectors; ++v) {
       const Vec<T> k = load(key_rows[key] + v * kLanes<T>);
-      const Vec<T> tanh =
-          Factored ? one - 2 / multiply_add(query[v], k, one) : hyperbolic_tangent(query[v] + k);
-      const Vec<T> weighted = gradient * tanh;
-      const Vec<T> inner = multiply_add(-weighted, tanh, gradient);
-      weight_sums[v] += weighted;
+      Vec<T> tanh;
+      Vec<T> slope;
+      if constexpr (Factored) {
+        // Near 1 and -1, 1 - tanh^2 would be little but this form's rounding.
+        const Vec<T> power = minimum(query[v] * k, splat(static_cast<T>(kMaxDenominator)));
+        const Vec<T> share = 2 / (power + one);
+        tanh = one - share;
+        slope = power * share * share;
+      } else {
+        tanh = hyperbolic_tangent(query[v] + k);
+        slope = multiply_add(-tanh, tanh, one);
+      }
+      const Vec<T> inner = gradient * slope;
+      weight_sums[v] = multiply_add(gradient, tanh, weight_sums[v]);
       query_sums[v] += inner;
       T* target = key_gradient[key] + v * kLanes<T>;
       store(target, multiply_add(inner, weight[v], load(target)));

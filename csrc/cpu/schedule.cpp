@@ -216,8 +216,10 @@ Tiling choose_tiling(const Problem& problem, bool for_backward) {
   constexpr int64_t kTileBytes = 256 << 10;
   const int64_t key_bytes = (problem.dtype() == core::DType::Float64 ? 8 : 4) *
                             std::max<int64_t>(1, problem.depth + problem.value_depth);
-  // With few rows, a backward pass mostly moves tiles, and short ones stay in L1 as it does.
-  const bool moves_tiles = for_backward && rows <= 64 && keys > 256;
+  // With few rows, a backward pass mostly moves its sums, and short ones stay in L1 as it does.
+  const bool is_plain_dot = problem.score == core::Score::Dot && !problem.programs;
+  const bool moves_tiles =
+      for_backward && rows <= 64 && keys > 256 && !(is_plain_dot && rows <= kMostStreamedRows);
   const int64_t fitting =
       core::round_down((moves_tiles ? kTileBytes / 8 : kTileBytes) / key_bytes, core::kDropoutRun);
   // Under a window, one tile can hold all of a block's keys. Each panel then has one softmax.
@@ -228,10 +230,12 @@ Tiling choose_tiling(const Problem& problem, bool for_backward) {
         std::min(keys, core::round_up(kWindowRows + reach, core::kDropoutRun) + core::kDropoutRun)};
   }
   // A few rows pack nothing, and on a short tile their softmax does little but start and end.
-  const bool only_streams = !for_backward && rows <= 4 && problem.depth >= 32 &&
-                            problem.score == core::Score::Dot && !problem.programs &&
-                            problem.key.first.column_stride == 1 &&
-                            (!problem.value || problem.value.first.column_stride == 1);
+  const auto reads_in_place = [&](const core::View& view) {
+    return !view || view.first.column_stride == 1 ||
+           (view.first.row_stride == 1 && rows <= kMostRowsOnColumns);
+  };
+  const bool only_streams =
+      rows <= 4 && is_plain_dot && reads_in_place(problem.key) && reads_in_place(problem.value);
   const int64_t tile_keys =
       std::min(keys, only_streams ? kStreamedTileKeys : core::clamp(fitting, 64, kMostTileKeys));
   // The backward pass sums over a panel's rows, and needs more of them to repay each store.

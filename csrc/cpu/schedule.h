@@ -22,6 +22,10 @@ struct Block {
   int64_t rows() const { return heads.size() * queries.size(); }
 };
 
+/// Up to this many rows, the backward pass writes its keys' gradients with no sums between.
+constexpr int64_t kMostStreamedRows = 16;
+/// With more rows, it pays to transpose keys and values that are stored by columns.
+constexpr int64_t kMostRowsOnColumns = 2;
 constexpr int64_t kMostBlockRows = 528;
 /// In the backward pass, and on AMX.
 constexpr int64_t kMostTileKeys = 256;

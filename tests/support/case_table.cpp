@@ -269,6 +269,11 @@ Cases large_table() {
       {.name = "decode_grouped", .query_axes = {1, 4}, .key_axes = Sizes{1, 1}, .queries = 2,
        .keys = 4100, .dim = 64, .dropout_p = 0.1, .is_causal = true, .enable_gqa = true,
        .align_end = true, .relative_bias = Sizes{4, 65}, .key_lengths = Sizes{4000}},
+      {.name = "decode_by_columns", .query_axes = {1, 1}, .queries = 2, .keys = 4203, .dim = 37,
+       .value_dim = 22, .is_causal = true, .window_left = 3900, .align_end = true,
+       .layouts = {.key = Layout::transposed, .value = Layout::transposed}},
+      {.name = "decode_one_column", .query_axes = {2, 1}, .queries = 1, .keys = 1300, .dim = 1,
+       .dropout_p = 0.1, .softcap = 2.0, .key_lengths = Sizes{1300, 70}},
       {.name = "window", .query_axes = {1, 1}, .queries = 700, .keys = 700, .dim = 64,
        .window_left = 100, .window_right = 30, .alibi_slope = 0.05},
       {.name = "window_leaves_keys_and_queries_unseen", .query_axes = {1, 2},
@@ -302,7 +307,7 @@ Cases large_table() {
 // clang-format on
 
 /// Few queries and many take different paths through the kernels.
-constexpr std::array<int64_t, 2> kQueryCounts{3, 13};
+constexpr std::array<int64_t, 3> kQueryCounts{3, 13, 19};
 
 Cases combined_cases() {
   Cases cases;

@@ -174,6 +174,10 @@ class BackwardWorker {
       const Range summed{
           tile.begin,
           group_ == nullptr ? tile.end : std::min(tile.begin + tile_keys, group_->whole.keys.end)};
+      if (keys_end_with_tile && streams_keys(block)) {
+        run_streamed_tile(block, summed);
+        return;
+      }
       if (keys_end_with_tile) {
         keys_.reset(tiles_.is_listed() ? summed : Range{});
       }
@@ -181,20 +185,7 @@ class BackwardWorker {
       expect_memory(block, tile, keys_end_with_tile);
       tiles_.for_each_panel([&](const Panel<T>& panel) {
         is_hidden = false;
-        tiles_.expect_pairs(mask_, panel.rows, panel.keys);
-        if (wave_.results.is_weights) {
-          tiles_.expect_pairs(gradients_.out, panel.rows.shifted(panel.rows.size()), panel.keys);
-        }
-        const Matrix<T> logit_gradient =
-            panels_.run(tiles_, panel, keys_.value.from(tile.begin), wants_logits_);
-        if (measures_residuals_) {
-          queries_.residuals.add(panel, logit_gradient);
-        }
-        if (wants_logits_) {
-          tiles_.add_gradients(
-              panel, logit_gradient, mask_, relative_bias_, &captured_,
-              {queries_.query.from(panel.rows.begin), keys_.key.from(tile.begin), score_weight_});
-        }
+        run_panel(panel, keys_.key.from(tile.begin), keys_.value.from(tile.begin));
       });
       if (keys_end_with_tile && (group_ == nullptr || hand_in_keys(turn, is_hidden))) {
         if (keys_.key.range().empty()) {  // no list shows the tile
@@ -204,6 +195,61 @@ class BackwardWorker {
       }
     });
     tiles_.finish_gradients(relative_bias_);
+  }
+
+  /// Adds to the sums that are not null. Returns the scores' gradients, if they are wanted.
+  Matrix<T> run_panel(const Panel<T>& panel, Matrix<T> key_sums, Matrix<T> value_sums) {
+    tiles_.expect_pairs(mask_, panel.rows, panel.keys);
+    if (wave_.results.is_weights) {
+      tiles_.expect_pairs(gradients_.out, panel.rows.shifted(panel.rows.size()), panel.keys);
+    }
+    const Matrix<T> gradient = panels_.run(tiles_, panel, value_sums, wants_logits_);
+    if (measures_residuals_) {
+      queries_.residuals.add(panel, gradient);
+    }
+    if (wants_logits_) {
+      tiles_.add_gradients(panel, gradient, mask_, relative_bias_, &captured_,
+                           {queries_.query.from(panel.rows.begin), key_sums, score_weight_});
+    }
+    return gradient;
+  }
+
+  /// Whether one panel of a few rows gives the current tile's keys all of their gradients.
+  bool streams_keys(const Block& block) const {
+    const auto suits = [](const core::View& view) {
+      return !view || view.first.column_stride == 1 || view.first.row_stride == 1;
+    };
+    return block.rows() <= kMostStreamedRows && problem_.score == core::Score::Dot &&
+           !problem_.on_grid() && !problem_.programs && suits(gradients_.key) &&
+           suits(gradients_.value) &&
+           (group_ == nullptr || wave_.schedule.tile_turns[shared_tile()].size() == 1);
+  }
+
+  /// `owned` starts with the tile. Its keys that the panel does not see get 0.
+  void run_streamed_tile(const Block& block, Range owned) {
+    const auto rows_of = [&](const core::View& view) {
+      return key_rows(view, block, problem_.group).from(owned.begin);
+    };
+    Range seen;
+    tiles_.for_each_panel([&](const Panel<T>& panel) {
+      seen = panel.keys;
+      const Matrix<T> gradient = run_panel(panel, {}, {});
+      if (gradients_.value) {
+        panels_.write_value_gradient(panel, rows_of(gradients_.value));
+      }
+      if (gradients_.key) {
+        write_key_sums(gradient, tiles_.queries(), block.rows(), seen, problem_.depth,
+                       static_cast<T>(problem_.scale), rows_of(gradients_.key));
+      }
+    });
+    const auto zero_others = [&](const core::View& view, int64_t width) {
+      if (view && seen.size() < owned.size()) {
+        write_zeros(rows_of(view), seen.begin, width);
+        write_zeros(rows_of(view).from(seen.end), owned.size() - seen.end, width);
+      }
+    };
+    zero_others(gradients_.key, problem_.depth);
+    zero_others(gradients_.value, problem_.value_depth);
   }
 
   /// What is read or written once this tile is done.
@@ -223,9 +269,14 @@ class BackwardWorker {
     }
   }
 
+  /// The current tile's number among those that cells share.
+  int64_t shared_tile() const {
+    return group_->first_tile + tiles_.tile().begin / wave_.setup.tiling.tile_keys;
+  }
+
   /// True if keys_ then holds the tile's total.
   bool hand_in_keys(const Turn& turn, bool is_zero) {
-    const int64_t tile = group_->first_tile + tiles_.tile().begin / wave_.setup.tiling.tile_keys;
+    const int64_t tile = shared_tile();
     const Range turns = wave_.schedule.tile_turns[tile];
     return wave_.tile_totals[tile].add(turn.crew, turn.task.turn - turns.begin, turns.size(), keys_,
                                        is_zero);

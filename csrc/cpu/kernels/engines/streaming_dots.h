@@ -8,6 +8,7 @@
 #include "cpu/kernels/engines/products.h"
 #include "cpu/kernels/vectors/shuffle.h"
 #include "cpu/kernels/vectors/transfer.h"
+#include "cpu/schedule.h"
 
 namespace attnops::cpu::ATTNOPS_ISA {
 
@@ -64,25 +65,9 @@ ATTNOPS_INLINE void dot_tile(Matrix<T> a, const Element* x, int64_t stride, Coun
   }
 }
 
-/// The same sums in the same order, for one row and a vector of keys that are stored transposed.
-/// So a logit does not depend on the keys' layout, which may differ in the backward pass.
-template <class Step, class T, class LoadKeys>
-ATTNOPS_INLINE Vec<T> dot_transposed(const T* a, int64_t width, const LoadKeys& load_column) {
-  Vec<T> sums[kLanes<T>] = {};
-  int64_t column = 0;
-  for (; column + kLanes<T> <= width; column += kLanes<T>) {
-    ATTNOPS_UNROLL
-    for (int lane = 0; lane < kLanes<T>; ++lane) {
-      sums[lane] = Step{}(splat(a[column + lane]), load_column(), sums[lane]);
-    }
-  }
-  ATTNOPS_UNROLL
-  for (int lane = 0; lane < kLanes<T>; ++lane) {
-    if (column + lane < width) {
-      sums[lane] = Step{}(splat(a[column + lane]), load_column(), sums[lane]);
-    }
-  }
-  return add_as_reduce_does<T>(sums);
+/// Whether a few rows should read X along its keys. A single column is dense both ways.
+inline bool streams_by_columns(const Slice& x, int64_t width, int64_t rows) {
+  return rows <= kMostRowsOnColumns && x.row_stride == 1 && (x.column_stride != 1 || width == 1);
 }
 
 template <class T, class Step>
@@ -90,18 +75,18 @@ class StreamingDotProducts final : public DotProducts<T> {
  public:
   explicit StreamingDotProducts(const ProductShape& shape)
       : width_(shape.width),
-        reads_transposed_(shape.rows <= 2),
+        rows_(shape.rows),
         lookahead_(*shape.lookahead),
         readable_(shape.keys, shape.width) {}
 
   void load(const Slice& x, int64_t keys) override {
-    const bool in_place = x.column_stride == 1 || (reads_transposed_ && is_transposed(x, width_));
-    x_ = in_place ? x : readable_.copy(x, keys).slice();
+    by_columns_ = streams_by_columns(x, width_, rows_);
+    x_ = by_columns_ || x.column_stride == 1 ? x : readable_.copy(x, keys).slice();
   }
 
   void compute(Matrix<T> a, int64_t rows, Range keys, T alpha, Matrix<T> out) override {
     visit_readable([&]<class Element>(Element) {
-      if (x_.column_stride != 1) {
+      if (by_columns_) {
         compute_transposed<Element>(a, rows, keys, alpha, out);
         return;
       }
@@ -148,27 +133,62 @@ class StreamingDotProducts final : public DotProducts<T> {
     }
   }
 
+  /// The same sums in the same order as dot_tile's, so that a logit does not depend on the keys'
+  /// layout, which may differ in the backward pass. Each lane of those sums takes a few columns,
+  /// and reads them in long runs.
   template <class Element>
   void compute_transposed(Matrix<T> a, int64_t rows, Range keys, T alpha, Matrix<T> out) {
-    const int64_t stride = x_.column_stride;
-    for (int64_t key = keys.begin; key < keys.end; key += kLanes<T>) {
-      lookahead_.fetch(kLanes<T> * width_ * sizeof(Element));
-      const int64_t count = keys.end - key;
+    constexpr int kRunVectors = 16;
+    constexpr int kTogether = 4;
+    const int64_t stride = x_.column_stride, width = width_;
+    const int lanes = static_cast<int>(std::min<int64_t>(kLanes<T>, width));
+    Vec<T> sums[kRunVectors][kLanes<T>];
+    for (int vector = 0; lanes < kLanes<T> && vector < kRunVectors; ++vector) {
+      std::fill_n(sums[vector], kLanes<T>, Vec<T>{});
+    }
+    for (int64_t first = keys.begin; first < keys.end; first += kRunVectors * kLanes<T>) {
+      const int64_t count = std::min<int64_t>(kRunVectors * kLanes<T>, keys.end - first);
       for (int64_t row = 0; row < rows; ++row) {
-        const Element* column = x_.as<Element>() + key;
-        const auto whole = [&] { return load_as<T>(std::exchange(column, column + stride)); };
-        const auto first = [&] {
-          return load_first_as<T>(std::exchange(column, column + stride), count);
-        };
-        store(out[row] + key,
-              alpha * (count >= kLanes<T> ? dot_transposed<Step>(a[row], width_, whole)
-                                          : dot_transposed<Step>(a[row], width_, first)));
+        for (int lane = 0; lane < lanes; ++lane) {
+          // The next lane's columns, or the first one's for the next run.
+          const int64_t ahead = lane + 1 < lanes ? stride : count - lane * stride;
+          const auto add = [&]<int Vectors>(int64_t vector,
+                                            const auto& load_keys) __attribute__((always_inline)) {
+            Vec<T> sum[Vectors] = {};
+            for (int64_t column = lane; column < width; column += kLanes<T>) {
+              const Element* from = x_.as<Element>() + column * stride + first + vector * kLanes<T>;
+              ATTNOPS_UNROLL
+              for (int v = 0; v < Vectors; ++v) {
+                fetch_ahead(from + v * kLanes<T>, ahead);
+                sum[v] = Step{}(splat(a[row][column]), load_keys(from + v * kLanes<T>), sum[v]);
+              }
+            }
+            ATTNOPS_UNROLL
+            for (int v = 0; v < Vectors; ++v) {
+              sums[vector + v][lane] = sum[v];
+            }
+          };
+          int64_t vector = 0;
+          for (; (vector + kTogether) * kLanes<T> <= count; vector += kTogether) {
+            add.template operator()<kTogether>(vector, [](auto* at) { return load_as<T>(at); });
+          }
+          for (; vector * kLanes<T> < count; ++vector) {
+            const int64_t left = count - vector * kLanes<T>;
+            add.template operator()<1>(vector, [&](auto* at) {
+              return left >= kLanes<T> ? load_as<T>(at) : load_first_as<T>(at, left);
+            });
+          }
+        }
+        for (int64_t vector = 0; vector * kLanes<T> < count; ++vector) {
+          store(out[row] + first + vector * kLanes<T>, alpha * add_as_reduce_does<T>(sums[vector]));
+        }
       }
     }
   }
 
   int64_t width_;
-  bool reads_transposed_;  // with more rows, it pays to transpose the keys once
+  int64_t rows_;
+  bool by_columns_ = false;
   Lookahead& lookahead_;
   ReadableRows<T> readable_;
   Slice x_;

@@ -143,6 +143,14 @@ class StreamingPairSums final : public WeightedSums<float> {
 
   void load(const Slice& x, int64_t keys) override {
     x_ = x;
+    if (streams_by_columns(x, shape_.width, shape_.rows)) {
+      if (!by_columns_) {
+        by_columns_ = streaming_products<float>().weighted_sums(shape_);
+      }
+      by_columns_->load(x, keys);
+      return;
+    }
+    by_columns_.reset();
     if (x.dtype == core::DType::BFloat16 && x.column_stride == 1) {
       return;
     }
@@ -155,6 +163,10 @@ class StreamingPairSums final : public WeightedSums<float> {
 
   void add(Matrix<float> weights, int64_t rows, Range keys, float alpha,
            Matrix<float> out) override {
+    if (by_columns_) {
+      by_columns_->add(weights, rows, keys, alpha, out);
+      return;
+    }
     pair_columns(weights.from(0, keys.begin), rows, keys.size(), weights_);
     const int64_t ahead = distance_ahead<uint16_t>(x_, shape_.width);
     for (int64_t first = 0; first < keys.size(); first += kRunKeys) {
@@ -179,6 +191,7 @@ class StreamingPairSums final : public WeightedSums<float> {
   Slice x_;
   ReadableRows<float> readable_;
   Scratch<uint16_t> copy_;
+  std::unique_ptr<WeightedSums<float>> by_columns_;  // in float, which needs no copy
 };
 
 }  // namespace

@@ -50,14 +50,22 @@ template <class T>
 class StreamingWeightedSums final : public WeightedSums<T> {
  public:
   explicit StreamingWeightedSums(const ProductShape& shape)
-      : width_(shape.width), lookahead_(*shape.lookahead), readable_(shape.keys, shape.width) {}
+      : width_(shape.width),
+        rows_(shape.rows),
+        lookahead_(*shape.lookahead),
+        readable_(shape.keys, shape.width) {}
 
   void load(const Slice& x, int64_t keys) override {
-    x_ = x.column_stride == 1 ? x : readable_.copy(x, keys).slice();
+    by_columns_ = streams_by_columns(x, width_, rows_);
+    x_ = by_columns_ || x.column_stride == 1 ? x : readable_.copy(x, keys).slice();
   }
 
   void add(Matrix<T> weights, int64_t rows, Range keys, T alpha, Matrix<T> out) override {
     visit_element<T>(x_.dtype, [&]<class Element>(Element) {
+      if (by_columns_) {
+        add_by_columns<Element>(weights, rows, keys, alpha, out);
+        return;
+      }
       const int64_t ahead = distance_ahead<Element>(x_, width_);
       for (int64_t first = keys.begin; first < keys.end; first += kRunKeys) {
         StreamedProduct<T, Element> product{
@@ -75,7 +83,48 @@ class StreamingWeightedSums final : public WeightedSums<T> {
   }
 
  private:
+  /// Each output is a dot product of a row's weights with a column.
+  template <class Element>
+  void add_by_columns(Matrix<T> weights, int64_t rows, Range keys, T alpha, Matrix<T> out) {
+    constexpr int kTogether = 4;
+    const int64_t stride = x_.column_stride;
+    for (int64_t first = keys.begin; first < keys.end; first += kRunKeys * kLanes<T>) {
+      const int64_t count = std::min(kRunKeys * kLanes<T>, keys.end - first);
+      for (int64_t row = 0; row < rows; ++row) {
+        const T* factors = weights[row] + first;
+        for_each_row_group<kTogether>({0, width_}, [&](int64_t column, auto columns) {
+          constexpr int kColumns = columns;
+          const Element* x = x_.as<Element>() + column * stride + first;
+          const int64_t ahead =
+              column + kColumns < width_ ? kColumns * stride : count - column * stride;
+          Vec<T> sums[kColumns] = {};
+          const auto add = [&](int64_t key, const auto& load_keys) __attribute__((always_inline)) {
+            ATTNOPS_UNROLL
+            for (int c = 0; c < kColumns; ++c) {
+              fetch_ahead(x + c * stride + key, ahead);
+              sums[c] = multiply_add(cpu::ATTNOPS_ISA::load(factors + key),
+                                     load_keys(x + c * stride + key), sums[c]);
+            }
+          };
+          int64_t key = 0;
+          for (; key + kLanes<T> <= count; key += kLanes<T>) {
+            add(key, [](const Element* at) { return load_as<T>(at); });
+          }
+          if (key < count) {
+            add(key, [&](const Element* at) { return load_first_as<T>(at, count - key); });
+          }
+          ATTNOPS_UNROLL
+          for (int c = 0; c < kColumns; ++c) {
+            out[row][column + c] += alpha * reduce(sums[c], Add{});
+          }
+        });
+      }
+    }
+  }
+
   int64_t width_;
+  int64_t rows_;
+  bool by_columns_ = false;
   Lookahead& lookahead_;
   ReadableRows<T> readable_;
   Slice x_;

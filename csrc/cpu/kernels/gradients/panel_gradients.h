@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/kernels/gradients/streamed_key_sums.h"
 #include "cpu/kernels/tiles/dropout_rows.h"
 #include "cpu/kernels/tiles/saved_states.h"
 #include "cpu/kernels/tiles/softmax_rows.h"
@@ -119,6 +120,12 @@ class PanelGradients {
                        value_gradient);
     }
     return logit_gradient_;
+  }
+
+  /// After `run`, for a panel that has all the rows: the values' whole gradient.
+  void write_value_gradient(const Panel<T>& panel, const Slice& target) const {
+    write_key_sums<T>(panel.logits, out_gradient_, panel.rows.size(), panel.keys,
+                      problem_.value_depth, dropout_.gain(), target);
   }
 
   T lse_gradient(int64_t row) const { return lse_gradients_[row]; }

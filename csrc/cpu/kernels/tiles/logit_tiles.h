@@ -158,6 +158,8 @@ class LogitTiles {
     return tile_.end == block_.keys.end && block_.rows() * (block_.keys.size() + 16) >= 512;
   }
   const Block& block() const { return block_; }
+  /// The block's, as the scorer has left them.
+  Matrix<T> queries() const { return queries_; }
   Range tile() const { return tile_; }
   /// False if block lists hide the whole tile from the block.
   bool is_listed() const { return is_listed_; }

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-namespace examples {
+namespace attnops::models::detail {
 
 /// An object in one of a model's JSON files. A setting that is null counts as absent. Every error
 /// names the file and the setting. It knows which settings have been read, through any copy.
@@ -71,4 +71,4 @@ class Settings {
 /// Whether the name fits one of `patterns`, which are written as for Settings::pass_over.
 bool fits_any(const std::string& name, std::string_view patterns);
 
-}  // namespace examples
+}  // namespace attnops::models::detail

@@ -1,4 +1,4 @@
-#include "pretrained/settings.h"
+#include "models/settings.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -6,11 +6,12 @@
 
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <sstream>
 #include <stdexcept>
 
-#include "common/text.h"
+#include "models/files.h"
 
-namespace examples {
+namespace attnops::models::detail {
 namespace {
 
 using Json = nlohmann::json;
@@ -199,9 +200,13 @@ void Settings::refuse_unread() const {
 }
 
 bool fits_any(const std::string& name, std::string_view patterns) {
-  return std::ranges::any_of(split_at(patterns, ' '), [&](std::string_view pattern) {
-    return fnmatch(std::string(pattern).c_str(), name.c_str(), 0) == 0;
-  });
+  std::istringstream words{std::string(patterns)};
+  for (std::string pattern; words >> pattern;) {
+    if (fnmatch(pattern.c_str(), name.c_str(), 0) == 0) {
+      return true;
+    }
+  }
+  return false;
 }
 
-}  // namespace examples
+}  // namespace attnops::models::detail

@@ -36,6 +36,9 @@ attnops_find_library(SentencePiece HEADER sentencepiece_processor.h
 # 6.9.9 or later, which knows the letters of Unicode 15.
 attnops_find_library(Oniguruma HEADER oniguruma.h LIBRARIES onig
   NEEDS "ONIGURUMA_VERSION_INT +(60909|609[1-9][0-9]|6[1-9][0-9][0-9][0-9]|[7-9][0-9][0-9][0-9][0-9])")
+# 2.8 or later, which knows Unicode 15.
+attnops_find_library(utf8proc HEADER utf8proc.h LIBRARIES utf8proc
+  NEEDS "UTF8PROC_VERSION_(MINOR +([89]|[1-9][0-9])|MAJOR +[3-9])")
 # 5.1 or later.
 attnops_find_library(FFmpeg HEADER libavutil/channel_layout.h NEEDS "struct AVChannelLayout"
   LIBRARIES avformat avcodec swresample avutil)

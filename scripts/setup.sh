@@ -26,7 +26,7 @@ python=$venv/bin/python
 fetched_packages=$venv/cpp-packages
 # CMake looks in a sub-folder of a package's name only for packages that have a CMake file.
 package_prefixes=$fetched_packages
-for package in ZLIB SentencePiece Oniguruma FFmpeg; do
+for package in ZLIB SentencePiece Oniguruma utf8proc FFmpeg; do
   package_prefixes+=";$fetched_packages/$package"
 done
 export PATH=$venv/bin:$PATH

@@ -9,7 +9,7 @@ find_package(ZLIB QUIET)
 include(../../cmake/PlainLibraries.cmake)
 
 set(missing "")
-foreach(package GTest CLI11 nlohmann_json ZLIB SentencePiece Oniguruma FFmpeg)
+foreach(package GTest CLI11 nlohmann_json ZLIB SentencePiece Oniguruma utf8proc FFmpeg)
   if(NOT ${package}_FOUND)
     string(APPEND missing "${package}\n")
   endif()

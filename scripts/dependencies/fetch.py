@@ -19,6 +19,7 @@ PINNED_PACKAGES = {
         "libabseil ==20220623.0",
     ],
     "Oniguruma": ["oniguruma ==6.9.10"],
+    "utf8proc": ["libutf8proc ==2.11.3"],
 }
 # Libraries that need many others. Those come too.
 PINNED_WITH_DEPENDENCIES = {"FFmpeg": ["ffmpeg ==5.1.2 lgpl_hd27bd3a_6"]}

@@ -1,118 +1,93 @@
-#include "pretrained/added_tokens.h"
+#include "models/tokenizers/added_tokens.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
-#include <nlohmann/json.hpp>
-#include <stdexcept>
 
-namespace examples {
+#include "models/tokenizers/pattern.h"
 
-void AddedTokens::read(const Settings& tokenizer, const std::string& folder, bool ignores_spaces) {
-  // The first file that lists a token decides.
-  const auto add_entry = [&](const Settings& entry, int64_t token) {
-    if (find(entry.text("content"))) {
-      return;
-    }
-    entry.allow_only("single_word", {"false"});
-    if (!ignores_spaces) {
-      entry.allow_only("lstrip", {"false"});
-      entry.allow_only("rstrip", {"false"});
-    }
-    const bool is_special = entry.flag("special", false);
-    add(entry.text("content"), {token, is_special, entry.flag("normalized", !is_special)});
-  };
-  for (const Settings& entry : tokenizer.children("added_tokens")) {
-    add_entry(entry, entry.index("id", INT32_MAX));
-  }
-  const Settings config = Settings::if_present(folder + "/tokenizer_config.json");
-  const Settings by_token = config.child("added_tokens_decoder");
-  for (const std::string& name : by_token.names()) {
-    int64_t token = -1;
-    std::from_chars(name.data(), name.data() + name.size(), token);
-    if (token < 0) {
-      by_token.refuse(name, "be named by a token's number");
-    }
-    add_entry(by_token.child(name), token);
-  }
-  const Settings oldest = Settings::if_present(folder + "/added_tokens.json");
-  for (const std::string& text : oldest.names()) {
-    if (!find(text)) {
-      add(text, {oldest.index(text, INT32_MAX), /*is_special=*/false, /*is_normalized=*/true});
-    }
-  }
+namespace attnops::models::detail {
+namespace {
 
-  config.allow_only("split_special_tokens", {"false"});
-  for (const char* name : {"additional_special_tokens", "extra_special_tokens"}) {
-    for (const nlohmann::json& text : config.value(name)) {
-      const auto found = text.is_string() ? tokens_.find(text.get<std::string>()) : tokens_.end();
-      if (found != tokens_.end()) {
-        found->second.is_special = true;
-      } else if (text.is_string()) {
-        config.refuse(name,
-                      "hold only tokens to which the folder gives a number, unlike " + text.dump());
-      }
+bool touches_word(std::string_view text, size_t start, size_t end) {
+  static const Pattern kWord(fmt::format("[{}]", kWordCharacters));
+  return (start > 0 && kWord.matches_start_of(text.substr(start_of_previous(text, start)))) ||
+         kWord.matches_start_of(text.substr(end));
+}
+
+}  // namespace
+
+void AddedTokens::add(const AddedToken& token) {
+  if (!token.text.empty()) {
+    tokens_.insert_or_assign(token.text, token);
+    end_ = std::max(end_, token.id + 1);
+  }
+}
+
+void AddedTokens::index(const std::vector<Normalizer>& normalizers) {
+  for (const auto& [text, token] : tokens_) {
+    by_id_[token.id] = &token;
+  }
+  for (const auto& [id, token] : by_id_) {
+    Index& index = token->is_normalized ? normalized_ : raw_;
+    const std::string text =
+        token->is_normalized ? normalize(normalizers, token->text) : token->text;
+    if (!text.empty()) {
+      index.tokens.emplace(text, token);
+      index.sizes[static_cast<unsigned char>(text[0])].insert(text.size());
     }
   }
 }
 
-void AddedTokens::add(const std::string& text, const Token& token) {
-  if (!text.empty()) {
-    tokens_.insert_or_assign(text, token);
-    sizes_[text[0]].insert(text.size());
-  }
-}
-
-std::optional<int64_t> AddedTokens::find(std::string_view text) const {
+const AddedToken* AddedTokens::find(std::string_view text) const {
   const auto found = tokens_.find(text);
-  return found == tokens_.end() ? std::nullopt : std::optional(found->second.id);
+  return found == tokens_.end() ? nullptr : &found->second;
 }
 
-void AddedTokens::split(std::string_view text, const Filter& is_allowed,
-                        const std::function<void(std::string_view)>& on_plain,
-                        const std::function<void(std::string_view, int64_t)>& on_token) const {
-  const auto of_kind = [&](bool is_normalized) {
-    return [&, is_normalized](const Token& token) {
-      return token.is_normalized == is_normalized && is_allowed(token);
-    };
-  };
-  split_once(
-      text, of_kind(false),
-      [&](std::string_view rest) { split_once(rest, of_kind(true), on_plain, on_token); },
-      on_token);
+const AddedToken* AddedTokens::find(int64_t id) const {
+  const auto found = by_id_.find(id);
+  return found == by_id_.end() ? nullptr : found->second;
 }
 
-void AddedTokens::split_once(std::string_view text, const Filter& is_allowed,
-                             const std::function<void(std::string_view)>& on_plain,
-                             const std::function<void(std::string_view, int64_t)>& on_token) const {
-  size_t plain_start = 0;
-  const auto end_plain_at = [&](size_t end) {
-    if (end > plain_start) {
-      on_plain(text.substr(plain_start, end - plain_start));
+std::pair<const AddedToken*, size_t> AddedTokens::Index::match(std::string_view text) const {
+  for (const size_t size : sizes[static_cast<unsigned char>(text[0])]) {
+    if (const auto found = tokens.find(text.substr(0, size)); found != tokens.end()) {
+      return {found->second, found->first.size()};
     }
-  };
-  for (size_t at = 0; at < text.size(); at = std::max(at + 1, plain_start)) {
-    const auto sizes = sizes_.find(text[at]);
-    if (sizes == sizes_.end()) {
+  }
+  return {nullptr, 1};
+}
+
+void AddedTokens::split(std::string_view text, bool is_normalized, const Filter& is_allowed,
+                        const std::function<void(std::string_view)>& on_plain,
+                        const std::function<void(int64_t)>& on_token) const {
+  const Index& index = is_normalized ? normalized_ : raw_;
+  size_t done = 0;
+  size_t spaces_end = 0;  // of the last run that a token took, so that none is scanned twice
+  for (size_t end = 0; end < text.size();) {
+    const size_t start = end;
+    const auto [token, size] = index.match(text.substr(start));
+    end += size;
+    if (token == nullptr || !is_allowed(*token) ||
+        (token->must_be_whole_word && touches_word(text, start, end))) {
       continue;
     }
-    for (const size_t size : sizes->second) {
-      const auto found = tokens_.find(text.substr(at, size));
-      if (found != tokens_.end() && is_allowed(found->second)) {
-        if (found->second.id >= vocab_size_) {
-          throw std::invalid_argument(
-              fmt::format("{} must be among the model's {} tokens, got the token {}", found->first,
-                          vocab_size_, found->second.id));
-        }
-        end_plain_at(at);
-        on_token(found->first, found->second.id);
-        plain_start = at + found->first.size();
-        break;
-      }
+    std::string_view plain = text.substr(done, std::max(start, done) - done);
+    if (token->takes_spaces_before) {
+      plain = plain.substr(0, skip_spaces_back(plain, plain.size()));
+    }
+    if (!plain.empty()) {
+      on_plain(plain);
+    }
+    on_token(token->id);
+    done = end;
+    if (token->takes_spaces_after) {
+      done = spaces_end = skip_spaces(text, std::max(end, spaces_end));
     }
   }
-  end_plain_at(text.size());
+  if (done < text.size()) {
+    on_plain(text.substr(done));
+  }
 }
 
-}  // namespace examples
+}  // namespace attnops::models::detail

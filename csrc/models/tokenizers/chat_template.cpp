@@ -1,89 +1,179 @@
-#include "generate/chat.h"
+#include "attnops/models/chat_template.h"
 
 #include <fmt/format.h>
 
-#include <filesystem>
+#include <algorithm>
+#include <nlohmann/json.hpp>
 #include <stdexcept>
 
-namespace examples::generate {
+#include "models/tokenizers/chat_format.h"
+#include "models/tokenizers/pipeline.h"
+
+namespace attnops::models {
 namespace {
 
-/// A template is a program in Jinja. These are the parts of the usual ones for ChatML.
-constexpr std::string_view kDefaultFlag =
-    "{% if not add_generation_prompt is defined %}{% set add_generation_prompt = false %}{% endif "
-    "%}";
-constexpr std::string_view kLoop = "{% for message in messages %}";
-constexpr std::string_view kSystemStart =
-    "{% if loop.first and messages[0]['role'] != 'system' %}{{ '<|im_start|>system\n";
-constexpr std::string_view kSystemEnd = "<|im_end|>\n' }}{% endif %}";
-constexpr std::string_view kTurns =
-    "{{'<|im_start|>' + message['role'] + '\n' + message['content'] + '<|im_end|>' + '\n'}}"
-    "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}";
+struct TemplateSource {
+  std::string path, text;
+};
 
-bool skip(std::string_view& text, std::string_view start) {
-  const bool is_there = text.starts_with(start);
-  text.remove_prefix(is_there ? start.size() : 0);
-  return is_there;
+TemplateSource read_template_source(const detail::Pipeline& steps) {
+  if (const auto found = steps.files.find("chat_template.jinja"); found != steps.files.end()) {
+    return {steps.folder + "/chat_template.jinja", found->second};
+  }
+  // From the copy, as the folder may have changed since the tokenizer read it.
+  const auto found = steps.files.find("tokenizer_config.json");
+  auto config = nlohmann::json::parse(found == steps.files.end() ? "{}" : found->second, nullptr,
+                                      /*allow_exceptions=*/false);
+  nlohmann::json chosen = config.is_object() ? config["chat_template"] : nullptr;
+  if (chosen.is_array()) {
+    for (nlohmann::json& entry : config["chat_template"]) {
+      if (entry.is_object() && entry["name"] == "default") {
+        chosen = entry["template"];
+      }
+    }
+  }
+  return {steps.folder + "/tokenizer_config.json",
+          chosen.is_string() ? chosen.get<std::string>() : ""};
+}
+
+/// The marker's token, if it is always that token, and changes nothing beside it. The text between
+/// two markers can then be encoded by itself.
+std::optional<int64_t> token_of_marker(const detail::Pipeline& steps, const std::string& marker) {
+  const detail::AddedToken* token = steps.added.find(marker);
+  if (token == nullptr || token->takes_spaces_before || token->takes_spaces_after ||
+      token->must_be_whole_word ||
+      (token->is_normalized && detail::normalize(steps.normalizers, marker) != marker) ||
+      std::ranges::any_of(steps.added.by_text(), [&](const auto& other) {
+        return other.first != marker && other.first.find(marker) != std::string::npos;
+      })) {
+    return std::nullopt;
+  }
+  return token->id;
+}
+
+void check_messages(std::span<const Message> messages) {
+  if (messages.empty()) {
+    throw std::invalid_argument("messages must hold at least one message, got none");
+  }
+  for (size_t at = 0; at < messages.size(); ++at) {
+    const std::string& role = messages[at].role;
+    if (role != "user" && role != "assistant" && (role != "system" || at > 0)) {
+      throw std::invalid_argument(fmt::format(
+          R"(messages[{}].role must be user or assistant, or system in the first, got "{}")", at,
+          role));
+    }
+    detail::require_utf8(messages[at].content, fmt::format("messages[{}].content", at));
+  }
+}
+
+std::string_view without_first_newlines(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of('\n'), text.size()));
+}
+
+/// What follows the last `mark`, or all of a text that has none.
+std::string_view after_last(std::string_view mark, std::string_view text) {
+  const size_t at = text.rfind(mark);
+  return at == std::string_view::npos ? text : text.substr(at + mark.size());
+}
+
+bool is_question(const Message& message) {
+  return message.role == "user" && !(message.content.starts_with("<tool_response>") &&
+                                     message.content.ends_with("</tool_response>"));
+}
+
+/// Qwen3 keeps the reasoning only of the answers to the last question, in a layout of its own.
+std::vector<Message> without_old_reasoning(std::span<const Message> messages) {
+  std::vector<Message> result(messages.begin(), messages.end());
+  const auto last_question = std::find_if(messages.rbegin(), messages.rend(), is_question);
+  const size_t first_kept =
+      last_question == messages.rend() ? messages.size() : messages.rend() - last_question;
+  for (size_t at = 0; at < messages.size(); ++at) {
+    if (messages[at].role != "assistant") {
+      continue;
+    }
+    std::string_view answer = messages[at].content;
+    std::string_view reasoning;
+    if (const size_t end = answer.find("</think>"); end != std::string_view::npos) {
+      reasoning = without_first_newlines(after_last("<think>", answer.substr(0, end)));
+      reasoning = reasoning.substr(0, reasoning.find_last_not_of('\n') + 1);
+      answer = without_first_newlines(after_last("</think>", answer));
+    }
+    result[at].content =
+        at >= first_kept && (at + 1 == messages.size() || !reasoning.empty())
+            ? fmt::format("<think>\n{}\n</think>\n\n{}", reasoning, without_first_newlines(answer))
+            : std::string(answer);
+  }
+  return result;
 }
 
 }  // namespace
 
-Chat::Chat(const std::string& folder, const BytePairs& tokenizer) : tokenizer_(tokenizer) {
-  std::string path = folder + "/chat_template.jinja";
-  std::string source;
-  if (std::filesystem::exists(path)) {
-    for_each_line(read_text(path), path,
-                  [&](std::string_view line) { source.append(line) += '\n'; });
-  } else {
-    path = folder + "/tokenizer_config.json";
-    source = Settings::if_present(path).text("chat_template", "");
-  }
-  source.erase(source.find_last_not_of('\n') + 1);
-  for (size_t at = 0; (at = source.find("\\n", at)) != std::string::npos;) {
-    source.replace(at, 2, "\n");
-  }
+struct ChatTemplate::Format : detail::ChatFormat {
+  int64_t start_token, end_token;
+};
 
-  std::string_view rest = source;
-  skip(rest, kDefaultFlag);
-  const bool has_loop = skip(rest, kLoop);
-  if (skip(rest, kSystemStart)) {
-    // A quote or a backslash would make it more than plain text.
-    const std::string_view message =
-        rest.substr(0, std::min(rest.find(kSystemEnd), rest.find_first_of("'\\")));
-    system_ = message;
-    rest = rest.substr(message.size());
-    rest = skip(rest, kSystemEnd) ? rest : "";
+ChatTemplate::ChatTemplate(Tokenizer tokenizer) : tokenizer_(std::move(tokenizer)) {
+  const detail::Pipeline& steps = *tokenizer_.steps_;
+  const auto [path, source] = read_template_source(steps);
+  const auto format = detail::recognise_chat_format(source);
+  if (!format) {
+    throw std::runtime_error(
+        fmt::format("{}: chat_template must be plain ChatML, or Qwen's, got {:.80}", path,
+                    source.empty() ? "none" : source));
   }
-  const std::optional<int64_t> start = tokenizer.added_token("<|im_start|>");
-  const std::optional<int64_t> end = tokenizer.added_token("<|im_end|>");
-  if (!has_loop || rest != kTurns || !start || !end) {
+  const auto token_of = [&](const std::string& marker) {
+    if (const auto token = token_of_marker(steps, marker)) {
+      return *token;
+    }
     throw std::runtime_error(fmt::format(
-        "{}: for --chat, chat_template must be plain ChatML with its two tokens, got {:.80}", path,
-        source.empty() ? "none" : source));
-  }
-  start_token = *start;
-  end_token = *end;
+        "{}: chat_template must be plain ChatML, for which {} must be an added token without "
+        "lstrip, rstrip or single_word, and no part of another",
+        steps.folder, marker));
+  };
+  format_ = std::make_shared<const Format>(
+      Format{*format, token_of("<|im_start|>"), token_of("<|im_end|>")});
 }
 
-Tokens Chat::wrap(std::string_view text) const {
-  Tokens tokens;
-  const AddedTokens::Filter any = [](const AddedTokens::Token&) { return true; };
-  const AddedTokens::Filter of_text = [&](const AddedTokens::Token& token) {
-    return !token.is_special && token.id != start_token && token.id != end_token;
-  };
-  const auto add_turn = [&](std::string_view role, std::string_view content, const auto& allowed) {
-    tokens.push_back(start_token);
-    tokenizer_.encode_part(fmt::format("{}\n{}", role, content), allowed, tokens);
-    tokens.push_back(end_token);
-    tokenizer_.encode_part("\n", any, tokens);
-  };
-  if (system_) {
-    add_turn("system", *system_, any);
+Tokens ChatTemplate::encode(std::span<const Message> messages) const {
+  check_messages(messages);
+  std::vector<Message> rewritten;
+  if (format_->drops_reasoning) {
+    messages = rewritten = without_old_reasoning(messages);
   }
-  add_turn("user", text, of_text);
-  tokens.push_back(start_token);
-  tokenizer_.encode_part("assistant\n", any, tokens);
+  const detail::Pipeline& steps = *tokenizer_.steps_;
+  const auto is_marker = [&](int64_t token) {
+    return token == format_->start_token || token == format_->end_token;
+  };
+  Tokens tokens;
+  const auto append = [&](std::string_view text) {
+    steps.encode(text, /*starts_input=*/false, detail::any_added_token, tokens);
+  };
+  if (const auto& system = format_->default_system; system && messages[0].role != "system") {
+    append(fmt::format("<|im_start|>system\n{}<|im_end|>\n", *system));
+  }
+  for (size_t at = 0; at < messages.size(); ++at) {
+    tokens.push_back(format_->start_token);
+    const int64_t first = std::ssize(tokens);
+    steps.encode(
+        messages[at].role + "\n" + messages[at].content, /*starts_input=*/false,
+        [&](const detail::AddedToken& token) { return !token.is_special && !is_marker(token.id); },
+        tokens);
+    // A model that has a marker among its own pieces may reach it without the added token.
+    if (const auto found = std::find_if(tokens.begin() + first, tokens.end(), is_marker);
+        found != tokens.end()) {
+      throw std::invalid_argument(fmt::format(
+          "messages[{}].content must not hold {}, which this tokenizer cannot spell out", at,
+          steps.piece_of(*found).value_or("a marker")));
+    }
+    append("<|im_end|>\n");
+  }
+  append("<|im_start|>assistant\n");
+  steps.require_known(tokens);
   return tokens;
 }
 
-}  // namespace examples::generate
+int64_t ChatTemplate::end_token() const {
+  return format_->end_token;
+}
+
+}  // namespace attnops::models

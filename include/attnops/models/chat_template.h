@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <string>
 
@@ -26,7 +27,10 @@ class ATTNOPS_API ChatTemplate {
   int64_t end_token() const;
 
  private:
+  struct Format;
+
   Tokenizer tokenizer_;
+  std::shared_ptr<const Format> format_;
 };
 
 }  // namespace attnops::models

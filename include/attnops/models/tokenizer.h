@@ -24,8 +24,8 @@ class ATTNOPS_API Tokenizer {
   /// needs a token beyond the model's is refused.
   explicit Tokenizer(const std::string& folder, std::optional<int64_t> vocab_size = std::nullopt);
 
-  /// A whole input, with the special tokens that go around one, unless they are turned off. An added
-  /// token in the text, such as "</s>", is one token.
+  /// A whole input, with the special tokens that go around one, unless they are turned off. An
+  /// added token in the text, such as "</s>", is one token.
   Tokens encode(std::string_view text, bool add_special_tokens = true) const;
   /// The same, but the text's own tokens are cut at the end so that there are at most that many.
   Tokens encode_truncated(std::string_view text, int64_t max_tokens) const;
@@ -45,6 +45,7 @@ class ATTNOPS_API Tokenizer {
 
  private:
   friend class ChatTemplate;
+  friend class TextStream;
   struct Steps;
 
   std::shared_ptr<const Steps> steps_;
@@ -56,6 +57,9 @@ class ATTNOPS_API TextStream {
   /// The text goes on from `before`, such as a prompt, which decides only whether it starts with a
   /// space.
   explicit TextStream(Tokenizer tokenizer, std::span<const int64_t> before = {});
+  TextStream(TextStream&&) noexcept;
+  TextStream& operator=(TextStream&&) noexcept;
+  ~TextStream();
 
   /// The text that has become certain. It is whole characters, and may be empty.
   std::string add(int64_t token);
@@ -63,7 +67,10 @@ class ATTNOPS_API TextStream {
   std::string finish();
 
  private:
+  struct State;
+
   Tokenizer tokenizer_;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace attnops::models

@@ -58,11 +58,11 @@ TokenizerClass choose_class(const std::string& path, const Settings& file, const
       {"t5", kT5},        {"whisper", kWhisper}, {"xlm-roberta", kXlmRoberta}};
   const Settings model = Settings::if_present(path + "/config.json");
   const std::string type = model.text("model_type", "");
-  const auto declared = declared_class(config.has("tokenizer_class") ? config : model);
   // For these two, transformers does not trust the class that a folder declares.
   if (type == "mistral" || type == "qwen2") {
     return kByModelType.at(type);
   }
+  const auto declared = declared_class(config.has("tokenizer_class") ? config : model);
   if (!type.empty() && !kByModelType.contains(type) && declared != kAsInFile) {
     refuse_other_than(kByModelType, model, "model_type");
   }

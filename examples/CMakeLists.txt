@@ -1,6 +1,5 @@
 find_package(CLI11 2.1 CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
-include(${PROJECT_SOURCE_DIR}/cmake/PlainLibraries.cmake)
 set(ATTNOPS_DICTIONARY "" CACHE FILEPATH "cmudict.dict, which `seq2seq train` reads by default")
 
 # The examples' parts that need no LibTorch.
@@ -75,4 +74,4 @@ foreach(target examples_common seq2seq tagger classifier vision graph run_aoti r
   attnops_compile_as_client(${target})
 endforeach()
 
-add_subdirectory(pretrained)
+include(Pretrained.cmake)

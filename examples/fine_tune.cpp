@@ -1,49 +1,190 @@
-// Teaches a pretrained language model one sentence, and has it say that sentence back.
+// Trains a pretrained model further, on pairs of texts.
+
 #include <fmt/format.h>
 
-#include "attnops/optim/adamw.h"
-#include "io/exit_status.h"
-#include "pretrained/byte_pairs.h"
-#include "pretrained/language_models.h"
+#include <algorithm>
+#include <stdexcept>
 
+#include "attnops/models/chat_template.h"
+#include "attnops/models/text_generator.h"
+#include "attnops/models/text_to_text.h"
+#include "attnops/nn/lora.h"
+#include "common/program.h"
+#include "common/text.h"
+#include "io/exit_status.h"
+
+namespace examples::fine_tune {
 namespace {
 
-int run(int argc, char** argv) {
-  TORCH_CHECK(argc == 4 && *argv[2] != 0, "usage: fine_tune MODEL_FOLDER PROMPT CONTINUATION");
-  const std::string folder = argv[1];
-  const std::string prompt = argv[2];
-  attnops::nn::LanguageModel model = examples::load_language_model(folder).network;
-  const examples::BytePairs tokenizer(folder + "/tokenizer.json", model->options.vocab_size());
-  const at::Tensor start = at::tensor(tokenizer.encode(prompt)).unsqueeze(0);
-  const at::Tensor whole = at::tensor(tokenizer.encode(prompt + " " + argv[3])).unsqueeze(0);
+namespace models = attnops::models;
+namespace nn = attnops::nn;
 
-  model->train();
-  attnops::optim::AdamW optimizer(model->parameters(), /*lr=*/1e-4);
-  for (int step = 0; step < 1000; ++step) {
-    const at::Tensor logits = model(whole.slice(1, 0, -1));
-    const at::Tensor loss = at::cross_entropy_loss(logits[0], whole[0].slice(0, 1));
-    if (logits.argmax(2).equal(whole.slice(1, 1))) {
-      break;
-    }
-    optimizer.zero_grad();
-    loss.backward();
-    optimizer.step();
+struct Flags {
+  std::string model;
+  std::vector<std::string> sentence;
+  std::string pairs;
+  std::string output;
+  bool overwrite = false;
+  std::string prefix;
+  bool chat = false;
+  int64_t lora = 0;
+  TrainingOptions training{.steps = 200, .learning_rate = 1e-4, .batch_size = 8};
+};
+
+using MakeExample = std::function<models::Example(const std::string&, const std::string&)>;
+
+MakeExample example_maker(const models::TextToText& model, const Flags& flags) {
+  if (flags.chat) {
+    throw std::invalid_argument("--chat needs a model that continues text, got an encoder-decoder");
   }
+  return [&](const auto& source, const auto& target) { return model.example(source, target); };
+}
 
-  model->eval();
-  attnops::nn::pack_weights(*model);
-  const auto print = [&](int64_t /*prompt*/, int64_t /*output*/, int64_t token) {
-    fmt::print("{}", tokenizer.bytes_of(token));
-  };
-  fmt::print("{}", prompt);
-  model->generate(start,
-                  attnops::nn::GenerationOptions(whole.size(1) - start.size(1)).on_token(print));
-  fmt::print("\n");
-  return 0;
+MakeExample example_maker(const models::TextGenerator& model, const Flags& flags) {
+  if (!flags.chat) {
+    return [&](const auto& prompt, const auto& rest) { return model.example(prompt, " " + rest); };
+  }
+  return
+      [&, chat = models::ChatTemplate(model.tokenizer)](const auto& message, const auto& answer) {
+        models::Example example{chat.encode(std::array{models::Message{"user", message}}),
+                                model.tokenizer.encode(answer, /*add_special_tokens=*/false)};
+        example.output.push_back(chat.end_token());
+        model.check_room(std::ssize(example.input), std::ssize(example.output));
+        return example;
+      };
+}
+
+std::vector<models::Example> read_pairs(const Flags& flags, const MakeExample& make) {
+  std::vector<models::Example> examples;
+  for_each_line(read_text(flags.pairs), flags.pairs, [&](std::string_view line) {
+    const std::vector<std::string_view> fields = split_at(line, '\t');
+    const auto is_blank = [](std::string_view text) { return split_words(text).empty(); };
+    if (is_blank(line)) {
+      return;
+    }
+    if (fields.size() != 2 || std::ranges::any_of(fields, is_blank)) {
+      throw std::invalid_argument(
+          fmt::format("a line must have two texts with one tab between them, got {} tabs{}",
+                      fields.size() - 1, fields.size() == 2 ? " and a blank text" : ""));
+    }
+    examples.push_back(make(flags.prefix + std::string(fields[0]), std::string(fields[1])));
+  });
+  if (examples.empty()) {
+    throw std::runtime_error(flags.pairs + " must have a pair of texts, got none");
+  }
+  return examples;
+}
+
+template <typename Model>
+void train_on_pairs(Model& model, const std::vector<at::Tensor>& parameters, const Flags& flags,
+                    uint64_t seed) {
+  const std::vector<models::Example> examples = read_pairs(flags, example_maker(model, flags));
+  std::vector<size_t> lengths;
+  lengths.reserve(examples.size());
+  for (const auto& [input, output] : examples) {
+    lengths.push_back(input.size() + output.size());
+  }
+  model.network->train();
+  Trainer(parameters).run(lengths, flags.training, seed, [&](const Batch& batch) {
+    std::vector<models::Example> chosen;
+    for (const size_t index : batch) {
+      chosen.push_back(examples[index]);
+    }
+    return model.loss(chosen);
+  });
+}
+
+/// Until the model says the continuation by itself.
+void teach_sentence(models::TextGenerator& model, const std::vector<at::Tensor>& parameters,
+                    const Flags& flags) {
+  constexpr int kMostSteps = 1000;
+  const std::string& prompt = flags.sentence[0];
+  const std::string wanted = " " + flags.sentence[1];
+  const std::array example{model.example(prompt, wanted)};
+  const auto greedy = nn::GenerationOptions(std::ssize(example[0].output))
+                          .end_tokens(model.search.greedy(1).end_tokens());
+  attnops::optim::AdamW optimizer(parameters, flags.training.learning_rate);
+  std::string said;
+  for (int step = 0; step < kMostSteps && said != wanted; ++step) {
+    model.network->train();
+    optimizer.zero_grad();
+    model.loss(example).backward();
+    optimizer.step();
+    model.network->eval();
+    said = model.generate({prompt}, greedy)[0];
+  }
+  write_output(prompt + said + "\n");
+}
+
+template <typename Model>
+void run(const Flags& flags, const CommonFlags& common) {
+  Model model(flags.model, models::LoadOptions().device(common.start()));
+  if (!flags.output.empty()) {
+    model.check_can_save(flags.output, flags.overwrite);
+  }
+  using enum nn::Projection;
+  const std::vector<at::Tensor> parameters =
+      flags.lora > 0
+          ? nn::add_lora(*model.network,
+                         nn::LoraOptions(flags.lora).projections({kQuery, kKey, kValue, kOutput}))
+          : model.network->parameters();
+  if (flags.sentence.empty()) {
+    train_on_pairs(model, parameters, flags, common.seed);
+  } else if constexpr (std::is_same_v<Model, models::TextGenerator>) {
+    teach_sentence(model, parameters, flags);
+  }
+  if (!flags.output.empty()) {
+    model.save(flags.output, flags.overwrite);
+    write_message(fmt::format("saved {}\n", flags.output));
+  }
 }
 
 }  // namespace
+}  // namespace examples::fine_tune
 
 int main(int argc, char** argv) {
-  return examples::exit_status_of("fine_tune", [&] { return run(argc, argv); });
+  using namespace examples;
+  namespace models = attnops::models;
+  fine_tune::Flags flags;
+  CommonFlags common;
+  CLI::App app("Trains a pretrained model on pairs of texts, and saves it.", "fine_tune");
+  common.add_to(app);
+  app.add_option("model", flags.model, "A folder as for translate or generate")
+      ->required()
+      ->check(CLI::ExistingDirectory);
+  auto* sentence =
+      app.add_option("sentence", flags.sentence,
+                     "In place of --pairs: a prompt and its continuation, to learn and say")
+          ->expected(2);
+  auto* output = app.add_option("--output", flags.output, "The folder to save in");
+  auto* pairs = app.add_option("--pairs", flags.pairs,
+                               "A file with two texts on each line, and a tab between")
+                    ->excludes(sentence);
+  app.add_flag("--overwrite", flags.overwrite, "Replace a model that is in --output")
+      ->needs(output);
+  app.add_option("--prefix", flags.prefix, "Goes before each first text")->needs(pairs);
+  app.add_flag("--chat", flags.chat, "Each pair is a user's message and a ChatML model's answer")
+      ->needs(pairs);
+  app.add_option("--lora", flags.lora, "Train adapters of this rank alone. 0 trains every weight")
+      ->check(CLI::Range(0, 4096));
+  add_training_flags(app, flags.training);
+  for (const char* name : {"--steps", "--seconds", "--batch-size"}) {
+    app.get_option(name)->needs(pairs);
+  }
+
+  return run_program(app, argc, argv, [&] {
+    if (flags.sentence.empty() ? flags.pairs.empty() || flags.output.empty()
+                               : flags.sentence[0].empty()) {
+      throw std::invalid_argument("give --pairs and --output, or else a prompt and a continuation");
+    }
+    if (flags.lora > 0 && app.count("--learning-rate") == 0) {
+      flags.training.learning_rate *= 10;
+    }
+    if (flags.sentence.empty() && models::kind_of(flags.model) == models::ModelKind::kTextToText) {
+      fine_tune::run<models::TextToText>(flags, common);
+    } else {
+      fine_tune::run<models::TextGenerator>(flags, common);
+    }
+    return 0;
+  });
 }

@@ -61,7 +61,7 @@ printf '#include <torch/%s.h>\n' library serialize nn/cloneable nn/modules/{embe
   -fpch-instantiate-templates "$header.h" -o "$header" &
 header_job=$!
 
-light='csrc/(cpu|cuda)/|tests/(core|emulator|examples)/|examples_text|pretrained_(text|sound)|benchmarks/(common|cuda)/'
+light='csrc/(cpu|cuda)/|tests/(core|emulator|examples)/|examples_text|transcribe_parts|attnops_tokenizers|benchmarks/(common|cuda)/'
 without_libtorch=".*/($light|attnops_bench.dir/Unity/unity_other|peak\.)|.*\.cu$"
 status=0
 "${tidy[@]}" -source-filter "$without_libtorch" "$@" || status=1

@@ -15,6 +15,10 @@ def project(self, x: Tensor, part: int) -> Tensor:
     else:
         projected = attnops.linear(x, weight, self.in_proj_bias.split(self.part_rows)[part])
     heads = projected.unflatten(2, [weight.size(0) // self.head_dim, self.head_dim])
+    if self.qk_norm_eps is not None:
+        if part < 2:
+            gain = self.q_norm_weight if part == 0 else self.k_norm_weight
+            heads = attnops.rms_norm(heads.to(gain.dtype), gain, self.qk_norm_eps).to(heads.dtype)
     if self.frequencies is not None:
         if part < 2:
             positions = torch.arange(x.size(1), device=x.device)
@@ -63,8 +67,8 @@ void add_attention(Builder& parent, const std::string& name) {
   const nn::detail::HeadLayout layout(options);
   const nn::RelativePositionOptions& positions = options.positions();
   if (positions.kind() == nn::RelativePositions::kRotary) {
-    twin.set("frequencies", nn::detail::position_angles(at::ones({}, at::kLong), layout.head_dim,
-                                                        positions.rotary_base()));
+    twin.set("frequencies",
+             nn::detail::rotary_angles(at::ones({}, at::kLong), layout.head_dim, positions));
   } else if (positions.kind() == nn::RelativePositions::kBuckets) {
     twin.set("buckets", nn::detail::distance_buckets(positions));
   } else if (positions.kind() == nn::RelativePositions::kAlibi) {
@@ -78,6 +82,7 @@ void add_attention(Builder& parent, const std::string& name) {
       .set("scale", options.scale())
       .set("window_left", options.window_left())
       .set("window_right", options.window_right())
+      .set("qk_norm_eps", options.qk_norm_eps())
       .none_if_absent({"in_proj_bias", "score_weight", "relative_bias", "frequencies", "buckets",
                        "alibi_slopes"})
       .add_linears({"out_proj"});

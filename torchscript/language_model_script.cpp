@@ -1,5 +1,3 @@
-#include <fmt/format.h>
-
 #include "attnops/torchscript.h"
 #include "nn/networks/embeddings.h"
 #include "nn/parts.h"
@@ -23,16 +21,6 @@ def forward(self, tokens: Tensor, lengths: Optional[Tensor] = None) -> Tensor:
     return self.logits(self.stack.forward(torch.dropout(x, self.dropout, self.training), lengths))
 )";
 
-void add_causal_stack(Builder& model, const nn::StackOptions& options) {
-  const std::string source = fmt::format(
-      R"(
-def forward(self, x: Tensor, lengths: Optional[Tensor]) -> Tensor:{}
-    return self.norm.forward(x)
-)",
-      for_each_layer(options, "x = {layer}.forward(x, lengths, True)"));
-  model.add(start_stack(model, "stack", options, /*is_decoder=*/false).define(source));
-}
-
 }  // namespace
 }  // namespace attnops::script
 
@@ -42,12 +30,12 @@ torch::jit::Module attnops::to_torchscript(const nn::LanguageModel& model) {
   script::Builder twin(*model, "LanguageModel");
   twin.add_embeddings({"embedding"});
   script::add_positions(twin, "positions");
-  script::add_causal_stack(twin, script::options_of(model->stack));
+  script::add_encoder(twin, "stack", script::options_of(model->stack), /*is_causal=*/true);
   twin.add_linears({"output"})
       .set("embedding_scale",
            options.scale_embeddings() ? nn::detail::root_of_width(options.layer()) : 1.0)
       .set("dropout", options.layer().dropout());
   script::define_padding(twin);
   script::define_search(twin.define(script::kLanguageModelSource), model);
-  return twin.twin();
+  return twin.finish();
 }

@@ -107,7 +107,7 @@ torch::jit::Module to_torchscript(const nn::RecurrentEncoderDecoder& model) {
       .set("dropout", model->options.dropout());
   script::define_padding(twin);
   script::define_search(twin.define(script::kRecurrentSource), model);
-  return twin.twin();
+  return twin.finish();
 }
 
 }  // namespace attnops

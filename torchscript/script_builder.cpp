@@ -6,6 +6,7 @@
 
 #include <utility>
 
+#include "nn/layers/adapters.h"
 #include "nn/weights/running_parameters.h"
 
 namespace attnops::script {
@@ -106,6 +107,18 @@ Builder& Builder::none_if_absent(std::initializer_list<const char*> names) {
 Builder& Builder::define(const std::string& source) {
   twin_.define(source, std::make_shared<OperatorResolver>());
   return *this;
+}
+
+torch::jit::Module Builder::finish() const {
+  nn::StateDict copies;
+  for (const auto& [name, parameter] : twin_.named_parameters()) {
+    copies[name] = parameter;
+  }
+  nn::detail::for_each_adapter(*original_,
+                               [&](const auto& name, const auto& adapters, const auto& site) {
+                                 adapters.merge_into(copies.at(name), site);
+                               });
+  return twin_;
 }
 
 }  // namespace attnops::script

@@ -33,6 +33,8 @@ class Builder {
   Builder& none_if_absent(std::initializer_list<const char*> names);
   /// Compiles methods, which may call `torch.*`, `attnops.*` and those of the children.
   Builder& define(const std::string& source);
+  /// The twin of a whole model, with any adapters merged into its weights.
+  torch::jit::Module finish() const;
 
  private:
   Builder(const torch::nn::Module& module, const std::string& type_name, std::string name,

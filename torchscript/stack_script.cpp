@@ -46,7 +46,7 @@ constexpr const char* kLayerSource = R"(
 def feed_forward(self, x: Tensor) -> Tensor:
     hidden = attnops.linear(x, self.linear1.weight, self.linear1.bias, activation=self.activation,
                             gated=self.gated)
-    return self.linear2.forward(torch.dropout(hidden, self.dropout, self.training))
+    return self.linear2.forward(torch.dropout(hidden, self.activation_dropout, self.training))
 
 def attend_to_self(self, x: Tensor, lengths: Optional[Tensor], is_causal: bool) -> Tensor:
     y = self.norm1.before(x)
@@ -74,18 +74,6 @@ def forward(self, target: Tensor, memory: Tensor, source_lengths: Optional[Tenso
     return self.norm3.after(x, self.feed_forward(self.norm3.before(x)))
 )";
 
-/// `options` are those of its layer, which say where it applies.
-void add_norm(Builder& parent, const std::string& name, const nn::LayerOptions& options) {
-  Builder twin = parent.child(name, "Norm");
-  const nn::NormImpl& norm = *twin.original().as<nn::Norm>();
-  parent.add(twin.none_if_absent({"bias"})
-                 .set("is_rms", norm.kind() == nn::Normalization::kRmsNorm)
-                 .set("eps", norm.eps())
-                 .set("norm_first", options.norm_first())
-                 .set("dropout", options.dropout())
-                 .define(kNormSource));
-}
-
 void add_layer(Builder& layers, int64_t index, bool is_decoder) {
   Builder layer = layers.child(std::to_string(index), is_decoder ? "DecoderLayer" : "EncoderLayer");
   const nn::LayerOptions& options = is_decoder ? layer.original().as<nn::DecoderLayer>()->options
@@ -100,14 +88,50 @@ void add_layer(Builder& layers, int64_t index, bool is_decoder) {
       add_norm(layer, name, options);
     }
   }
-  layers.add(layer.set("activation", nn::detail::name_of(options.activation()))
-                 .set("gated", options.gated())
-                 .set("dropout", options.dropout())
-                 .define(kLayerSource)
-                 .define(is_decoder ? kDecoderLayerSource : kEncoderLayerSource));
+  layers.add(
+      layer.set("activation", nn::detail::name_of(options.activation()))
+          .set("gated", options.gated())
+          .set("activation_dropout", options.activation_dropout().value_or(options.dropout()))
+          .define(kLayerSource)
+          .define(is_decoder ? kDecoderLayerSource : kEncoderLayerSource));
+}
+
+/// A stack's children, and no methods yet.
+Builder start_stack(const Builder& model, const std::string& name, const nn::StackOptions& options,
+                    bool is_decoder) {
+  Builder stack = model.child(name, is_decoder ? "Decoder" : "Encoder");
+  Builder layers = stack.child("layers", "Layers");
+  for (int64_t index = 0; index < options.num_layers(); ++index) {
+    add_layer(layers, index, is_decoder);
+  }
+  stack.add(layers);
+  if (options.final_norm()) {
+    add_norm(stack, "norm", options.layer());
+  }
+  return stack;
+}
+
+/// The body of a stack's forward. Each layer is of its own type, so no loop can run over them.
+std::string body_of(const nn::StackOptions& options, std::string_view arguments) {
+  std::string lines;
+  for (int64_t index = 0; index < options.num_layers(); ++index) {
+    lines += fmt::format("    x = getattr(self.layers, \"{}\").forward(x, {})\n", index, arguments);
+  }
+  return lines + (options.final_norm() ? "    return self.norm.forward(x)\n" : "    return x\n");
 }
 
 }  // namespace
+
+void add_norm(Builder& parent, const std::string& name, const nn::LayerOptions& options) {
+  Builder twin = parent.child(name, "Norm");
+  const nn::NormImpl& norm = *twin.original().as<nn::Norm>();
+  parent.add(twin.none_if_absent({"bias"})
+                 .set("is_rms", norm.kind() == nn::Normalization::kRmsNorm)
+                 .set("eps", norm.eps())
+                 .set("norm_first", options.norm_first())
+                 .set("dropout", options.dropout())
+                 .define(kNormSource));
+}
 
 void add_positions(Builder& model, const std::string& name) {
   Builder twin = model.child(name, "PositionEmbedding");
@@ -120,27 +144,18 @@ void add_positions(Builder& model, const std::string& name) {
   model.add(twin.none_if_absent({"weight", "frequencies"}).define(kPositionsSource));
 }
 
-Builder start_stack(const Builder& model, const std::string& name, const nn::StackOptions& options,
-                    bool is_decoder) {
-  Builder stack = model.child(name, is_decoder ? "Decoder" : "Encoder");
-  Builder layers = stack.child("layers", "Layers");
-  for (int64_t index = 0; index < options.num_layers(); ++index) {
-    add_layer(layers, index, is_decoder);
-  }
-  TORCH_CHECK(options.final_norm(), "attnops::to_torchscript: the ", name,
-              " must have a final norm, got final_norm=false");
-  add_norm(stack.add(layers), "norm", options.layer());
-  return stack;
+void add_encoder(Builder& model, const std::string& name, const nn::StackOptions& options,
+                 bool is_causal) {
+  model.add(start_stack(model, name, options, /*is_decoder=*/false).define(R"(
+def forward(self, x: Tensor, lengths: Optional[Tensor]) -> Tensor:
+)" + body_of(options, is_causal ? "lengths, True" : "lengths")));
 }
 
-std::string for_each_layer(const nn::StackOptions& options, std::string_view statement) {
-  std::string lines;
-  for (int64_t index = 0; index < options.num_layers(); ++index) {
-    lines += "\n    " +
-             fmt::format(fmt::runtime(statement),
-                         fmt::arg("layer", fmt::format(R"(getattr(self.layers, "{}"))", index)));
-  }
-  return lines;
+void add_decoder(Builder& model, const std::string& name, const nn::StackOptions& options) {
+  model.add(start_stack(model, name, options, /*is_decoder=*/true).define(R"(
+def forward(self, x: Tensor, memory: Tensor, source_lengths: Optional[Tensor],
+            target_lengths: Optional[Tensor], source_mask: Optional[Tensor]) -> Tensor:
+)" + body_of(options, "memory, source_lengths, target_lengths, source_mask")));
 }
 
 }  // namespace attnops::script

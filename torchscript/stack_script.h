@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "attnops/nn/layer_options.h"
 #include "script_builder.h"
@@ -12,13 +11,12 @@ namespace attnops::script {
 /// Its forward adds the positions to x (B, L, E).
 void add_positions(Builder& model, const std::string& name);
 
-/// A stack's children, and no methods yet.
-Builder start_stack(const Builder& model, const std::string& name, const nn::StackOptions& options,
-                    bool is_decoder);
+/// `options` are those of its layer, which say where it applies.
+void add_norm(Builder& parent, const std::string& name, const nn::LayerOptions& options);
 
-/// A line of source for each layer: each is of its own type, so no loop can run over them. It may
-/// name {layer}.
-std::string for_each_layer(const nn::StackOptions& options, std::string_view statement);
+void add_encoder(Builder& model, const std::string& name, const nn::StackOptions& options,
+                 bool is_causal);
+void add_decoder(Builder& model, const std::string& name, const nn::StackOptions& options);
 
 /// With the layers that a user has added to its list.
 template <typename Stack>

@@ -1,5 +1,3 @@
-#include <fmt/format.h>
-
 #include <cmath>
 #include <string>
 
@@ -32,6 +30,12 @@ def embed_vectors(self, source: Tensor, lengths: Optional[Tensor],
                   mask: Optional[Tensor]) -> Tuple[Tensor, Optional[Tensor], Optional[Tensor]]:
     assert source.dim() == 3 and source.size(2) == self.source_dim, (
         "source must be (batch, length, {}), got shape {}".format(self.source_dim, source.size()))
+    if self.conv1_weight is not None:
+        assert lengths is None and mask is None, (
+            "with source_convolutions, the source takes no source_lengths and no source_mask")
+        source = torch.conv1d(source.transpose(1, 2), self.conv1_weight, self.conv1_bias, [1], [1])
+        source = torch.conv1d(torch.gelu(source), self.conv2_weight, self.conv2_bias, [2], [1])
+        source = torch.gelu(source).transpose(1, 2)
     # Numbered from 1, so that padding takes a vector of zeros.
     places = torch.arange(1, source.size(1) + 1, device=source.device).expand([source.size(0), -1])
     places, counts, origins = self.compact("source", places, lengths, mask)
@@ -50,16 +54,21 @@ def encode(self, source: Tensor, lengths: Optional[Tensor], mask: Optional[Tenso
         else:
             x = self.source_embedding.forward(tokens, None) * self.embedding_scale
     x = self.source_positions.forward(x)
+    if self.source_norm is not None:
+        x = self.source_norm.forward(x)
     x = self.encoder.forward(torch.dropout(x, self.dropout, self.training), counts)
     return self.restore(x, origins)
 
 def embed_target(self, target: Tensor) -> Tensor:
     x = self.target_embedding.forward(target, None) * self.embedding_scale
-    return torch.dropout(self.target_positions.forward(x), self.dropout, self.training)
+    x = self.target_positions.forward(x)
+    if self.target_norm is not None:
+        x = self.target_norm.forward(x)
+    return torch.dropout(x, self.dropout, self.training)
 
 def logits(self, x: Tensor) -> Tensor:
     if self.output is None:
-        return attnops.linear(x / self.tied_divisor, self.target_embedding.weight)
+        return attnops.linear(x / self.tied_divisor, self.target_embedding.weight, self.output_bias)
     else:
         return self.output.forward(x)
 
@@ -76,27 +85,6 @@ def forward(self, source: Tensor, target: Tensor, source_lengths: Optional[Tenso
     return self.logits(self.restore(x, origins))
 )";
 
-void add_encoder(Builder& model, const nn::StackOptions& options) {
-  model.add(start_stack(model, "encoder", options, /*is_decoder=*/false)
-                .define(fmt::format(R"(
-def forward(self, x: Tensor, lengths: Optional[Tensor]) -> Tensor:{}
-    return self.norm.forward(x)
-)",
-                                    for_each_layer(options, "x = {layer}.forward(x, lengths)"))));
-}
-
-void add_decoder(Builder& model, const nn::StackOptions& options) {
-  const std::string source = fmt::format(
-      R"(
-def forward(self, x: Tensor, memory: Tensor, source_lengths: Optional[Tensor],
-            target_lengths: Optional[Tensor], source_mask: Optional[Tensor]) -> Tensor:{}
-    return self.norm.forward(x)
-)",
-      for_each_layer(
-          options, "x = {layer}.forward(x, memory, source_lengths, target_lengths, source_mask)"));
-  model.add(start_stack(model, "decoder", options, /*is_decoder=*/true).define(source));
-}
-
 }  // namespace
 }  // namespace attnops::script
 
@@ -110,9 +98,14 @@ torch::jit::Module to_torchscript(const nn::EncoderDecoder& model) {
   twin.add_embeddings({"source_embedding", "target_embedding"});
   script::add_positions(twin, "source_positions");
   script::add_positions(twin, "target_positions");
-  script::add_encoder(twin, script::options_of(model->encoder));
-  script::add_decoder(twin, script::options_of(model->decoder));
+  script::add_encoder(twin, "encoder", script::options_of(model->encoder), /*is_causal=*/false);
+  script::add_decoder(twin, "decoder", script::options_of(model->decoder));
+  if (options.embedding_norm()) {
+    script::add_norm(twin, "source_norm", options.layer());
+    script::add_norm(twin, "target_norm", options.layer());
+  }
   twin.add_linears({"source_projection", "output"})
+      .none_if_absent({"source_norm", "target_norm", "output_bias", "conv1_weight"})
       .set("source_dim", options.source_dim().value_or(0))
       .set("embedding_scale", options.scale_embeddings() ? root_of_width : 1.0)
       .set("tied_divisor",
@@ -120,7 +113,7 @@ torch::jit::Module to_torchscript(const nn::EncoderDecoder& model) {
       .set("dropout", options.layer().dropout());
   script::define_padding(twin);
   script::define_search(twin.define(script::kTransformerSource), model);
-  return twin.twin();
+  return twin.finish();
 }
 
 }  // namespace attnops

@@ -16,9 +16,8 @@ add_executable(plain_libtorch plain_libtorch.cpp)
 target_link_libraries(plain_libtorch PRIVATE program_io CLI11::CLI11)
 attnops_compile_as_client(plain_libtorch)
 
-# It loads a model as the example `generate` does.
-if(TARGET generate)
+if(attnops_has_models AND TARGET examples_text)
   add_executable(attnops_precision_bench precisions.cpp)
-  target_link_libraries(attnops_precision_bench PRIVATE attnops_bench_common pretrained_weights)
+  target_link_libraries(attnops_precision_bench PRIVATE attnops_bench_common examples_text attnops::models)
   attnops_compile_as_client(attnops_precision_bench)
 endif()

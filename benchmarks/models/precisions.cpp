@@ -1,6 +1,7 @@
 // A pretrained language model at each precision of pack_weights: its error, and its speed.
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
+#include <attnops/models/text_generator.h>
 #include <attnops/nn/packed_weights.h>
 #include <fmt/format.h>
 
@@ -11,8 +12,6 @@
 #include "common/text.h"
 #include "common/timing.h"
 #include "io/exit_status.h"
-#include "pretrained/byte_pairs.h"
-#include "pretrained/language_models.h"
 
 namespace attnops::bench {
 namespace {
@@ -94,10 +93,8 @@ int main(int argc, char** argv) {
     CLI11_PARSE(app, argc, argv);
     at::set_num_threads(threads);
     settle_allocator();
-    const examples::PretrainedLanguageModel loaded = examples::load_language_model(folder);
-    const examples::BytePairs tokenizer(folder + "/tokenizer.json",
-                                        loaded.network->options.vocab_size());
-    const examples::Tokens all = tokenizer.encode(examples::read_text(text));
+    const attnops::models::TextGenerator loaded(folder);
+    const attnops::models::Tokens all = loaded.tokenizer.encode(examples::read_text(text));
     TORCH_CHECK(std::ssize(all) >= kTokens, "--text must have at least ", kTokens, " tokens, got ",
                 all.size());
     const at::Tensor tokens = at::tensor(all).narrow(0, 0, kTokens).unsqueeze(0);

@@ -28,6 +28,9 @@ using RuleValues =
     std::tuple<double, int64_t, int64_t, int64_t, std::optional<c10::Dict<int64_t, int64_t>>,
                std::optional<std::vector<int64_t>>>;
 using SearchValues = std::tuple<BeamValues, SamplingValues, RuleValues>;
+/// Version 2 adds the name of an EarlyStopping.
+using SearchValues2 =
+    std::tuple<BeamValues, SamplingValues, RuleValues, std::optional<std::string>>;
 
 std::optional<nn::SamplingOptions> sampling_of(const SamplingValues& values) {
   const auto& [temperature, top_k, top_p, generator, generators] = values;
@@ -75,6 +78,19 @@ Options with_values(Options options, const SearchValues& values) {
       .rules(rules_of(rules));
 }
 
+template <typename Options>
+Options with_values(Options options, const SearchValues2& values) {
+  const auto& [beam, sampling, rules, stopping] = values;
+  if (stopping) {
+    constexpr std::array kNames{"at_once", "when_behind", "when_hopeless"};
+    const auto* found = std::ranges::find(kNames, *stopping);
+    TORCH_CHECK(found != kNames.end(), "attnops: early_stopping must be None, ",
+                R"("at_once", "when_behind" or "when_hopeless", got ")", *stopping, '"');
+    options.early_stopping(static_cast<nn::EarlyStopping>(found - kNames.begin()));
+  }
+  return with_values(std::move(options), SearchValues(beam, sampling, rules));
+}
+
 nn::SequenceMasks masks_of(const OptionalTensor& lengths, const OptionalTensor& mask) {
   return nn::SequenceMasks()
       .source_lengths(lengths.value_or(at::Tensor()))
@@ -94,11 +110,12 @@ class ArchivedModel : public torch::CustomClassHolder {
 
   std::string text() const { return description_.text(); }
 
+  template <typename Values>
   Found generate_from_source(const Parameters& parameters, const at::Tensor& source,
                              const OptionalTensor& source_lengths,
                              const OptionalTensor& source_mask, int64_t start_token,
                              std::optional<int64_t> end_token, int64_t max_length,
-                             const SearchValues& values) {
+                             const Values& values) {
     const auto options = with_values(nn::SearchOptions(start_token, end_token, max_length), values);
     return with_encoder_decoder(parameters, [&](auto& model) {
       return as_tuple(model->generate(source, options, masks_of(source_lengths, source_mask)));
@@ -106,11 +123,12 @@ class ArchivedModel : public torch::CustomClassHolder {
   }
 
   /// An encoder-decoder needs a source, and a language model takes none.
+  template <typename Values>
   Found search_from_prompts(const Parameters& parameters, const OptionalTensor& source,
                             const OptionalTensor& source_lengths, const OptionalTensor& source_mask,
                             const at::Tensor& prompts, const OptionalTensor& lengths,
                             int64_t max_tokens, const std::optional<std::vector<int64_t>>& ends,
-                            int64_t num_outputs, const SearchValues& values) {
+                            int64_t num_outputs, const Values& values) {
     const auto options = with_values(nn::GenerationOptions(max_tokens), values)
                              .end_tokens(ends.value_or(std::vector<int64_t>()))
                              .num_outputs(num_outputs);
@@ -174,8 +192,10 @@ c10::IValue archived(const Model& model) {
 TORCH_LIBRARY_FRAGMENT(attnops, library) {
   using Pointer = c10::intrusive_ptr<ArchivedModel>;
   library.class_<ArchivedModel>("_ArchivedModel")
-      .def("generate_from_source", &ArchivedModel::generate_from_source)
-      .def("search_from_prompts", &ArchivedModel::search_from_prompts)
+      .def("generate_from_source", &ArchivedModel::generate_from_source<SearchValues>)
+      .def("search_from_prompts", &ArchivedModel::search_from_prompts<SearchValues>)
+      .def("generate_from_source_2", &ArchivedModel::generate_from_source<SearchValues2>)
+      .def("search_from_prompts_2", &ArchivedModel::search_from_prompts<SearchValues2>)
       .def_pickle([](const Pointer& self) { return self->text(); },
                   [](const std::string& text) {
                     return c10::make_intrusive<ArchivedModel>(Description::parse(text));

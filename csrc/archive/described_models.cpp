@@ -28,9 +28,10 @@ class Walk {
       within(name).fields(value);
     } else if (!is_building()) {
       written_->set(path_ + name, field_text(value));
-    } else if (const std::string& text = description_->get(path_ + name);
-               !read_field(text, value)) {
-      refuse_as_damaged(fmt::format(R"({}{} cannot be "{}")", path_, name, text));
+    } else if (!description_->predates(path_ + name)) {
+      if (const std::string& text = description_->get(path_ + name); !read_field(text, value)) {
+        refuse_as_damaged(fmt::format(R"({}{} cannot be "{}")", path_, name, text));
+      }
     }
   }
 
@@ -41,6 +42,8 @@ class Walk {
     part(model, "target_embedding", model->target_embedding);
     part(model, "source_positions", model->source_positions);
     part(model, "target_positions", model->target_positions);
+    part(model, "source_norm", model->source_norm);
+    part(model, "target_norm", model->target_norm);
     part(model, "encoder", model->encoder);
     part(model, "decoder", model->decoder);
     part(model, "output", model->output);
@@ -80,7 +83,7 @@ class Walk {
     for_each_field(options, [this](const char* name, auto& value) { this->field(name, value); });
   }
 
-  /// `blank` has any values. When describing, `actual` has the module's.
+  /// `blank` has the defaults. When describing, `actual` has the module's.
   template <typename Options>
   Options transferred(Options blank, Options actual) const {
     const Walk own = within("options");

@@ -3,13 +3,14 @@
 #include <c10/util/Exception.h>
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstdint>
 
 namespace attnops::archive {
 namespace {
 
-constexpr int64_t kVersion = 1;
 constexpr std::string_view kHeading = "attnops model ";
 
 /// The last line, with the 64-bit FNV-1a hash of all before it. LibTorch checks no record's CRC,
@@ -22,7 +23,7 @@ std::string checksum_line(std::string_view lines) {
   return fmt::format("checksum {:016x}\n", hash);
 }
 
-void check_version(std::string_view text) {
+int64_t version_of(std::string_view text, int64_t latest) {
   int64_t version = 0;
   if (text.starts_with(kHeading)) {
     std::from_chars(text.data() + kHeading.size(), text.data() + text.size(), version);
@@ -30,8 +31,9 @@ void check_version(std::string_view text) {
   if (version < 1) {
     refuse_as_damaged(fmt::format(R"(it must start with "{}" and a version)", kHeading));
   }
-  TORCH_CHECK(version <= kVersion, "attnops: the archive's format version must be at most ",
-              kVersion, ", got ", version, ". Load it with a later release of attnops");
+  TORCH_CHECK(version <= latest, "attnops: the archive's format version must be at most ", latest,
+              ", got ", version, ". Load it with a later release of attnops");
+  return version;
 }
 
 }  // namespace
@@ -41,7 +43,8 @@ void refuse_as_damaged(const std::string& fault) {
 }
 
 Description Description::parse(std::string_view text) {
-  check_version(text);
+  Description description;
+  description.version_ = version_of(text, kVersion);
   std::string_view lines = text.substr(0, text.rfind("\nchecksum ") + 1);
   if (lines.empty() || text.substr(lines.size()) != checksum_line(lines)) {
     refuse_as_damaged("it must end with the checksum of its lines");
@@ -52,7 +55,6 @@ Description Description::parse(std::string_view text) {
     return line;
   };
   take_line();
-  Description description;
   while (!lines.empty()) {
     const std::string_view line = take_line();
     const size_t space = line.find(' ');
@@ -62,7 +64,7 @@ Description Description::parse(std::string_view text) {
 }
 
 std::string Description::text() const {
-  std::string lines = fmt::format("{}{}\n", kHeading, kVersion);
+  std::string lines = fmt::format("{}{}\n", kHeading, version_);
   for (const auto& [name, value] : values_) {
     lines += fmt::format("{} {}\n", name, value);
   }
@@ -75,6 +77,17 @@ const std::string& Description::get(const std::string& name) const {
     refuse_as_damaged("it must have a line for " + name);
   }
   return found->second;
+}
+
+bool Description::predates(const std::string& name) const {
+  constexpr std::array kSinceVersion2{"activation_dropout",  "attention_dropout",
+                                      "embedding_norm",      "final_norm",
+                                      "qk_norm_eps",         "rotary_context",
+                                      "rotary_factor",       "rotary_high_turns",
+                                      "rotary_low_turns",    "shared",
+                                      "source_convolutions", "tied_output_bias"};
+  return version_ < 2 && !values_.contains(name) &&
+         std::ranges::count(kSinceVersion2, name.substr(name.rfind('.') + 1)) > 0;
 }
 
 }  // namespace attnops::archive

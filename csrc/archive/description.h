@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
@@ -17,8 +18,13 @@ class Description {
   /// Neither has a line break, and the name has no space.
   void set(const std::string& name, std::string value) { values_[name] = std::move(value); }
   const std::string& get(const std::string& name) const;
+  /// Whether the text is older than that option, which then has its default.
+  bool predates(const std::string& name) const;
 
  private:
+  static constexpr int64_t kVersion = 2;
+
+  int64_t version_ = kVersion;
   std::map<std::string, std::string> values_;
 };
 

@@ -13,9 +13,14 @@ namespace attnops::archive {
 void for_each_field(nn::RelativePositionOptions& options, const auto& field) {
   ATTNOPS_FIELD(kind);
   ATTNOPS_FIELD(rotary_base);
+  ATTNOPS_FIELD(rotary_factor);
+  ATTNOPS_FIELD(rotary_low_turns);
+  ATTNOPS_FIELD(rotary_high_turns);
+  ATTNOPS_FIELD(rotary_context);
   ATTNOPS_FIELD(max_distance);
   ATTNOPS_FIELD(num_buckets);
   ATTNOPS_FIELD(bidirectional);
+  ATTNOPS_FIELD(shared);
 }
 
 void for_each_field(nn::PositionEmbeddingOptions& options, const auto& field) {
@@ -37,6 +42,7 @@ void for_each_attention_field(auto& options, const auto& field) {
   ATTNOPS_FIELD(window_left);
   ATTNOPS_FIELD(window_right);
   ATTNOPS_FIELD(positions);
+  ATTNOPS_FIELD(qk_norm_eps);
 }
 
 void for_each_field(nn::MultiheadAttentionOptions& options, const auto& field) {
@@ -48,6 +54,8 @@ void for_each_field(nn::MultiheadAttentionOptions& options, const auto& field) {
 void for_each_field(nn::LayerOptions& options, const auto& field) {
   for_each_attention_field(options, field);
   ATTNOPS_FIELD(dim_feedforward);
+  ATTNOPS_FIELD(attention_dropout);
+  ATTNOPS_FIELD(activation_dropout);
   ATTNOPS_FIELD(norm_first);
   ATTNOPS_FIELD(norm);
   ATTNOPS_FIELD(norm_eps);
@@ -85,6 +93,10 @@ void for_each_field(nn::EncoderDecoderOptions& options, const auto& field) {
   ATTNOPS_FIELD(scale_tied_logits);
   ATTNOPS_FIELD(source_dim);
   ATTNOPS_FIELD(max_source_length);
+  ATTNOPS_FIELD(source_convolutions);
+  ATTNOPS_FIELD(embedding_norm);
+  ATTNOPS_FIELD(final_norm);
+  ATTNOPS_FIELD(tied_output_bias);
 }
 
 void for_each_field(nn::RecurrentEncoderDecoderOptions& options, const auto& field) {

@@ -21,8 +21,8 @@ std::string read_file(const std::string& path) {
   }
   std::string bytes(size, '\0');
   if (!std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes))) {
-    throw std::runtime_error(fmt::format("cannot read {}: {}", path,
-                                         std::generic_category().message(errno)));
+    throw std::runtime_error(
+        fmt::format("cannot read {}: {}", path, std::generic_category().message(errno)));
   }
   return bytes;
 }

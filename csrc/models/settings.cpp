@@ -16,7 +16,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-std::shared_ptr<const Json> read_object(const std::string& path) try {
+std::shared_ptr<const Json> read_json(const std::string& path, Json::value_t type) try {
   // Printing and comparing a value take a frame of the stack for each of its levels.
   const auto limit_depth = [&](int depth, Json::parse_event_t, const Json&) {
     if (depth > 64) {
@@ -25,9 +25,9 @@ std::shared_ptr<const Json> read_object(const std::string& path) try {
     return true;
   };
   auto object = std::make_shared<const Json>(Json::parse(read_file(path), limit_depth));
-  if (!object->is_object()) {
-    throw std::runtime_error(
-        fmt::format("{} must hold an object, got {}", path, object->type_name()));
+  if (object->type() != type) {
+    throw std::runtime_error(fmt::format("{} must hold an {}, got {}", path, Json(type).type_name(),
+                                         object->type_name()));
   }
   return object;
 } catch (const Json::exception& error) {
@@ -41,7 +41,8 @@ bool is_within(const Json& value, int64_t least, int64_t end) {
 }  // namespace
 
 Settings::Settings(const std::string& path)
-    : Settings(read_object(path), path + ": ", std::make_shared<ReadValues>()) {}
+    : Settings(read_json(path, Json::value_t::object), path + ": ",
+               std::make_shared<ReadValues>()) {}
 
 Settings::Settings(std::shared_ptr<const Json> object, std::string place,
                    std::shared_ptr<ReadValues> read)
@@ -51,6 +52,12 @@ Settings Settings::if_present(const std::string& path) {
   return std::filesystem::exists(path)
              ? Settings(path)
              : Settings(std::make_shared<Json>(), path + ": ", std::make_shared<ReadValues>());
+}
+
+std::vector<Settings> Settings::list(const std::string& path) {
+  const auto whole =
+      std::make_shared<const Json>(Json{{"", *read_json(path, Json::value_t::array)}});
+  return Settings(whole, path + ": ", std::make_shared<ReadValues>()).children("");
 }
 
 bool Settings::has(const std::string& name) const {

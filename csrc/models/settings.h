@@ -19,6 +19,8 @@ class Settings {
   explicit Settings(const std::string& path);
   /// With no such file, there are no settings.
   static Settings if_present(const std::string& path);
+  /// For a file that holds a list of objects.
+  static std::vector<Settings> list(const std::string& path);
 
   /// This does not count as reading it.
   bool has(const std::string& name) const;

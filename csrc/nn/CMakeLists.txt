@@ -10,6 +10,7 @@ add_library(attnops_nn OBJECT
   generation/search_options.cpp
   generation/token_model.cpp
   generation/token_rules.cpp
+  layers/adapters.cpp
   layers/cached_attention.cpp
   layers/decoder_layer.cpp
   layers/dropout.cpp
@@ -31,9 +32,11 @@ add_library(attnops_nn OBJECT
   networks/language_model.cpp
   networks/real_tokens.cpp
   networks/recurrent_encoder_decoder.cpp
+  networks/token_encoder.cpp
   networks/tokens.cpp
   parts.cpp
   training/adamw.cpp
+  training/lora.cpp
   training/output_loss.cpp
   training/recompute.cpp
   weights/fingerprint.cpp

@@ -17,6 +17,24 @@ void check_tree(const torch::nn::Module& module) {
   }
 }
 
+SeparateParts::SeparateParts(torch::nn::Module& module) {
+  const auto separate = [&](torch::nn::Module& part) {
+    if (auto* ours = dynamic_cast<OwnsParts*>(&part)) {
+      owners_.emplace_back(ours)->separate_shared();
+    }
+  };
+  separate(module);
+  for (const auto& part : module.modules(/*include_self=*/false)) {
+    separate(*part);
+  }
+}
+
+SeparateParts::~SeparateParts() {
+  for (OwnsParts* owner : owners_) {
+    owner->join_shared();
+  }
+}
+
 void check_members(const Checks& checks, const torch::nn::Module& owner,
                    std::initializer_list<Member> members) {
   const auto children = owner.children();

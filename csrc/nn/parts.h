@@ -21,6 +21,18 @@ void check_if_ours(const torch::nn::Module& module);
 /// The module and all within it.
 void check_tree(const torch::nn::Module& module);
 
+/// For as long as it lives, no parts within the module share a parameter by their options.
+class SeparateParts {
+ public:
+  explicit SeparateParts(torch::nn::Module& module);
+  SeparateParts(const SeparateParts&) = delete;
+  SeparateParts& operator=(const SeparateParts&) = delete;
+  ~SeparateParts();
+
+ private:
+  std::vector<OwnsParts*> owners_;
+};
+
 /// A member of a module, and whether the module's options call for it.
 struct Member {
   template <typename Holder>

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <stdexcept>
 #include <utility>
@@ -12,6 +13,12 @@ namespace examples {
 
 void add_beam_flag(CLI::App& app, int64_t& beam_size) {
   app.add_option("--beam", beam_size, "The beam's width; 1 is greedy")->check(CLI::Range(1, 1024));
+}
+
+bool is_cut(const Tokens& output, const attnops::nn::GenerationOptions& options) {
+  return std::ssize(output) == options.max_tokens() &&
+         (!options.rules().forced_last_tokens().empty() ||
+          std::ranges::count(options.end_tokens(), output.back()) == 0);
 }
 
 void DecodeFlags::add_to(CLI::App& app) {

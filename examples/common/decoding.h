@@ -9,14 +9,19 @@
 #include <string_view>
 #include <vector>
 
+#include "attnops/nn/generation.h"
 #include "common/heat_map.h"
 #include "common/text.h"
+#include "common/vocabulary.h"
 #include "io/exit_status.h"
 #include "io/output_file.h"
 
 namespace examples {
 
 void add_beam_flag(CLI::App& app, int64_t& beam_size);
+
+/// Whether a search's output was ended by its limit, and not by the model.
+bool is_cut(const Tokens& output, const attnops::nn::GenerationOptions& options);
 
 constexpr size_t kMapsInSvg = 16;
 

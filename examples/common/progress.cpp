@@ -30,12 +30,12 @@ std::string cut_to_terminal(const std::string& line) {
   return is_known ? line.substr(0, size.ws_col - 1) : line;
 }
 
+}  // namespace
+
 std::string as_clock_time(double seconds) {
   const int64_t whole = std::llround(seconds);
   return fmt::format("{}:{:02}", whole / 60, whole % 60);
 }
-
-}  // namespace
 
 ProgressReport::ProgressReport(double share, double seconds)
     : has_bar_(can_redraw_a_line()), start_{share, seconds}, last_shown_(start_) {}

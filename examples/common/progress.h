@@ -1,8 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace examples {
+
+/// Such as "1:05".
+std::string as_clock_time(double seconds);
 
 /// Shows on standard output how far training has come. A terminal gets a bar that redraws itself,
 /// and that any other output replaces. A log gets a line at each tenth, and at least each minute.

@@ -92,7 +92,8 @@ double Trainer::differentiate(const Batch& batch,
   }
   std::vector<at::Tensor> summed{loss.detach()};
   for (at::Tensor& parameter : parameters) {
-    if (!parameter.grad().defined()) {
+    // Every replica must have the same tensors to add.
+    if (!parameter.grad().defined() && replicas.size > 1) {
       parameter.mutable_grad() = at::zeros_like(parameter);
     }
     summed.push_back(parameter.grad());

@@ -128,6 +128,9 @@ void OutputFile::check() const {
       (exists && access(target_.c_str(), W_OK) != 0)) {
     refuse("be a place that may be written");
   }
+  if (exists && existing.st_size > 0 && kind_.name.empty()) {
+    refuse("not replace a file unless it is empty");
+  }
   if (exists && existing.st_size > 0 && !is_of_kind(target_, kind_)) {
     refuse(fmt::format("not replace a file unless it is empty or {}", kind_.name));
   }

@@ -18,6 +18,9 @@ struct FileKind {
 
 inline const FileKind kPicture{"a picture that these programs drew", R"(<svg class="attnops" )"};
 
+/// For a format with no place for a mark, whose files could be anyone's. None is replaced.
+inline const FileKind kUnmarked{};
+
 /// A file that a flag names. Make it before any work: it throws unless the path can be written, and
 /// is new, empty or an earlier output of its kind. An empty path is no file.
 class OutputFile {

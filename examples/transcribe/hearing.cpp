@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "common/batches.h"
+#include "common/decoding.h"
 #include "transcribe/timestamps.h"
 
 namespace examples::transcribe {
@@ -20,37 +21,24 @@ bool is_speech(double no_speech, double mean_log_prob, bool has_ended) {
   return no_speech < kClearSpeech || no_speech < sureness || sureness > 0.6;
 }
 
-/// `first` is the logits after the start token.
-Tokens prompt_for(const WhisperSettings& settings, const at::Tensor& first) {
-  Tokens prompt{settings.start_token};
-  if (const Tokens& choices = settings.language_tokens; !choices.empty()) {
-    prompt.push_back(choices[first.index_select(0, at::tensor(choices)).argmax().item<int64_t>()]);
-  }
-  if (settings.task_token) {
-    prompt.push_back(*settings.task_token);
-  }
-  prompt.push_back(settings.no_timestamps_token);
-  return prompt;
-}
-
 /// One pass of the model over a batch of windows, which it encodes once for all its searches.
 class Hearing {
  public:
   Hearing(Whisper& model, std::vector<Heard>& batch, int64_t beam_size)
       : model_(model), settings_(model.settings), batch_(batch), beam_size_(beam_size) {
-    std::vector<at::Tensor> features;
-    features.reserve(batch.size());
+    std::vector<at::Tensor> sounds;
+    sounds.reserve(batch.size());
     for (const Heard& heard : batch) {
-      features.push_back(model.features_of(heard.window.samples));
+      sounds.push_back(at::tensor(heard.window.samples));
     }
-    device_ = features[0].device();
-    decoder_ = model.network->searchable(at::stack(std::exchange(features, {})));
+    device_ = model.network->conv1_weight.device();
+    decoder_ = model.network->searchable(model.features_of(std::exchange(sounds, {})));
     const at::Tensor first = logits_after(std::vector(batch.size(), Tokens{settings_.start_token}));
     // In every Whisper, the token for no speech comes just before the one for no times.
     no_speech_ = first.softmax(1).select(1, settings_.no_timestamps_token - 1);
     for (size_t n = 0; n < batch.size(); ++n) {
       if (batch[n].prompt.empty()) {
-        batch[n].prompt = prompt_for(settings_, first[n]);
+        batch[n].prompt = settings_.prompt_for(first[n]);
       }
     }
   }
@@ -100,6 +88,8 @@ class Hearing {
     return model_.network->options.max_length() - std::ssize(batch_[0].prompt);
   }
 
+  attnops::nn::GenerationOptions options() const { return model_.search.greedy(room()); }
+
   /// The windows that are not chosen end at once.
   attnops::nn::Hypotheses search(const Choice& chosen, bool with_times, int64_t beam_size) {
     std::vector<Tokens> prompts;
@@ -108,23 +98,17 @@ class Hearing {
       prompts.emplace_back(batch_[n].prompt.begin(), batch_[n].prompt.end() - (with_times ? 1 : 0));
       is_idle.push_back(chosen[n] ? 0 : 1);
     }
-    const auto on_device = [&](const Tokens& tokens) {
-      return at::tensor(tokens, at::kLong).to(device_);
-    };
-    const at::Tensor always = on_device(settings_.suppressed);
-    const at::Tensor at_first = at::cat({always, on_device(settings_.suppressed_at_first)});
     const auto restrict = [&](at::Tensor& logits, const at::Tensor&, const at::Tensor& tokens) {
-      const bool is_first = tokens.size(1) == 0;
-      logits.index_fill_(1, is_first ? at_first : always, -INFINITY);
+      settings_.suppress(logits, tokens.size(1));
       if (with_times) {
         keep_segments(settings_, logits, tokens);
       }
-      if (is_first) {
-        logits.masked_fill_(on_device(is_idle).to(at::kBool).unsqueeze(1), -INFINITY);
+      if (tokens.size(1) == 0) {
+        logits.masked_fill_(at::tensor(is_idle).to(device_, at::kBool).unsqueeze(1), -INFINITY);
       }
     };
     return attnops::nn::search(*decoder_, pad(prompts, device_).tokens,
-                               model_.search.options(room(), beam_size).logits_hook(restrict));
+                               options().beam_size(beam_size).logits_hook(restrict));
   }
 
   void decode(const Choice& chosen, bool with_times) {
@@ -151,11 +135,11 @@ class Hearing {
                   "the model's generation settings must leave a token to choose, got none");
       const auto length = judged.lengths[n].item<double>();
       const double mean_log_prob =
-          judged.scores[n].item<double>() * std::pow(length, model_.search.length_penalty - 1);
+          judged.scores[n].item<double>() * std::pow(length, options().length_penalty() - 1);
       const bool has_speech = is_speech(no_speech_[n].item<double>(), mean_log_prob,
                                         length < static_cast<double>(room()));
       heard.text = has_speech ? to_tokens(best.tokens[n][0].slice(0, 0, heard.steps)) : Tokens();
-      heard.is_cut = has_speech && model_.search.is_cut(heard.text, room());
+      heard.is_cut = has_speech && is_cut(heard.text, options());
       std::erase(heard.text, settings_.end_token);
     }
   }

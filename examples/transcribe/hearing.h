@@ -1,9 +1,12 @@
 #pragma once
 
-#include "transcribe/whisper.h"
+#include "attnops/models/speech_to_text.h"
+#include "common/vocabulary.h"
 #include "transcribe/windows.h"
 
 namespace examples::transcribe {
+
+using Whisper = attnops::models::SpeechToText;
 
 /// A stretch of sound, and what is said in it.
 struct Heard {

@@ -1,11 +1,12 @@
-// Writes down speech with a pretrained Whisper, loaded into attnops::nn::EncoderDecoder.
+// Writes down speech with a pretrained Whisper.
 
 #include <c10/core/InferenceMode.h>
 #include <fmt/format.h>
 
 #include "common/decoding.h"
 #include "common/program.h"
-#include "pretrained/rate.h"
+#include "common/progress.h"
+#include "common/rate.h"
 #include "transcribe/word_times.h"
 
 namespace examples::transcribe {
@@ -17,12 +18,21 @@ struct Flags {
   std::vector<std::string> files;
   std::string language;
   size_t batch_size = 8;
-  std::string times;
+  std::string times, srt, vtt;
   bool tokens = false;
   DecodeFlags decoding{.beam_size = 4, .svg = {}};
 };
 
 constexpr std::string_view kTimesHeader = "file\tstart\tend\tword\n";
+
+Whisper load(const Flags& flags, at::Device device) try {
+  return Whisper(
+      flags.model,
+      attnops::models::LoadOptions().device(device).precision(flags.precision).for_inference(true),
+      flags.language);
+} catch (const std::invalid_argument& error) {  // It starts with the argument's name.
+  throw std::invalid_argument(fmt::format("--{}", error.what()));
+}
 
 class Transcriber {
  public:
@@ -30,8 +40,9 @@ class Transcriber {
       : flags_(flags),
         times_file_("--times", flags.times, {"a table of word times", kTimesHeader}),
         svg_file_("--svg", flags.decoding.svg, kPicture),
-        model_(flags.model, flags.language, {device, flags.precision}),
-        tokenizer_(flags.model + "/tokenizer.json", model_.network->options.target_vocab_size()),
+        srt_file_("--srt", flags.srt, kUnmarked),
+        vtt_file_("--vtt", flags.vtt, {"captions that this program wrote", kWebVttHeader}),
+        model_(load(flags, device)),
         texts_(flags.files.size()) {}
 
   /// A file that cannot be read gets a line too, so that the others keep their places.
@@ -44,9 +55,8 @@ class Transcriber {
       while (true) {
         Window window;
         try {
-          window =
-              (windows ? *windows : windows.emplace(flags_.files[file], model_.window_samples()))
-                  .next();
+          window = (windows ? *windows : windows.emplace(flags_.files[file], model_.max_samples()))
+                       .next();
         } catch (const std::runtime_error& error) {
           write_message(fmt::format("transcribe: {}\n", error.what()));
           status = 1;
@@ -57,8 +67,14 @@ class Transcriber {
         waiting_.push_back(std::move(window));
         waiting_files_.push_back(file);
         if (waiting_.size() == flags_.batch_size) {
+          const Window& last = waiting_.back();
+          const double reached = last.start_seconds + 1.0 * last.samples.size() / kSampleRate;
+          const bool is_long = !last.is_whole;
           hear_waiting();
           print_before(file);
+          if (is_long && windows) {
+            show_progress(file, reached, windows->seconds());
+          }
         }
       }
     }
@@ -69,12 +85,20 @@ class Transcriber {
     // A mistyped name must not cost the earlier outputs.
     if (status == 0 || !drawn_.empty()) {
       times_file_.write(times_);
+      srt_file_.write(as_srt(words_));
+      vtt_file_.write(as_web_vtt(words_));
       svg_file_.write(draw_as_svg(drawn_));
     }
     return status;
   }
 
  private:
+  void show_progress(size_t file, double reached, double length) const {
+    write_message(fmt::format("transcribe: {}: heard {}{}\n", flags_.files[file],
+                              as_clock_time(reached),
+                              length + 1 >= reached ? " of " + as_clock_time(length) : ""));
+  }
+
   void hear_waiting() {
     const auto results = hear(model_, std::exchange(waiting_, {}), flags_.decoding.beam_size);
     for (size_t n = 0; n < results.size(); ++n) {
@@ -88,21 +112,20 @@ class Transcriber {
   void record(size_t file, const Heard& heard) {
     rate_.tokens += heard.steps;
     for (const int64_t token : heard.text) {
-      texts_[file] += flags_.tokens ? fmt::format(" {}", token)
-                                    : std::string(text_of(token, model_, tokenizer_));
+      texts_[file] += flags_.tokens ? fmt::format(" {}", token) : text_of(token, model_);
     }
     if (heard.is_cut) {
       write_message(
           fmt::format("transcribe: {}: the text from {:.1f} s on is cut at the model's {} tokens\n",
                       flags_.files[file], heard.window.start_seconds, heard.steps));
     }
-    if (heard.text.empty() || (flags_.times.empty() && !flags_.decoding.draws())) {
+    if (heard.text.empty() || !(times_file_ || srt_file_ || vtt_file_ || flags_.decoding.draws())) {
       return;
     }
-    const auto [picture, spans] = time_words(model_, tokenizer_, heard);
-    for (size_t word = 0; word < spans.size(); ++word) {
-      times_ += fmt::format("{}\t{:.2f}\t{:.2f}\t{}\n", file + 1, spans[word].first,
-                            spans[word].second, picture.output[word]);
+    const auto [picture, words] = time_words(model_, heard);
+    for (const TimedWord& word : words) {
+      times_ += fmt::format("{}\t{:.2f}\t{:.2f}\t{}\n", file + 1, word.start, word.end, word.text);
+      words_.push_back(word);
     }
     if (flags_.decoding.heat_map) {
       write_message(fmt::format("{}\n", draw_as_text(picture)));
@@ -119,14 +142,14 @@ class Transcriber {
   }
 
   const Flags& flags_;
-  OutputFile times_file_, svg_file_;
+  OutputFile times_file_, svg_file_, srt_file_, vtt_file_;
   Whisper model_;
-  BytePairs tokenizer_;
   std::vector<Window> waiting_;
   std::vector<size_t> waiting_files_;
   std::vector<std::string> texts_;
   size_t printed_ = 0;
   std::string times_{kTimesHeader};
+  std::vector<TimedWord> words_;
   std::vector<Alignment> drawn_;
   Rate rate_;
 };
@@ -155,10 +178,17 @@ int main(int argc, char** argv) {
   app.add_option("--batch-size", flags.batch_size, "Windows of 30 seconds at a time")
       ->check(CLI::Range(1, 256));
   app.add_option("--times", flags.times, "Write each word's start and end to this file");
+  app.add_option("--srt", flags.srt, "Write captions for one recording to this file, as SRT");
+  app.add_option("--vtt", flags.vtt, "The same, as WebVTT");
   app.add_flag("--tokens", flags.tokens,
                "Write the numbers of the tokens, not the text that they spell");
   flags.decoding.add_to(app);
 
-  return run_program(app, argc, argv,
-                     [&] { return transcribe::Transcriber(flags, common.start()).run(); });
+  return run_program(app, argc, argv, [&] {
+    if (flags.files.size() > 1 && !(flags.srt + flags.vtt).empty()) {
+      throw std::invalid_argument(
+          fmt::format("--srt and --vtt need one recording, got {}", flags.files.size()));
+    }
+    return transcribe::Transcriber(flags, common.start()).run();
+  });
 }

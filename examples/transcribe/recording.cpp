@@ -149,6 +149,10 @@ void Recording::fill(std::vector<float>& samples, size_t count) {
   }
 }
 
+double Recording::seconds() const {
+  return static_cast<double>(std::max<int64_t>(decoder_->file->duration, 0)) / AV_TIME_BASE;
+}
+
 void Recording::require_whole() const {
   if (decoder_->is_damaged) {
     decoder_->fail("some or all of it is damaged, and was left out");

@@ -23,6 +23,8 @@ class Recording {
   void fill(std::vector<float>& samples, size_t count);
   /// Throws if a damaged part has been left out.
   void require_whole() const;
+  /// Its length as the file states it, which may be an estimate. 0 if it states none.
+  double seconds() const;
 
  private:
   struct Decoder;

@@ -1,10 +1,13 @@
 #pragma once
 
-#include "transcribe/whisper_settings.h"
+#include "attnops/models/speech_to_text.h"
+#include "common/vocabulary.h"
 
 // With timestamps, Whisper writes segments: each is a time, some text, and a time again. A time
 // counts the frames of 20 ms from the window's start.
 namespace examples::transcribe {
+
+using attnops::models::WhisperSettings;
 
 /// Forbids the tokens that would break that form, as transformers does. `tokens` (N, T) is what
 /// each row of `logits` has so far.

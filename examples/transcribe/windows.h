@@ -34,6 +34,7 @@ class Windows {
   /// The next that is not silent. It has no samples once the recording has ended. If a part was
   /// left out as damaged, it then throws instead.
   Window next();
+  double seconds() const { return recording_.seconds(); }
 
  private:
   void drop(size_t count);

@@ -5,19 +5,19 @@
 #include <limits>
 
 #include "attnops/nn/decoder_layer.h"
-#include "transcribe/spectrogram.h"
 #include "transcribe/word_starts.h"
 
 namespace examples::transcribe {
 namespace {
 
-constexpr double kSecondsPerPosition = 2.0 * kHop / kSampleRate;
+constexpr int64_t kSamplesPerPosition = 320;
+constexpr double kSecondsPerPosition = 1.0 * kSamplesPerPosition / kSampleRate;
 
 /// (alignment heads, text + 1, positions): where each looked as it chose each token, and the end.
 at::Tensor alignment_weights(Whisper& model, const Heard& heard) {
   const Window& window = heard.window;
   attnops::nn::EncoderDecoder& network = model.network;
-  const at::Tensor memory = network->encode(model.features_of(window.samples).unsqueeze(0));
+  const at::Tensor memory = network->encode(model.features_of({at::tensor(window.samples)}));
   const at::Tensor tokens = at::cat({at::tensor(heard.prompt), at::tensor(heard.text)});
   at::Tensor x =
       network->target_positions(network->target_embedding(tokens.unsqueeze(0).to(memory.device())));
@@ -40,7 +40,7 @@ at::Tensor alignment_weights(Whisper& model, const Heard& heard) {
     }
     x = layer.forward(x, memory);
   }
-  const int64_t positions = std::max<int64_t>(1, std::ssize(window.samples) / (2 * kHop));
+  const int64_t positions = std::max<int64_t>(1, std::ssize(window.samples) / kSamplesPerPosition);
   return at::stack(chosen).slice(1, std::ssize(heard.prompt) - 1).slice(2, 0, positions).cpu();
 }
 
@@ -84,14 +84,11 @@ std::vector<int64_t> first_positions(const at::Tensor& affinity) {
 
 }  // namespace
 
-std::string_view text_of(int64_t token, const Whisper& model, const BytePairs& tokenizer) {
-  const WhisperSettings& settings = model.settings;
-  const bool is_marker = (token >= settings.end_token && token <= settings.no_timestamps_token) ||
-                         settings.is_timestamp(token);
-  return is_marker ? "" : std::string_view(tokenizer.bytes_of(token));
+std::string text_of(int64_t token, const Whisper& model) {
+  return model.is_marker(token) ? "" : model.tokenizer.bytes_of(token);
 }
 
-TimedWords time_words(Whisper& model, const BytePairs& tokenizer, const Heard& heard) {
+TimedWords time_words(Whisper& model, const Heard& heard) {
   const Window& window = heard.window;
   const at::Tensor weights = alignment_weights(model, heard);
   const std::vector<int64_t> firsts = first_positions(affinities(weights));
@@ -110,7 +107,7 @@ TimedWords time_words(Whisper& model, const BytePairs& tokenizer, const Heard& h
   std::vector<size_t> starts;  // of each token in the text, and the end
   for (const int64_t token : heard.text) {
     starts.push_back(text.size());
-    text += text_of(token, model, tokenizer);
+    text += text_of(token, model);
   }
   starts.push_back(text.size());
   for (int64_t first = 0, end = 1; first < std::ssize(heard.text); first = end++) {
@@ -127,7 +124,8 @@ TimedWords time_words(Whisper& model, const BytePairs& tokenizer, const Heard& h
                                           shades.const_data_ptr<float>() + shades.numel());
       // The path gives every position to some word, those of a pause too.
       const auto [start, stop] = sounding_part(window, firsts[first], firsts[end]);
-      result.spans.emplace_back(seconds_at(start), seconds_at(stop));
+      result.words.push_back(
+          {word, seconds_at(start), seconds_at(stop), text[starts[first]] == ' '});
     }
   }
   return result;

@@ -1,4 +1,4 @@
-"""The generate and fine_tune examples, on tiny models with random weights."""
+"""The generate example, on tiny models with random weights."""
 
 import json
 import re
@@ -8,9 +8,9 @@ import subprocess
 import pytest
 import torch
 import transformers
-from checkpoints import SENTENCES, edit_json, edit_weights, randomised, train_tokenizer
+from checkpoints import CHATML, SENTENCES, edit_json, edit_weights, randomised, train_tokenizer
 from programs import command, fail, run, succeed
-from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers, processors
+from tokenizers import Regex, Tokenizer, pre_tokenizers, processors
 
 SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 TOKENS = {"vocab_size": 410, "bos_token_id": 400, "eos_token_id": [400, 7, 90], "pad_token_id": 400}
@@ -225,14 +225,6 @@ def test_prompts_are_split_as_the_tokenizers_package_does(folder, steps):
     assert [prompt for prompt, _ in found] == [tokenizer.encode(line).ids for line in lines]
 
 
-CHATML = (
-    "{% for message in messages %}{% if loop.first and messages[0]['role'] != 'system' %}"
-    "{{ '<|im_start|>system\nBe brief.<|im_end|>\n' }}{% endif %}"
-    "{{'<|im_start|>' + message['role'] + '\n' + message['content'] + '<|im_end|>' + '\n'}}"
-    "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
-)
-
-
 def test_chat_follows_the_template_and_refuses_another(folder):
     assert "chat_template must be plain ChatML" in fail("generate", "--model", folder, "--chat")
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
@@ -246,6 +238,29 @@ def test_chat_follows_the_template_and_refuses_another(folder):
     assert sly[0].count(402) == 2
     (folder / "chat_template.jinja").write_text("{{ bos_token }}" + CHATML)
     assert "chat_template must be plain ChatML" in fail("generate", "--model", folder, "--chat")
+
+
+def test_a_conversation_remembers_its_lines_and_its_system_message(folder):
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
+    tokenizer.chat_template = CHATML
+    tokenizer.save_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    lines, flags = PROMPTS[:3], ("--system", "Be kind.", "--max-tokens", 6)
+    messages, ends = [{"role": "system", "content": "Be kind."}], [*TOKENS["eos_token_id"], 402]
+    turns = tokens_of(folder, lines, "--conversation", *flags)
+    for line, (prompt, output) in zip(lines, turns, strict=True):
+        messages.append({"role": "user", "content": line})
+        assert (
+            prompt == tokenizer.apply_chat_template(messages, add_generation_prompt=True).input_ids
+        )
+        whole = model.generate(torch.tensor([prompt]), max_new_tokens=6, eos_token_id=ends)
+        assert whole[0].tolist() == prompt + output
+        answer = tokenizer.decode([x for x in output if x not in ends], skip_special_tokens=True)
+        messages.append({"role": "assistant", "content": answer})
+    apart = tokens_of(folder, lines, "--chat", *flags)
+    assert apart[0] == turns[0]
+    assert len(apart[2][0]) < len(turns[2][0])
+    assert "--system needs --chat" in fail("generate", "--model", folder, *flags)
 
 
 def test_in_a_chat_an_added_token_that_is_not_special_is_one_token(folder):
@@ -276,13 +291,9 @@ def test_added_tokens_come_from_the_other_files_too(folder, file, content):
     assert "line 1: <far> must be among the model's 410 tokens" in message
 
 
-@pytest.mark.parametrize(
-    "setting",
-    [{"add_prefix_space": True}, {"split_special_tokens": True}, {"extra_special_tokens": ["<a>"]}],
-)
-def test_a_tokenizer_s_setting_that_is_not_applied_is_named(folder, setting):
-    (folder / "tokenizer_config.json").write_text(json.dumps(setting))
-    assert f"{next(iter(setting))} must" in fail("generate", "--model", folder)
+def test_a_tokenizer_s_setting_that_is_not_applied_is_named(folder):
+    (folder / "tokenizer_config.json").write_text('{"split_special_tokens": true}')
+    assert "split_special_tokens must" in fail("generate", "--model", folder)
 
 
 def test_settings_that_change_nothing_are_passed_over(folder):
@@ -309,14 +320,10 @@ def test_a_weight_that_is_left_over_is_named(tmp_path, kind):
         ("config", {"logit_softcap": 30}, "logit_softcap must be absent"),
         ("generation_config", {"bad_words_ids": [[5]]}, "bad_words_ids must be absent"),
         ("generation_config", {"next_year_s_rule": 1}, "next_year_s_rule must be absent"),
-        ("tokenizer", {"normalizer": json.loads(normalizers.NFC().__getstate__())}, "NFC"),
-        ("tokenizer", {"pre_tokenizer": {"type": "Metaspace"}}, "pre_tokenizer.type must be"),
+        ("tokenizer", {"normalizer": {"type": "Nmt"}}, "Nmt"),
+        ("tokenizer", {"pre_tokenizer": {"type": "UnicodeScripts"}}, "pre_tokenizer.type must be"),
     ],
 )
 def test_what_cannot_be_honoured_is_named(folder, file, change, message):
     edit_json(folder / f"{file}.json", **change)
     assert message in fail("generate", "--model", folder)
-
-
-def test_fine_tune_learns_a_sentence(folder):
-    assert succeed("fine_tune", folder, "The", "house is red.") == "The house is red.\n"

@@ -1,6 +1,8 @@
 """The transcribe example, on a tiny Whisper with random weights and windows of 2 seconds."""
 
+import html
 import os
+import re
 import shutil
 import subprocess
 from xml.etree import ElementTree
@@ -10,62 +12,17 @@ import pytest
 import soundfile
 import torch
 import transformers
-from checkpoints import edit_json, edit_weights, randomised, train_tokenizer
+from checkpoints import edit_json, edit_weights
+from families import save_whisper
 from programs import command, fail, run, succeed
 
-SPECIAL = ["endoftext", "startoftranscript", "en", "de", "translate", "transcribe"]
-SPECIAL += ["nospeech", "notimestamps"]
 END, START, ENGLISH, GERMAN, TRANSLATE, TRANSCRIBE, NO_SPEECH, NO_TIMES = range(400, 408)
 RATE = 16000
 
 
-def save(folder, timestamps=0):
-    train_tokenizer(folder, [f"<|{name}|>" for name in SPECIAL])
-    torch.manual_seed(0)
-    sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 40}
-    tokens = {
-        "pad_token_id": END,
-        "bos_token_id": END,
-        "eos_token_id": END,
-        "decoder_start_token_id": START,
-    }
-    config = transformers.WhisperConfig(
-        **{
-            f"{stack}_{name}": size
-            for stack in ("encoder", "decoder")
-            for name, size in sizes.items()
-        },
-        **tokens,
-        vocab_size=NO_TIMES + 1 + timestamps,
-        d_model=24,
-        num_mel_bins=20,
-        max_source_positions=100,
-        max_target_positions=20,
-    )
-    model = randomised(transformers.WhisperForConditionalGeneration(config))
-    # Or its last token would decide its next one, whatever it hears.
-    with torch.no_grad():
-        for layer in model.model.decoder.layers:
-            layer.encoder_attn.out_proj.weight *= 3
-        model.model.decoder.embed_positions.weight *= 8
-    model.generation_config = transformers.GenerationConfig(
-        **tokens,
-        max_length=20,
-        is_multilingual=True,
-        lang_to_id={"<|en|>": ENGLISH, "<|de|>": GERMAN},
-        task_to_id={"transcribe": TRANSCRIBE, "translate": TRANSLATE},
-        no_timestamps_token_id=NO_TIMES,
-        suppress_tokens=[*range(0, 400, 3), *range(START, NO_TIMES + 1)],
-        begin_suppress_tokens=[*range(1, 400, 3), END],
-    )
-    model.save_pretrained(folder)
-    transformers.WhisperFeatureExtractor(feature_size=20, chunk_length=2).save_pretrained(folder)
-    return folder
-
-
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    return save(tmp_path_factory.mktemp("whisper"))
+    return save_whisper(tmp_path_factory.mktemp("whisper"))
 
 
 @pytest.fixture
@@ -138,7 +95,7 @@ def test_the_checkpoint_s_settings_are_applied(folder, files, settings):
 
 def test_with_timestamps_it_goes_on_from_where_the_text_ended(tmp_path):
     """Up to there, the text is that of one pass of transformers."""
-    folder = save(tmp_path, timestamps=101)
+    folder = save_whisper(tmp_path, timestamps=101)
     # No segment can end after the first second, though the sound goes on.
     suppressed = [*range(END, NO_TIMES + 1), *range(NO_TIMES + 51, NO_TIMES + 102)]
     edit_json(
@@ -315,3 +272,23 @@ def test_what_cannot_be_honoured_is_named(folder):
     assert "hop_length must be 160, got 128" in fail(*words)
     edit_json(folder / "config.json", decoder_ffn_dim=41)
     assert "decoder_ffn_dim must be 40, got 41" in fail(*words)
+
+
+def test_captions_hold_the_words_and_a_long_recording_shows_progress(folder, tmp_path):
+    talk = write(tmp_path / "talk.wav", np.concatenate(CLIPS * 2))
+    srt, vtt = tmp_path / "talk.srt", tmp_path / "talk.vtt"
+    words = "transcribe", "--model", folder, "--beam", 1, "--batch-size", 2, talk
+    result = run(*words, "--srt", srt, "--vtt", vtt)
+    assert result.returncode == 0
+    assert re.search(r"talk.wav: heard 0:0\d of 0:08\n", result.stderr)
+    spoken = "".join(result.stdout.split())
+    for file, restore in [(srt, lambda text: text.replace("\u2060", "")), (vtt, html.unescape)]:
+        cues = re.findall(r"(\S+) --> (\S+)\n((?:.+\n)+)", file.read_text())
+        assert "".join(restore("".join(text for _, _, text in cues)).split()) == spoken
+        times = [time for start, end, _ in cues for time in (start, end)]
+        assert len(times) >= 4
+        assert times == sorted(times)
+
+    succeed(*words, "--vtt", vtt)
+    assert "--srt must not replace a file unless it is empty" in fail(*words, "--srt", srt)
+    assert "need one recording, got 2" in fail(*words, talk, "--vtt", vtt)

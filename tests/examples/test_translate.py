@@ -1,4 +1,4 @@
-"""The translate example, on a tiny T5 with random weights."""
+"""The translate example, on a tiny T5 and a tiny BART with random weights."""
 
 import json
 import shutil
@@ -11,6 +11,8 @@ import sentencepiece
 import torch
 import transformers
 from checkpoints import edit_json, edit_weights
+from families import END as BART_END
+from families import load_stock, save_family, tokenizer_of
 from programs import fail, run, succeed
 
 SENTENCES = (Path(__file__).parents[2] / "examples/translate/sentences.txt").read_text("utf-8")
@@ -106,6 +108,25 @@ def test_the_checkpoint_s_rules_are_applied(folder, rule):
     assert assert_translates_as_transformers(folder, lines) != without
 
 
+def test_bart_takes_no_prefix_and_its_beam_is_that_of_transformers(tmp_path):
+    ends = [BART_END, *range(0, 400, 12)]
+    settings = {"early_stopping": True, "length_penalty": 2.0, "eos_token_id": ends}
+    edit_json(save_family(tmp_path, "bart") / "generation_config.json", **settings)
+    model, tokenizer = load_stock(tmp_path, "bart"), tokenizer_of(tmp_path)
+    lines, expected = SENTENCES.splitlines()[:8], []
+    for line in lines:
+        found = model.generate(
+            **tokenizer(line, return_tensors="pt"), num_beams=4, max_new_tokens=9
+        )
+        expected.append(
+            " ".join(x or "<unk>" for x in tokenizer.convert_ids_to_tokens(found[0, 1:]))
+        )
+    words = "translate", "--model", tmp_path, "--pieces", "--max-length"
+    assert succeed(*words, 9, stdin="\n".join(lines)).splitlines() == expected
+    assert "--max-length must be at most the model's 300" in fail(*words, 301)
+    assert "line 1: a text must fit the model's 300 tokens" in fail(*words, 9, stdin="a b " * 200)
+
+
 def test_an_added_token_is_one_token(folder, tmp_path):
     tokenizer = transformers.T5Tokenizer.from_pretrained(folder)
     tokenizer.add_tokens(["<de>", "house"])
@@ -190,9 +211,12 @@ def test_a_tokenizer_that_is_cut_between_two_pieces_is_named(folder):
     assert f"{file}: it is cut short" in fail("translate", "--model", folder)
 
 
-def test_a_folder_as_transformers_saves_it_is_told_what_to_copy(folder):
+def test_a_folder_as_transformers_saves_it_gives_the_same_text(folder):
+    words = "translate", "--model", folder, "--max-length", 6
+    expected = succeed(*words, stdin=SENTENCES)
+    transformers.T5Tokenizer.from_pretrained(folder).save_pretrained(folder)
     (folder / "spiece.model").unlink()
-    assert "hf download google-t5/t5-small spiece.model" in fail("translate", "--model", folder)
+    assert succeed(*words, stdin=SENTENCES) == expected
 
 
 @pytest.mark.parametrize(

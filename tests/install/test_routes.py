@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from skips import HAS_EXPORT
+from skips import HAS_EXPORT, HAS_PYTHON_TORCHSCRIPT
 
 import attnops
 
@@ -50,6 +50,49 @@ def test_find_package(prefix, tmp_path):
     assert not re.search(r"^\s*lib\S*python", libraries, re.MULTILINE)
 
 
+def test_the_guide_s_project_fine_tunes_saves_and_exports_a_t5(prefix, tmp_path):
+    """With ATTNOPS_PRETRAINED=1 that is t5-small, and else a tiny one with random weights."""
+    if not HAS_EXPORT or not list(prefix.glob("lib*/libattnops_models.so")):
+        pytest.skip("needs attnops::models and TorchScript export")
+    import transformers
+    from families import save_family
+
+    page = (ROOT / "docs/guide/fine-tuning.md").read_text("utf-8")
+    for language, name in [("cmake", "CMakeLists.txt"), ("cpp", "main.cpp")]:
+        (tmp_path / name).write_text(re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1])
+    if is_real := os.environ.get("ATTNOPS_PRETRAINED"):
+        from pretrained_cases import T5, folder_of
+
+        (tmp_path / "t5-small").symlink_to(folder_of(T5))
+    else:
+        save_family(tmp_path / "t5-small", "t5")
+    run("cmake", "-B", "build", "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+    run("cmake", "--build", "build", cwd=tmp_path)
+    said = run(tmp_path / "build/tune", cwd=tmp_path, errors="replace").splitlines()
+
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "t5-tuned")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "t5-tuned")
+    source = tokenizer("opposite: hot", return_tensors="pt")
+    found = model.generate(**source)
+    assert not is_real or said[-1] == tokenizer.decode(found[0], skip_special_tokens=True) == "cold"
+    if HAS_PYTHON_TORCHSCRIPT:
+        logits = torch.jit.load(tmp_path / "t5-tuned.pt")(source.input_ids, found)
+        expected = model(**source, decoder_input_ids=found).logits
+        torch.testing.assert_close(logits, expected, atol=1e-3, rtol=1e-3)
+    (core,) = prefix.glob("lib*/libattnops.so")
+    assert not re.search("sentencepiece|onig|utf8proc", run("ldd", core))
+
+
+def test_a_component_that_does_not_exist_is_named(prefix, tmp_path):
+    message = configure(
+        tmp_path,
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+        "-DWANTED_VERSION=COMPONENTS;modles",
+        succeeds=False,
+    )
+    assert "only component is models, got modles" in " ".join(message.split())
+
+
 def test_a_version_that_is_asked_for_must_have_the_same_minor_number(prefix, tmp_path):
     same = ".".join(attnops.__version__.split(".")[:2])
     configure(tmp_path / "same", f"-DCMAKE_PREFIX_PATH={prefix}", f"-DWANTED_VERSION={same}")
@@ -70,11 +113,12 @@ def test_find_package_refuses_another_libtorch(prefix, tmp_path):
 
 
 def test_only_the_public_api_is_exported(prefix):
-    (library,) = prefix.glob("lib*/libattnops.so")
-    names = run("nm", "-DC", "--defined-only", "--format=just-symbols", library).splitlines()
+    libraries = list(prefix.glob("lib*/libattnops*.so"))
+    names = run("nm", "-DC", "--defined-only", "--format=just-symbols", *libraries).splitlines()
+    names = [name for name in names if name and not name.endswith(".so:")]
     public = re.compile(
         r"([\w -]+ (for|to) )?attnops::"
-        r"(distributed::|flex::(Value::)?|Activated::|optim::(AdamW::)?|nn::([A-Z]\w*::)?)?[^:(]+(\[.*\])?(\(|$)"
+        r"(distributed::|flex::(Value::)?|Activated::|optim::(AdamW::)?|(nn|models)::([A-Z]\w*::)?)?[^:(]+(\[.*\])?(\(|$)"
     )
     # The modules' base classes and skip_init are templates, which a user's program instantiates.
     bases = re.compile(

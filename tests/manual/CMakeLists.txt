@@ -9,7 +9,7 @@ if(NOT attnops_has_distributed)
   list(APPEND lacking attnops.distributed attnops/distributed.h)
 endif()
 
-# The two parts of the examples that a block may use.
+# The part of the examples that a block may use.
 set(example_libraries)
 if(TARGET examples_distributed AND attnops_has_distributed
    AND USE_C10D_GLOO IN_LIST torch_distributed_definitions)
@@ -17,10 +17,11 @@ if(TARGET examples_distributed AND attnops_has_distributed
 else()
   list(APPEND lacking join_torchrun_group)
 endif()
-if(TARGET fine_tune)
-  list(APPEND example_libraries pretrained_weights)
+set(models)
+if(attnops_has_models)
+  set(models attnops::models)
 else()
-  list(APPEND lacking load_language_model)
+  list(APPEND lacking attnops/models/)
 endif()
 
 list(JOIN lacking " " lacking_words)
@@ -34,6 +35,7 @@ function(add_manual_program name)
             --pages ${ARGN} --lacking ${lacking}
     DEPENDS generate_cpp.py pages.py ${files})
   attnops_add_client(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE ${models})
   # An example may name a result only to show it, and may declare an earlier block's name again.
   set_source_files_properties(${name}.cpp PROPERTIES
     COMPILE_OPTIONS "-Wno-shadow;-Wno-unused-variable;-Wno-unused-but-set-variable")

@@ -13,8 +13,13 @@ from skips import HAS_PYTHON_TORCHSCRIPT
 LACKING = os.environ["ATTNOPS_MANUAL_LACKS"].split()
 if not HAS_PYTHON_TORCHSCRIPT:
     LACKING.append("torch.jit.")
-# The folder that the manual has its reader download.
-CHECKPOINT = "SmolLM2-135M-Instruct"
+# The folders that the manual has its reader download, with their families.
+CHECKPOINTS = {
+    "SmolLM2-135M-Instruct": "llama3",
+    "t5-small": "t5",
+    "all-MiniLM-L6-v2": "bert",
+    "whisper-tiny": "whisper",
+}
 # The model that the manual loads by its name on the Hub. A folder of that name comes first.
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -27,17 +32,17 @@ def save_embedder_stand_in(folder):
     transformers.BertTokenizer().save_pretrained(folder)
 
 
-def save_stand_in(folder):
+def save_stand_in(folder, family):
     """A tiny model of the checkpoint's family, with random weights."""
-    import torch
-    import transformers
-    from checkpoints import randomised, train_tokenizer
+    from checkpoints import CHATML, edit_json
+    from families import save_family
 
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 24, "intermediate_size": 40, "num_attention_heads": 4}
-    config = transformers.LlamaConfig(vocab_size=400, num_hidden_layers=1, **sizes)
-    randomised(transformers.LlamaForCausalLM(config)).save_pretrained(folder)
-    train_tokenizer(folder)
+    if family == "llama3":
+        save_family(folder, family, special_tokens=["<|im_start|>", "<|im_end|>"])
+        edit_json(folder / "config.json", max_position_embeddings=2000)
+        (folder / "chat_template.jinja").write_text(CHATML)
+    else:
+        save_family(folder, family)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)[0]])
@@ -45,8 +50,9 @@ def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks, left_out = examples(page, LACKING)
     code = "".join(block.code for block in blocks)
-    if CHECKPOINT in code:
-        save_stand_in(tmp_path / CHECKPOINT)
+    for name, family in CHECKPOINTS.items():
+        if f'"{name}"' in code:
+            save_stand_in(tmp_path / name, family)
     if EMBEDDER in code:
         save_embedder_stand_in(tmp_path / EMBEDDER)
     runner = Path(__file__).with_name("run_page.py")

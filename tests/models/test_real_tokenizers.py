@@ -45,6 +45,11 @@ def download(name, folder, *more_files):
 def test_a_folder_as_published_and_as_saved(tmp_path, name):
     tokenizer = download(name, tmp_path)
     texts = tiny.random_texts(1000, tokenizer.all_special_tokens)
+    if name == SMOL_LM:  # It lacks a few bytes, which transformers drops.
+        is_whole = [tokenizer.decode(tokenizer.encode(text)) == text for text in texts]
+        answers = tiny.ask(tmp_path, [{"encode": text} for text in texts])
+        assert ["error" not in answer for answer in answers] == is_whole
+        texts = [text for text, kept in zip(texts, is_whole, strict=True) if kept]
     tiny.assert_same_as_transformers(tmp_path, texts)
     tokenizer.save_pretrained(tmp_path)
     tiny.assert_same_as_transformers(tmp_path, texts[:100])

@@ -4,6 +4,7 @@ import functools
 import io
 import json
 import random
+import re
 import time
 
 import pytest
@@ -347,6 +348,10 @@ def test_a_class_of_transformers_rebuilds_the_steps(tmp_path, kind, model_type, 
     saved(tmp_path, tokenizer)
     write_json(tmp_path, config={"model_type": model_type}, tokenizer_config=config)
     texts = random_texts(80, MARKS + ["<|endoftext|>", "<new>", "<i>", "[MASK]", "<extra_id_1>"])
+    if config.get("tokenizer_class") == "LlamaTokenizer" and model_type == "llama":
+        # This class has no unk_token, and the vocabulary lacks one byte.
+        assert "U+111F" in ask(tmp_path, [{"encode": "\u111f"}])[0]["error"]
+        texts = [re.sub("[\u1000-\u1fff]", "", text) for text in texts]
     assert_same_as_transformers(tmp_path, texts)
     transformers.AutoTokenizer.from_pretrained(tmp_path).save_pretrained(tmp_path)
     assert_same_as_transformers(tmp_path, texts)

@@ -10,6 +10,7 @@ attnops_add_client(attnops_nn_tests
   inference_loading_test.cpp
   language_model_test.cpp
   layers_test.cpp
+  lora_test.cpp
   loss_test.cpp
   models_test.cpp
   module_protocol_test.cpp
@@ -21,7 +22,8 @@ attnops_add_client(attnops_nn_tests
   recompute_test.cpp
   reference_attention.cpp
   reference_models.cpp
-  search_test.cpp)
+  search_test.cpp
+  shared_table_test.cpp)
 if(ATTNOPS_TORCHSCRIPT)
   target_sources(attnops_nn_tests PRIVATE
     archive_search_test.cpp torchscript_test.cpp tracing_test.cpp)

@@ -338,12 +338,12 @@ TEST_F(ArchiveSearchTest, RefusesADescriptionThatIsDamagedOrNewer) {
     writer.writeEndOfFile();
     return opened(bytes);
   };
-  torch::jit::Module whole = open_with("attnops model 1", "attnops model 1");
+  torch::jit::Module whole = open_with("attnops model 2", "attnops model 2");
   pack_weights(*model);
   expect_identical(best_of(whole), best_of_model());
-  expect_refusal([&] { open_with("attnops model 1", "attnops model 2"); },
-                 "format version must be at most 1, got 2. Load it with a later release");
-  expect_refusal([&] { open_with("attnops model 1", "attnops mod#l 1"); },
+  expect_refusal([&] { open_with("attnops model 2", "attnops model 3"); },
+                 "format version must be at most 2, got 3. Load it with a later release");
+  expect_refusal([&] { open_with("attnops model 2", "attnops mod#l 2"); },
                  "is damaged: it must start with");
   expect_refusal([&] { open_with("rotary_base 30", "rotary_base 31"); },
                  "is damaged: it must end with the checksum");

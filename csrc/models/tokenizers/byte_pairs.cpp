@@ -91,11 +91,12 @@ class BytePairs final : public WordModel {
         flush_unknown();
         tokens.push_back(*token);
       } else if (!options_.falls_back_to_bytes || !vocabulary_.append_bytes(bytes, tokens)) {
-        if (options_.unknown && !unknown_) {
+        // The tokenizers package would drop it, and with it a part of the text.
+        if (!unknown_) {
           throw std::invalid_argument(fmt::format(
-              "text must hold only known characters, since the vocabulary lacks its unk_token {}, "
-              "got U+{:04X}",
-              *options_.unknown, uint32_t{code}));
+              "text must hold only known characters, since the vocabulary has no unk_token, got "
+              "one that it spells U+{:04X}",
+              uint32_t{code}));
         }
         if (!options_.fuses_unknowns) {
           flush_unknown();

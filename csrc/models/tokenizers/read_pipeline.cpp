@@ -215,8 +215,9 @@ void read_pipeline(Pipeline& pipeline) {
       folder.kind == TokenizerClass::kT5 && pipeline.files.contains("spiece.model");
   if (!is_spiece && !pipeline.files.contains("tokenizer.json")) {
     throw std::runtime_error(fmt::format(
-        "cannot read {}/tokenizer.json: there is no such file, nor a spiece.model of T5",
-        folder.path));
+        "cannot read {}/tokenizer.json: there is no such file{}", folder.path,
+        folder.kind == TokenizerClass::kT5 ? fmt::format(", nor {}/spiece.model", folder.path)
+                                           : ""));
   }
   folder.config.allow_only("split_special_tokens", {"false"});
   folder.config.allow_only("fix_mistral_regex", {"false"});

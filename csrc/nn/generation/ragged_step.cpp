@@ -160,15 +160,15 @@ const Placement& RaggedStep::by_source() {
   return by_source_.emplace(sources, cache_.sources.count, positions.device());
 }
 
-void RaggedStep::rotate(const at::Tensor& heads, double base) {
+void RaggedStep::rotate(const at::Tensor& heads, const RelativePositionOptions& options) {
   const int64_t half = heads.size(2) / 2;
-  if (base != rotary_base_ || cosines_.size(3) != half) {
+  if (options != rotary_ || cosines_.size(3) != half) {
     const at::Tensor angles =
-        position_angles(positions, 2 * half, base).view({heads.size(0), 1, 1, half});
+        rotary_angles(positions, 2 * half, options).view({heads.size(0), 1, 1, half});
     const at::Tensor sines = angles.sin().to(heads.scalar_type());
     cosines_ = angles.cos().to(heads.scalar_type());
     signed_sines_ = at::cat({-sines, sines}, 2);
-    rotary_base_ = base;
+    rotary_ = options;
   }
   if (heads.is_cpu() && heads.scalar_type() == at::kFloat && heads.stride(2) == 1) {
     rotate_floats(heads, cosines_, signed_sines_);

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "attnops/nn/positions.h"
 #include "nn/generation/ragged_rows.h"
 
 namespace attnops::nn::detail {
@@ -49,7 +50,7 @@ class RaggedStep : public NewPositions {
   const Placement& by_source();
 
   /// Turns heads (M, H, D) in place by their positions.
-  void rotate(const at::Tensor& heads, double base);
+  void rotate(const at::Tensor& heads, const RelativePositionOptions& options);
   /// Writes heads (M, heads, D) after what their rows hold, and gives that layer's buffer.
   const at::Tensor& store(size_t layer, const at::Tensor& heads);
   /// A layer's buffer, once it is known to hold the like of `heads`. The cache is not blank.
@@ -64,7 +65,7 @@ class RaggedStep : public NewPositions {
   RaggedRows& cache_;
   Indices tokens_;  // (M)
   std::optional<Placement> by_slot_, by_source_;
-  double rotary_base_ = 0;
+  RelativePositionOptions rotary_;     // of these two
   at::Tensor cosines_, signed_sines_;  // (M, 1, 1 or 2, D / 2)
 };
 

@@ -128,16 +128,26 @@ class Search {
     const at::Tensor log_probs = log_probs_of(logits);
     const std::optional<SamplingOptions>& sampling = options_.sampling();
     const int64_t draws = weights_.size() == 1 ? options_.num_outputs() : 1;
-    const int64_t count = sampling ? draws : std::min(options_.beam_size(), log_probs.size(1));
+    // A row may have to fill the whole beam with outputs that do not end.
+    const int64_t wanted =
+        options_.beam_size() + (refills() ? std::ssize(options_.end_tokens()) : 0);
+    const int64_t count = sampling ? draws : std::min(wanted, log_probs.size(1));
     const std::vector<NextToken> next =
         sampling ? detail::drawn_tokens(log_probs, count, *sampling, row_prompts_)
                  : detail::likeliest_tokens(log_probs, count);
     for (int64_t prompt = 0; prompt < std::ssize(prompts_); ++prompt) {
-      if (!prompts_[prompt].beam.empty()) {
-        sampling ? extend_samples(prompt, next, count) : extend_beam(prompt, next, count);
+      if (prompts_[prompt].beam.empty()) {
+        continue;
+      }
+      if (sampling) {
+        extend_samples(prompt, next, count);
+      } else {
+        refills() ? refill_beam(prompt, next, count) : extend_beam(prompt, next, count);
       }
     }
   }
+
+  bool refills() const { return options_.early_stopping() && options_.beam_size() > 1; }
 
   /// It still has its parent's node.
   Output extended(const Output& parent, const NextToken& next) const {
@@ -176,10 +186,13 @@ class Search {
     }
   }
 
-  void extend_beam(int64_t prompt, std::span<const NextToken> next, int64_t count) {
-    auto& [beam, results] = prompts_[prompt];
-    constexpr int64_t kNoToken = -1;
-    std::vector<std::pair<Output, int64_t>> candidates;
+  using Candidates = std::vector<std::pair<Output, int64_t>>;
+  static constexpr int64_t kNoToken = -1;
+
+  /// The `most` best outputs that a beam leads to, in order, each with its new token.
+  Candidates best_candidates(const std::vector<Output>& beam, std::span<const NextToken> next,
+                             int64_t count, int64_t most) const {
+    Candidates candidates;
     for (const Output& output : beam) {
       if (output.has_ended) {
         candidates.emplace_back(output, kNoToken);
@@ -191,17 +204,69 @@ class Search {
         }
       }
     }
-    const auto kept = std::min(std::ssize(candidates), options_.beam_size());
+    const auto kept = std::min(std::ssize(candidates), most);
     std::ranges::partial_sort(
         candidates, candidates.begin() + kept, ranks_before,
         [](const auto& candidate) -> const Output& { return candidate.first; });
+    candidates.resize(kept);
+    return candidates;
+  }
+
+  static void add_result(std::vector<Output>& results, const Output& output, int64_t most) {
+    results.insert(std::ranges::upper_bound(results, output, ranks_before), output);
+    results.resize(std::min(std::ssize(results), most));
+  }
+
+  void end_beam(int64_t prompt) {
+    auto& [beam, results] = prompts_[prompt];
     beam.clear();
-    for (auto& [output, token] : std::span(candidates).first(kept)) {
+    const int64_t outputs = std::min(std::ssize(results), options_.num_outputs());
+    for (int64_t n = 0; options_.beam_size() > 1 && n < outputs; ++n) {
+      for (const TokenNode& node : path_of(results[n])) {
+        announce(prompt, n, node.token);
+      }
+    }
+  }
+
+  /// With early_stopping. An output may end only among the best beam_size candidates.
+  void refill_beam(int64_t prompt, std::span<const NextToken> next, int64_t count) {
+    auto& [beam, results] = prompts_[prompt];
+    const int64_t width = options_.beam_size();
+    Candidates candidates =
+        best_candidates(beam, next, count, width * (1 + std::ssize(options_.end_tokens())));
+    beam.clear();
+    for (int64_t rank = 0; rank < std::ssize(candidates) && std::ssize(beam) < width; ++rank) {
+      auto& [output, token] = candidates[rank];
+      if (!output.has_ended) {
+        add_node(output, token);
+        beam.push_back(output);
+      } else if (rank < width) {
+        add_node(output, token);
+        add_result(results, output, width);
+      }
+    }
+    const auto has_lost = [&](const Output& best) {
+      const double hope =
+          options_.early_stopping() == EarlyStopping::kWhenHopeless
+              ? best.log_prob / std::pow(options_.max_tokens(), options_.length_penalty())
+              : best.score;
+      return options_.early_stopping() == EarlyStopping::kAtOnce || hope <= results.back().score;
+    };
+    if (beam.empty() || (std::ssize(results) == width && has_lost(beam[0]))) {
+      end_beam(prompt);
+    }
+  }
+
+  void extend_beam(int64_t prompt, std::span<const NextToken> next, int64_t count) {
+    auto& [beam, results] = prompts_[prompt];
+    Candidates candidates = best_candidates(beam, next, count, options_.beam_size());
+    const int64_t kept = std::ssize(candidates);
+    beam.clear();
+    for (auto& [output, token] : candidates) {
       if (token != kNoToken) {
         add_node(output, token);
         if (output.has_ended) {
-          results.insert(std::ranges::upper_bound(results, output, ranks_before), output);
-          results.resize(std::min(std::ssize(results), options_.num_outputs()));
+          add_result(results, output, options_.num_outputs());
         }
         if (options_.beam_size() == 1) {
           announce(prompt, 0, token);
@@ -213,12 +278,7 @@ class Search {
     const int64_t leaders =
         options_.length_penalty() > 0 ? kept : std::min(kept, options_.num_outputs());
     if (std::ranges::all_of(std::span(beam).first(leaders), &Output::has_ended)) {
-      beam.clear();
-      for (int64_t n = 0; options_.beam_size() > 1 && n < std::ssize(results); ++n) {
-        for (const TokenNode& node : path_of(results[n])) {
-          announce(prompt, n, node.token);
-        }
-      }
+      end_beam(prompt);
     }
   }
 

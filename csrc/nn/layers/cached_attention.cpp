@@ -44,9 +44,18 @@ at::Tensor detail::CachedAttention::to_past(MultiheadAttentionImpl& module, Ragg
   const int64_t kv_heads = layout.kv_heads;
   const at::Tensor all = linear(module, x, module.in_proj_weight, module.in_proj_bias)
                              .view({x.size(0), heads + 2 * kv_heads, layout.head_dim});
+  if (module.lora || module.options.qk_norm_eps()) {
+    const auto parts = all.split_with_sizes({heads, kv_heads, kv_heads}, 1);
+    for (size_t part = 0; part < parts.size(); ++part) {
+      const at::Tensor changed = module.as_heads(part, x, parts[part].flatten(1));
+      if (!changed.is_alias_of(all)) {
+        parts[part].copy_(changed);
+      }
+    }
+  }
   if (const auto& chosen = module.options.positions();
       chosen.kind() == RelativePositions::kRotary) {
-    step.rotate(all.narrow(1, 0, heads + kv_heads), chosen.rotary_base());
+    step.rotate(all.narrow(1, 0, heads + kv_heads), chosen);
   }
   const at::Tensor narrow = narrowed(module, all);
   const at::Tensor past =
@@ -61,8 +70,8 @@ at::Tensor detail::CachedAttention::to_past(MultiheadAttentionImpl& module, Ragg
                     .align_end(true)
                     .query_lengths(grid.lengths)
                     .key_lengths(step.slot_lengths));
-  return linear(module, widened(module, grid.collect(attended.transpose(1, 2)), all).flatten(1),
-                module.out_proj);
+  return module.project_output(
+      widened(module, grid.collect(attended.transpose(1, 2)), all).flatten(1));
 }
 
 Attended detail::CachedAttention::to_memory(MultiheadAttentionImpl& module,
@@ -88,9 +97,8 @@ Attended detail::CachedAttention::to_memory(MultiheadAttentionImpl& module,
   }
   const at::Tensor attended =
       attention(q, memory.keys, memory.values, call.dropout_p(module.dropout_p()));
-  result.output =
-      linear(module, widened(module, grid.collect(attended.transpose(1, 2)), projected).flatten(1),
-             module.out_proj);
+  result.output = module.project_output(
+      widened(module, grid.collect(attended.transpose(1, 2)), projected).flatten(1));
   return result;
 }
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "nn/checks.h"
+#include "nn/layers/adapters.h"
 #include "nn/layers/cached_attention.h"
 #include "nn/layers/layer_blocks.h"
 #include "nn/layers/layer_steps.h"
@@ -35,6 +36,7 @@ void DecoderLayerImpl::reset() {
   norm1 = register_module("norm1", Norm(options));
   norm2 = register_module("norm2", Norm(options));
   norm3 = register_module("norm3", Norm(options));
+  detail::register_anew(*this, lora);
 }
 
 void DecoderLayerImpl::pretty_print(std::ostream& stream) const {

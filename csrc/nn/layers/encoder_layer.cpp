@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "nn/checks.h"
+#include "nn/layers/adapters.h"
 #include "nn/layers/cached_attention.h"
 #include "nn/layers/layer_blocks.h"
 #include "nn/layers/layer_steps.h"
@@ -31,6 +32,7 @@ void EncoderLayerImpl::reset() {
   linear2 = register_module("linear2", detail::make_linear2(options));
   norm1 = register_module("norm1", Norm(options));
   norm2 = register_module("norm2", Norm(options));
+  detail::register_anew(*this, lora);
 }
 
 void EncoderLayerImpl::pretty_print(std::ostream& stream) const {

@@ -22,10 +22,9 @@ torch::nn::Linear make_linear2(const LayerOptions& options);
 LayerOptions options_in_parts(LayerOptions options, const MultiheadAttentionOptions& attention,
                               const MultiheadAttentionOptions& self_attention, const NormImpl& norm,
                               const torch::nn::Linear& linear1, const torch::nn::Linear& linear2);
-/// linear2(dropout(activation(linear1(x)))).
-at::Tensor feed_forward(const HoldsPackedWeights& layer, const at::Tensor& x,
-                        torch::nn::Linear& linear1, torch::nn::Linear& linear2,
-                        const LayerOptions& options, bool is_training);
+/// linear2(dropout(activation(linear1(x)))), for either kind of layer.
+template <typename Layer>
+at::Tensor feed_forward(const Layer& layer, const at::Tensor& x);
 
 /// x + dropout(block(x)), with `norm` on the block's input (pre-norm) or on the sum (post-norm).
 template <typename Block>
@@ -52,9 +51,7 @@ at::Tensor attend_across(DecoderLayerImpl& layer, const at::Tensor& x, const at:
 /// An encoder layer's two blocks, on tokens in any arrangement that `attend` takes.
 template <typename Attend>
 at::Tensor encode(EncoderLayerImpl& layer, const at::Tensor& source, const Attend& attend) {
-  const auto transform = [&](const at::Tensor& x) {
-    return feed_forward(layer, x, layer.linear1, layer.linear2, layer.options, layer.is_training());
-  };
+  const auto transform = [&](const at::Tensor& x) { return feed_forward(layer, x); };
   const at::Tensor x = residual(source, attend, layer.norm1, layer.options, layer.is_training());
   return residual(x, transform, layer.norm2, layer.options, layer.is_training());
 }
@@ -63,9 +60,7 @@ at::Tensor encode(EncoderLayerImpl& layer, const at::Tensor& source, const Atten
 template <typename AttendToSelf, typename AttendToMemory>
 at::Tensor decode(DecoderLayerImpl& layer, const at::Tensor& target,
                   const AttendToSelf& attend_to_self, const AttendToMemory& attend_to_memory) {
-  const auto transform = [&](const at::Tensor& x) {
-    return feed_forward(layer, x, layer.linear1, layer.linear2, layer.options, layer.is_training());
-  };
+  const auto transform = [&](const at::Tensor& x) { return feed_forward(layer, x); };
   at::Tensor x = residual(target, attend_to_self, layer.norm1, layer.options, layer.is_training());
   x = residual(x, attend_to_memory, layer.norm2, layer.options, layer.is_training());
   return residual(x, transform, layer.norm3, layer.options, layer.is_training());

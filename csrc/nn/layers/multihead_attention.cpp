@@ -11,6 +11,7 @@
 
 #include "attnops/attention.h"
 #include "nn/checks.h"
+#include "nn/layers/adapters.h"
 #include "nn/layers/flex_options.h"
 #include "nn/layers/head_layout.h"
 #include "nn/layers/options.h"
@@ -122,6 +123,11 @@ void MultiheadAttentionImpl::reset() {
         register_parameter("relative_bias", torch::zeros({heads, positions.num_buckets()}));
   }
   position_table_.reset();
+  if (options.qk_norm_eps()) {
+    q_norm_weight = register_parameter("q_norm_weight", torch::ones({layout.head_dim}));
+    k_norm_weight = register_parameter("k_norm_weight", torch::ones({layout.head_dim}));
+  }
+  detail::register_anew(*this, lora);
 }
 
 void MultiheadAttentionImpl::pretty_print(std::ostream& stream) const {
@@ -135,7 +141,7 @@ at::Tensor MultiheadAttentionImpl::forward(const at::Tensor& query, const at::Te
   auto [heads, call] = prepare({query, key, value}, masks);
   // The result is laid out like the query, so merging the heads copies nothing.
   const at::Tensor attended = attend_at_precision(*this, heads, call.dropout_p(dropout_p()), masks);
-  return detail::linear(*this, attended.transpose(1, 2).flatten(2), out_proj);
+  return project_output(attended.transpose(1, 2).flatten(2));
 }
 
 Attended MultiheadAttentionImpl::forward_with_weights(const at::Tensor& query,
@@ -149,7 +155,7 @@ Attended MultiheadAttentionImpl::forward_with_weights(const at::Tensor& query,
   auto [heads, call] = prepare({query, key, value}, masks);
   const at::Tensor weights = attention_weights(heads[0], heads[1], call, average_heads);
   const at::Tensor attended = attend_at_precision(*this, heads, call.dropout_p(dropout_p()), masks);
-  return {detail::linear(*this, attended.transpose(1, 2).flatten(2), out_proj), weights};
+  return {project_output(attended.transpose(1, 2).flatten(2)), weights};
 }
 
 at::Tensor MultiheadAttentionImpl::forward_packed(const at::Tensor& query, const at::Tensor& key,
@@ -166,10 +172,9 @@ at::Tensor MultiheadAttentionImpl::forward_packed(const at::Tensor& query, const
 
   auto [q, k, v] = project({query, key, value});
   if (options.positions().kind() == RelativePositions::kRotary) {
-    const double base = options.positions().rotary_base();
     const auto rotate = [&](const at::Tensor& heads, const Packing& packing) {
       return detail::rotate_by_position(
-          heads, detail::packed_positions(packing.cumulative_lengths, heads), base);
+          heads, detail::packed_positions(packing.cumulative_lengths, heads), options.positions());
     };
     q = rotate(q, queries);
     k = rotate(k, keys);
@@ -182,7 +187,7 @@ at::Tensor MultiheadAttentionImpl::forward_packed(const at::Tensor& query, const
       detail::narrowed(*this, q), detail::narrowed(*this, k), detail::narrowed(*this, v),
       queries.cumulative_lengths, keys.cumulative_lengths, bound(queries), bound(keys),
       operator_options(q).dropout_p(dropout_p()).is_causal(is_causal));
-  return detail::linear(*this, detail::widened(*this, attended, q).flatten(1), out_proj);
+  return project_output(detail::widened(*this, attended, q).flatten(1));
 }
 
 MultiheadAttentionImpl::Prepared MultiheadAttentionImpl::prepare(
@@ -265,11 +270,30 @@ MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project(const Parts& input
     const auto parts =
         widths.size() == 1 ? std::vector{projected} : projected.split_with_sizes(widths, -1);
     for (size_t index = 0; index < parts.size(); ++index) {
-      heads[first + index] =
-          parts[index].unflatten(-1, {widths[index] / layout.head_dim, layout.head_dim});
+      heads[first + index] = as_heads(first + index, inputs[first], parts[index]);
     }
   }
   return heads;
+}
+
+at::Tensor MultiheadAttentionImpl::as_heads(size_t part, const at::Tensor& input,
+                                            const at::Tensor& projected) const {
+  const detail::HeadLayout layout(options);
+  const at::Tensor heads =
+      detail::adapted(lora, static_cast<Projection>(part), input, projected)
+          .unflatten(-1, {layout.outputs.at(part) / layout.head_dim, layout.head_dim});
+  const std::optional<double> eps = options.qk_norm_eps();
+  if (!eps || part == 2) {
+    return heads;
+  }
+  // Under autocast the heads may be narrower than the weight.
+  const at::Tensor& weight = part == 0 ? q_norm_weight : k_norm_weight;
+  return attnops::rms_norm(heads.to(weight.scalar_type()), weight, *eps).to(heads.scalar_type());
+}
+
+at::Tensor MultiheadAttentionImpl::project_output(const at::Tensor& attended) const {
+  return detail::adapted(lora, Projection::kOutput, attended,
+                         detail::linear(*this, attended, out_proj));
 }
 
 MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project_sequences(const Parts& inputs) const {
@@ -281,7 +305,7 @@ MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project_sequences(const Pa
     }
     if (part < 2 && options.positions().kind() == RelativePositions::kRotary) {
       const at::Tensor positions = torch_internals::indices_along(head, 1);
-      head = detail::rotate_by_position(head, positions, options.positions().rotary_base());
+      head = detail::rotate_by_position(head, positions, options.positions());
     }
     head = head.transpose(1, 2);
   }
@@ -334,6 +358,7 @@ void MultiheadAttentionImpl::check_parts() const {
   ATTNOPS_CHECK_SHAPING(kAttentionChecks, kdim);
   ATTNOPS_CHECK_SHAPING(kAttentionChecks, vdim);
   ATTNOPS_CHECK_SHAPING(kAttentionChecks, bias);
+  ATTNOPS_CHECK_SHAPING(kAttentionChecks, qk_norm_eps);
   if (options.score() == "additive" || built_with_.score() == "additive") {
     ATTNOPS_CHECK_SHAPING(kAttentionChecks, score);
   }
@@ -347,6 +372,7 @@ void MultiheadAttentionImpl::check_parts() const {
       detail::check_shaping(kAttentionChecks, name, value, at_first);
     };
     check("positions.kind", now.kind(), built.kind());
+    check("positions.shared", now.shared(), built.shared());
     if (now.kind() != RelativePositions::kAlibi) {
       check("positions.max_distance", now.max_distance(), built.max_distance());
     }
@@ -361,7 +387,8 @@ detail::TensorMembers MultiheadAttentionImpl::tensor_members() const {
   return {{"in_proj_weight", &in_proj_weight}, {"q_proj_weight", &q_proj_weight},
           {"k_proj_weight", &k_proj_weight},   {"v_proj_weight", &v_proj_weight},
           {"in_proj_bias", &in_proj_bias},     {"score_weight", &score_weight},
-          {"relative_bias", &relative_bias}};
+          {"relative_bias", &relative_bias},   {"q_norm_weight", &q_norm_weight},
+          {"k_norm_weight", &k_norm_weight}};
 }
 
 std::vector<detail::Matrix> MultiheadAttentionImpl::matrices() const {

@@ -10,10 +10,21 @@ namespace {
 
 void check_position_options(const Checks& checks, const RelativePositionOptions& options,
                             int64_t head_dim) {
+  checks.require(!options.shared() || options.kind() == RelativePositions::kClipped ||
+                     options.kind() == RelativePositions::kBuckets,
+                 "shared needs positions that have a table, got ", name_of(options.kind()));
   if (options.kind() == RelativePositions::kRotary) {
     checks.require(head_dim % 2 == 0, "rotary positions need an even head_dim, got ", head_dim);
     checks.require(options.rotary_base() >= 1 && std::isfinite(options.rotary_base()),
                    "rotary_base must be finite and at least 1, got ", options.rotary_base());
+    checks.require(options.rotary_factor() >= 1 && std::isfinite(options.rotary_factor()),
+                   "rotary_factor must be finite and at least 1, got ", options.rotary_factor());
+    checks.require(options.rotary_low_turns() > 0 &&
+                       options.rotary_low_turns() < options.rotary_high_turns() &&
+                       std::isfinite(options.rotary_high_turns()),
+                   "rotary_low_turns must be above 0 and below a finite rotary_high_turns (",
+                   options.rotary_high_turns(), "), got ", options.rotary_low_turns());
+    checks.positive("rotary_context", options.rotary_context());
   } else if (options.kind() == RelativePositions::kClipped) {
     checks.within("max_distance", options.max_distance(), 1, kMaxPositions);
   } else if (options.kind() == RelativePositions::kBuckets) {
@@ -49,9 +60,15 @@ void check_options(const Checks& checks, const MultiheadAttentionOptions& option
   checks.require(left >= 0, "window_left must not be negative, got ", left);
   checks.require(right >= 0, "window_right must not be negative, got ", right);
   check_position_options(checks, options.positions(), layout.head_dim);
+  const double eps = options.qk_norm_eps().value_or(1);
+  checks.require(eps > 0 && std::isfinite(eps), "qk_norm_eps must be finite and positive, got ",
+                 eps);
 }
 
 void check_options(const Checks& checks, const LayerOptions& options) {
+  checks.probability("dropout", options.dropout());
+  checks.probability("attention_dropout", options.attention_dropout().value_or(0));
+  checks.probability("activation_dropout", options.activation_dropout().value_or(0));
   check_options(checks, self_attention_options(options));
   checks.positive("dim_feedforward", options.dim_feedforward());
   check_norm_options(checks, options);
@@ -70,6 +87,8 @@ void check_shaping(const Checks& checks, const LayerOptions& now, const LayerOpt
   ATTNOPS_EACH("num_heads", num_heads());
   ATTNOPS_EACH("dim_feedforward", dim_feedforward());
   ATTNOPS_EACH("dropout", dropout());
+  ATTNOPS_EACH("attention_dropout", attention_dropout());
+  ATTNOPS_EACH("activation_dropout", activation_dropout());
   ATTNOPS_EACH("norm_first", norm_first());
   ATTNOPS_EACH("norm", norm());
   ATTNOPS_EACH("norm_eps", norm_eps());
@@ -84,9 +103,15 @@ void check_shaping(const Checks& checks, const LayerOptions& now, const LayerOpt
   ATTNOPS_EACH("window_right", window_right());
   ATTNOPS_EACH("positions.kind", positions().kind());
   ATTNOPS_EACH("positions.rotary_base", positions().rotary_base());
+  ATTNOPS_EACH("positions.rotary_factor", positions().rotary_factor());
+  ATTNOPS_EACH("positions.rotary_low_turns", positions().rotary_low_turns());
+  ATTNOPS_EACH("positions.rotary_high_turns", positions().rotary_high_turns());
+  ATTNOPS_EACH("positions.rotary_context", positions().rotary_context());
   ATTNOPS_EACH("positions.max_distance", positions().max_distance());
   ATTNOPS_EACH("positions.num_buckets", positions().num_buckets());
   ATTNOPS_EACH("positions.bidirectional", positions().bidirectional());
+  ATTNOPS_EACH("positions.shared", positions().shared());
+  ATTNOPS_EACH("qk_norm_eps", qk_norm_eps());
 #undef ATTNOPS_EACH
 }
 

@@ -13,6 +13,11 @@ void check_options(const Checks& checks, const MultiheadAttentionOptions& option
 void check_options(const Checks& checks, const LayerOptions& options);
 void check_norm_options(const Checks& checks, const LayerOptions& options);
 
+inline bool has_dropout(const LayerOptions& options) {
+  return options.dropout() > 0 || options.attention_dropout() > 0.0 ||
+         options.activation_dropout() > 0.0;
+}
+
 /// check_shaping for each of the options.
 void check_shaping(const Checks& checks, const LayerOptions& now, const LayerOptions& built,
                    const LayerOptions& in_part);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numbers>
 #include <vector>
 
 #include "torch_internals/tracing.h"
@@ -17,13 +18,29 @@ at::Tensor position_angles(const at::Tensor& positions, int64_t width, double ba
   return positions.unsqueeze(-1) * at::pow(base, at::arange(0, width, 2, wide) / -width);
 }
 
+at::Tensor rotary_angles(const at::Tensor& positions, int64_t width,
+                         const RelativePositionOptions& options) {
+  const at::Tensor angles = position_angles(positions, width, options.rotary_base());
+  if (options.rotary_factor() == 1) {
+    return angles;
+  }
+  const at::Tensor turns =
+      position_angles(positions.new_full({}, options.rotary_context(), at::kLong), width,
+                      options.rotary_base()) /
+      (2 * std::numbers::pi);
+  const double low = options.rotary_low_turns();
+  const at::Tensor kept = ((turns - low) / (options.rotary_high_turns() - low)).clamp(0, 1);
+  return angles * (kept + (1 - kept) / options.rotary_factor());
+}
+
 at::Tensor sinusoids(const at::Tensor& positions, int64_t width) {
   const at::Tensor angles = position_angles(positions, width, kSinusoidBase);
   return at::stack({angles.sin(), angles.cos()}, 2).flatten(1).narrow(1, 0, width);
 }
 
-at::Tensor rotate_by_position(const at::Tensor& heads, const at::Tensor& positions, double base) {
-  const at::Tensor angles = position_angles(positions, heads.size(-1), base).unsqueeze(-2);
+at::Tensor rotate_by_position(const at::Tensor& heads, const at::Tensor& positions,
+                              const RelativePositionOptions& options) {
+  const at::Tensor angles = rotary_angles(positions, heads.size(-1), options).unsqueeze(-2);
   const at::Tensor cos = angles.cos().to(heads.scalar_type());
   const at::Tensor sin = angles.sin().to(heads.scalar_type());
   const auto halves = heads.chunk(2, -1);

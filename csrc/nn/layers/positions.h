@@ -14,11 +14,16 @@ constexpr double kSinusoidBase = 10000.0;
 /// float32 is off by a thousandth of a radian at position 10,000.
 at::Tensor position_angles(const at::Tensor& positions, int64_t width, double base);
 
+/// The same for heads of that width, with the options' base and scaling.
+at::Tensor rotary_angles(const at::Tensor& positions, int64_t width,
+                         const RelativePositionOptions& options);
+
 /// positions (L) -> (L, width), float64: the sine and then the cosine of each angle.
 at::Tensor sinusoids(const at::Tensor& positions, int64_t width);
 
 /// heads (..., H, D), with elements d and d + D/2 turned by their angle. positions is (...).
-at::Tensor rotate_by_position(const at::Tensor& heads, const at::Tensor& positions, double base);
+at::Tensor rotate_by_position(const at::Tensor& heads, const at::Tensor& positions,
+                              const RelativePositionOptions& options);
 
 /// For each row of `tokens`, its position in its own sequence.
 at::Tensor packed_positions(const at::Tensor& cumulative_lengths, const at::Tensor& tokens);

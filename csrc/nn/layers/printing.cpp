@@ -25,6 +25,7 @@ void print_attention_choices(std::ostream& stream, const Options& options) {
   print_if_set(stream, "scale", options.scale());
   print_if_set(stream, "window_left", options.window_left());
   print_if_set(stream, "window_right", options.window_right());
+  print_if_set(stream, "qk_norm_eps", options.qk_norm_eps());
   if (options.positions().kind() != RelativePositions::kNone) {
     stream << ", positions=" << name_of(options.positions().kind());
   }
@@ -44,6 +45,8 @@ void print_options(std::ostream& stream, const LayerOptions& options) {
   stream << "embed_dim=" << options.embed_dim() << ", num_heads=" << options.num_heads()
          << ", dim_feedforward=" << options.dim_feedforward() << ", dropout=" << options.dropout()
          << ", norm_first=" << (options.norm_first() ? "true" : "false");
+  print_if_set(stream, "attention_dropout", options.attention_dropout());
+  print_if_set(stream, "activation_dropout", options.activation_dropout());
   if (options.activation() != Activation::kRelu) {
     stream << ", activation=" << name_of(options.activation());
   }

@@ -8,6 +8,7 @@
 #include "nn/layers/layer_blocks.h"
 #include "nn/layers/layer_steps.h"
 #include "nn/networks/real_tokens.h"
+#include "nn/networks/shared_table.h"
 #include "nn/networks/stack.h"
 #include "nn/parts.h"
 
@@ -78,6 +79,7 @@ void DecoderImpl::reset() {
   if (options.final_norm()) {
     norm = register_module("norm", Norm(options.layer()));
   }
+  DecoderImpl::join_shared();
 }
 
 void DecoderImpl::pretty_print(std::ostream& stream) const {
@@ -140,6 +142,14 @@ Attended detail::step_through(DecoderImpl& stack, RaggedStep& step, at::Tensor x
     result.output = stack.norm(result.output);
   }
   return result;
+}
+
+void DecoderImpl::separate_shared() {
+  detail::separate_tables(detail::sharing_attention<DecoderLayerImpl>(*this));
+}
+
+void DecoderImpl::join_shared() {
+  detail::join_tables(detail::sharing_attention<DecoderLayerImpl>(*this));
 }
 
 void DecoderImpl::check_parts() const {

@@ -8,6 +8,7 @@
 #include "nn/layers/layer_blocks.h"
 #include "nn/layers/layer_steps.h"
 #include "nn/networks/real_tokens.h"
+#include "nn/networks/shared_table.h"
 #include "nn/networks/stack.h"
 #include "nn/parts.h"
 
@@ -63,6 +64,7 @@ void EncoderImpl::reset() {
   if (options.final_norm()) {
     norm = register_module("norm", Norm(options.layer()));
   }
+  EncoderImpl::join_shared();
 }
 
 void EncoderImpl::pretty_print(std::ostream& stream) const {
@@ -106,6 +108,14 @@ at::Tensor detail::step_through(EncoderImpl& stack, RaggedStep& step, at::Tensor
     x = step_through(stack.layers->at<EncoderLayerImpl>(index), step, index, x);
   }
   return stack.norm ? stack.norm(x) : x;
+}
+
+void EncoderImpl::separate_shared() {
+  detail::separate_tables(detail::sharing_attention<EncoderLayerImpl>(*this));
+}
+
+void EncoderImpl::join_shared() {
+  detail::join_tables(detail::sharing_attention<EncoderLayerImpl>(*this));
 }
 
 void EncoderImpl::check_parts() const {

@@ -1,5 +1,6 @@
 #include "attnops/nn/encoder_decoder.h"
 
+#include <cmath>
 #include <utility>
 
 #include "nn/checks.h"
@@ -34,13 +35,15 @@ class EncoderDecoderImpl::Decoding : public detail::TokenModel {
   }
   Attended features(detail::RaggedStep& pass, const at::Tensor& tokens,
                     bool with_weights) override {
-    const at::Tensor x = model_.drop_out(detail::add_positions(
-        *model_.target_positions, pass, model_.look_up(model_.target_embedding, tokens)));
+    const at::Tensor x =
+        model_.stack_input(detail::add_positions(*model_.target_positions, pass,
+                                                 model_.look_up(model_.target_embedding, tokens)),
+                           model_.target_norm);
     return detail::step_through(*model_.decoder, pass, x, with_weights);
   }
   at::Tensor logits(const at::Tensor& x) override { return model_.logits(x); }
   bool drops_out() const override {
-    return model_.is_training() && model_.options.layer().dropout() > 0;
+    return model_.is_training() && detail::has_dropout(model_.options.layer());
   }
   std::optional<int64_t> learned_positions() const override {
     return detail::learned_length(model_.target_positions);
@@ -77,11 +80,26 @@ void EncoderDecoderImpl::reset() {
   kModelChecks.require(!options.share_embeddings() || sources == targets,
                        "share_embeddings needs source_vocab_size to equal target_vocab_size (",
                        targets, "), got ", sources);
+  kModelChecks.require(!options.source_convolutions() || source_dim,
+                       "source_convolutions needs a source_dim, got none");
+  kModelChecks.require(!options.tied_output_bias() || options.tie_output(),
+                       "tied_output_bias needs tie_output, got false");
 
   const bool is_small = options.scale_embeddings();
   if (!source_dim && !options.share_embeddings()) {
     source_embedding =
         register_module("source_embedding", detail::make_embedding(sources, layer, is_small));
+  } else if (options.source_convolutions()) {
+    const int64_t width = layer.embed_dim();
+    const auto add = [&](const char* name, at::IntArrayRef shape, int64_t inputs) {
+      const double bound = 1 / std::sqrt(3 * inputs);
+      return register_parameter(name, at::empty(shape).uniform_(-bound, bound));
+    };
+    const int64_t inputs = source_dim.value_or(0);
+    conv1_weight = add("conv1_weight", {width, inputs, 3}, inputs);
+    conv1_bias = add("conv1_bias", {width}, inputs);
+    conv2_weight = add("conv2_weight", {width, width, 3}, width);
+    conv2_bias = add("conv2_bias", {width}, width);
   } else if (source_dim && source_dim != layer.embed_dim()) {
     source_projection = register_module(
         "source_projection",
@@ -96,10 +114,19 @@ void EncoderDecoderImpl::reset() {
                              options.max_source_length().value_or(options.max_length())));
   target_positions = register_module(
       "target_positions", detail::make_positions(options.positions(), layer, options.max_length()));
-  encoder = register_module("encoder", Encoder(StackOptions(layer, options.num_encoder_layers())));
-  decoder = register_module("decoder", Decoder(StackOptions(layer, options.num_decoder_layers())));
+  if (options.embedding_norm()) {
+    source_norm = register_module("source_norm", Norm(layer));
+    target_norm = register_module("target_norm", Norm(layer));
+  }
+  const auto stack_of = [&](int64_t layers) {
+    return StackOptions(layer, layers).final_norm(options.final_norm());
+  };
+  encoder = register_module("encoder", Encoder(stack_of(options.num_encoder_layers())));
+  decoder = register_module("decoder", Decoder(stack_of(options.num_decoder_layers())));
   if (!options.tie_output()) {
     output = register_module("output", detail::make_output(targets, layer));
+  } else if (options.tied_output_bias()) {
+    output_bias = register_parameter("output_bias", at::zeros({targets}));
   }
 }
 
@@ -110,6 +137,8 @@ void EncoderDecoderImpl::pretty_print(std::ostream& stream) const {
          << (options.tie_output() ? ", tie_output=true" : "")
          << (options.scale_embeddings() ? "" : ", scale_embeddings=false")
          << (options.scale_tied_logits() ? "" : ", scale_tied_logits=false");
+  stream << (options.source_convolutions() ? ", source_convolutions=true" : "")
+         << (options.tied_output_bias() ? ", tied_output_bias=true" : "");
   if (const std::optional<int64_t> source_dim = options.source_dim()) {
     stream << ", source_dim=" << *source_dim;
   }
@@ -127,7 +156,7 @@ at::Tensor EncoderDecoderImpl::loss(const at::Tensor& source, const at::Tensor& 
                                     const LossOptions& loss_options) {
   check_pair(source, target);
   auto layer = output ? detail::OutputLayer{output->weight, output->bias}
-                      : detail::OutputLayer{target_embedding->weight, {}};
+                      : detail::OutputLayer{target_embedding->weight, output_bias};
   layer.packed = detail::packed_copy_of(*this, layer.weight);
   const detail::OutputLoss loss_of(kModelChecks, layer, {"target", target},
                                    detail::target_padding(masks), labels, loss_options);
@@ -140,6 +169,11 @@ at::Tensor EncoderDecoderImpl::encode(const at::Tensor& source, const SequenceMa
   kModelChecks.require(!masks.source_attn_mask().defined() || !masks.source_mask().defined(),
                        "source_attn_mask needs its padding as source_lengths, got source_mask");
   check_source(source);
+  kModelChecks.require(
+      !options.source_convolutions() ||
+          (!masks.source_lengths().defined() && !masks.source_mask().defined()),
+      "with source_convolutions, every vector of the source counts, so it takes no padding, got ",
+      masks.source_mask().defined() ? "source_mask" : "source_lengths");
   const detail::CompactTokens tokens(
       options.source_dim() ? detail::checked_vectors(kModelChecks, {"source", source}, padding)
                            : detail::checked_tokens(kModelChecks, {"source", source}, padding,
@@ -148,9 +182,11 @@ at::Tensor EncoderDecoderImpl::encode(const at::Tensor& source, const SequenceMa
   at::Tensor x = options.source_dim() ? tokens.rows : look_up(source_table(), tokens.rows);
   if (source_projection) {
     x = source_projection(x);
+  } else if (options.source_convolutions()) {
+    x = convolve(x);
   }
   return tokens.restore(
-      encoder(drop_out(source_positions(x)),
+      encoder(stack_input(source_positions(x), source_norm),
               SequenceMasks(masks).source_lengths(tokens.lengths).source_mask(at::Tensor())));
 }
 
@@ -171,7 +207,8 @@ at::Tensor EncoderDecoderImpl::decoded(const at::Tensor& target, const at::Tenso
   const auto compact =
       SequenceMasks(masks).target_lengths(tokens.lengths).target_mask(at::Tensor());
   return tokens.restore(
-      decoder(drop_out(target_positions(look_up(target_embedding, tokens.rows))), memory, compact));
+      decoder(stack_input(target_positions(look_up(target_embedding, tokens.rows)), target_norm),
+              memory, compact));
 }
 
 Generated EncoderDecoderImpl::generate(const at::Tensor& source, const SearchOptions& search,
@@ -218,12 +255,25 @@ at::Tensor EncoderDecoderImpl::look_up(torch::nn::Embedding& table,
   return options.scale_embeddings() ? vectors * detail::root_of_width(options.layer()) : vectors;
 }
 
-at::Tensor EncoderDecoderImpl::drop_out(const at::Tensor& x) const {
-  return detail::drop_out(x, options.layer().dropout(), is_training());
+at::Tensor EncoderDecoderImpl::stack_input(const at::Tensor& x, Norm& norm) const {
+  return detail::drop_out(norm ? norm(x) : x, options.layer().dropout(), is_training());
+}
+
+at::Tensor EncoderDecoderImpl::convolve(const at::Tensor& source) const {
+  const std::array<int64_t, 1> one{1};
+  const std::array<int64_t, 1> two{2};
+  const at::Tensor hidden =
+      at::gelu(at::conv1d(source.transpose(1, 2), conv1_weight, conv1_bias, one, /*padding=*/one));
+  return at::gelu(at::conv1d(hidden, conv2_weight, conv2_bias, two, /*padding=*/one))
+      .transpose(1, 2)
+      .contiguous();
 }
 
 void EncoderDecoderImpl::check_source(const at::Tensor& source) {
-  if (options.source_dim()) {
+  if (options.source_convolutions()) {
+    kModelChecks.features({"source", source}, conv1_weight.select(2, 0), "source_dim");
+    kModelChecks.positive("the source's length", source.size(1));
+  } else if (options.source_dim()) {
     kModelChecks.features({"source", source},
                           source_projection ? source_projection->weight : target_embedding->weight,
                           "source_dim");
@@ -249,7 +299,7 @@ at::Tensor EncoderDecoderImpl::logits(const at::Tensor& features) {
   if (!options.tie_output()) {
     return detail::linear(*this, features, output);
   }
-  return detail::linear(*this, scaled_for_output(features), target_embedding->weight);
+  return detail::linear(*this, scaled_for_output(features), target_embedding->weight, output_bias);
 }
 
 torch::nn::Embedding& EncoderDecoderImpl::source_table() {
@@ -284,13 +334,30 @@ void EncoderDecoderImpl::check_parts() const {
                           options.max_source_length() ? to.max_length() : from.max_length());
     ATTNOPS_CHECK_SHAPING(kModelChecks, share_embeddings, !source_embedding && !source_dim);
     ATTNOPS_CHECK_SHAPING(kModelChecks, tie_output, output.is_empty());
+    ATTNOPS_CHECK_SHAPING(kModelChecks, source_convolutions);
+    ATTNOPS_CHECK_SHAPING(kModelChecks, embedding_norm, !source_norm.is_empty());
+    ATTNOPS_CHECK_SHAPING(kModelChecks, final_norm, encoder->options.final_norm(),
+                          decoder->options.final_norm());
+    ATTNOPS_CHECK_SHAPING(kModelChecks, tied_output_bias);
+    kModelChecks.require(!options.tied_output_bias() || options.tie_output(),
+                         "tied_output_bias needs tie_output, got false");
   }
   detail::check_members(
       kModelChecks, *this,
       {{"source_embedding", source_embedding, !options.share_embeddings() && !source_dim},
        {"source_projection", source_projection,
-        source_dim && source_dim != options.layer().embed_dim()},
+        source_dim && source_dim != options.layer().embed_dim() && !options.source_convolutions()},
+       {"source_norm", source_norm, options.embedding_norm()},
+       {"target_norm", target_norm, options.embedding_norm()},
        {"output", output, !options.tie_output()}});
+}
+
+detail::TensorMembers EncoderDecoderImpl::tensor_members() const {
+  return {{"output_bias", &output_bias},
+          {"conv1_weight", &conv1_weight},
+          {"conv1_bias", &conv1_bias},
+          {"conv2_weight", &conv2_weight},
+          {"conv2_bias", &conv2_bias}};
 }
 
 std::vector<detail::Matrix> EncoderDecoderImpl::matrices() const {

@@ -41,7 +41,7 @@ class LanguageModelImpl::Decoding : public detail::TokenModel {
   }
   at::Tensor logits(const at::Tensor& x) override { return model_.logits(x); }
   bool drops_out() const override {
-    return model_.is_training() && model_.options.layer().dropout() > 0;
+    return model_.is_training() && detail::has_dropout(model_.options.layer());
   }
   std::optional<int64_t> learned_positions() const override {
     return detail::learned_length(model_.positions);

@@ -6,6 +6,8 @@
 
 #include "attnops/nn/decoder_layer.h"
 #include "attnops/nn/encoder_layer.h"
+#include "nn/layers/adapters.h"
+#include "nn/layers/options.h"
 
 namespace attnops::nn::detail {
 
@@ -20,6 +22,7 @@ class LayerCopy {
     copy_part(*layer, "linear2", layer->linear2);
     copy_part(*layer, "norm1", layer->norm1);
     copy_part(*layer, "norm2", layer->norm2);
+    copy_adapters(*layer);
     if constexpr (std::is_same_v<Layer, DecoderLayerImpl>) {
       copy_attention("multihead_attn", layer->multihead_attn);
       copy_part(*layer, "norm3", layer->norm3);
@@ -30,18 +33,25 @@ class LayerCopy {
   /// Every tensor that the copy runs with. Some are undefined.
   std::vector<at::Tensor*> members;
   /// Whether running it draws random numbers.
-  bool drops_out = layer->is_training() && layer->options.dropout() > 0;
+  bool drops_out = layer->is_training() && has_dropout(layer->options);
 
  private:
   void copy_attention(const char* name, MultiheadAttention& attention) {
     copy_part(*layer, name, attention);
     copy_part(*attention, "out_proj", attention->out_proj);
+    copy_adapters(*attention);
     drops_out = drops_out || (attention->is_training() && attention->options.dropout() > 0);
+  }
+
+  void copy_adapters(auto& owner) {
+    if (owner.lora) {
+      copy_part(owner, kAdaptersName, owner.lora);
+    }
   }
 
   template <typename Holder>
   void copy_part(torch::nn::Module& owner, const char* name, Holder& part) {
-    using Part = typename Holder::ContainedType;
+    using Part = std::remove_cvref_t<decltype(*part)>;
     part = owner.replace_module(name, std::make_shared<Part>(*part));
     if constexpr (std::is_base_of_v<OwnsParts, Part>) {
       for (const auto& named : static_cast<const OwnsParts&>(*part).tensor_members()) {

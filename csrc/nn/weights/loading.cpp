@@ -112,6 +112,7 @@ void load_state_dict(torch::nn::Module& module, const StateDict& weights,
     return weight.has_storage() && torch_internals::address_of(weight.storage()) == nullptr;
   });
   unpack_for_loading(module, needs_left_out ? Places() : places);
+  const detail::SeparateParts separate(module);
   const at::NoGradGuard no_grad;
   for (auto& place : places) {
     place->copy_(weights.at(prefix + place.key()));
@@ -126,6 +127,7 @@ int64_t load_for_inference(torch::nn::Module& module, const StoredWeights& weigh
   unpack_for_loading(module, places);
   module.eval();
 
+  const detail::SeparateParts separate(module);
   const at::NoGradGuard no_grad;
   const auto left_out = std::make_shared<detail::LeftOutWeights>();
   try {

@@ -6,6 +6,7 @@
 #include <torch/nn/modules/rnn.h>
 
 #include "attnops/nn/packed_weights.h"
+#include "nn/layers/adapters.h"
 #include "nn/parts.h"
 #include "nn/weights/running_parameters.h"
 #include "torch_internals/write_watch.h"
@@ -25,6 +26,9 @@ void copy_assigned_values(const torch::nn::Module& module, torch::nn::Module& co
   const auto registered = module.named_parameters(/*recurse=*/false);
   const auto targets = copy.named_parameters(/*recurse=*/false);
   for (const auto& parameter : running_parameters("clone", module)) {
+    if (!parameter->requires_grad()) {
+      targets[parameter.key()].requires_grad_(false);
+    }
     if (!parameter->is_same(registered[parameter.key()])) {
       const at::Tensor& target = targets[parameter.key()];
       target.set_data(parameter->detach().to(target.options(), false, /*copy=*/true));
@@ -62,10 +66,17 @@ void save_module(const torch::nn::Module& module, torch::serialize::OutputArchiv
 void load_module(torch::nn::Module& module, torch::serialize::InputArchive& archive) {
   // A member may be tied to a parameter outside its own part, so only the outermost module checks.
   thread_local int depth = 0;
+  std::optional<SeparateParts> separate;
   if (depth == 0) {
     check_tree(module);
     check_loadable("load", module);
+    separate.emplace(module);
   }
+  // Module::load reads only what the module has.
+  torch::serialize::InputArchive adapters;
+  Checks("load").require(
+      module.named_children().contains(kAdaptersName) || !archive.try_read(kAdaptersName, adapters),
+      "a ", module.name(), " must have the checkpoint's adapters, got none: call add_lora first");
   ++depth;
   const auto leave = c10::make_scope_exit([] { --depth; });
   module.Module::load(archive);
@@ -78,6 +89,7 @@ void prepare_to_clone(const torch::nn::Module& module) {
 void copy_assigned_members(const torch::nn::Module& module, torch::nn::Module& copy) {
   copy_assigned_values(module, copy);
   tie_members_alike(module, copy);
+  dynamic_cast<OwnsParts&>(copy).join_shared();
 }
 
 }  // namespace attnops::nn::detail

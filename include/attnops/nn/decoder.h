@@ -49,6 +49,8 @@ class ATTNOPS_API DecoderImpl : public detail::Storable<DecoderImpl> {
 
  private:
   void check_parts() const override;
+  void separate_shared() override;
+  void join_shared() override;
 
   StackOptions built_with_;
 };

@@ -46,6 +46,7 @@ class ATTNOPS_API DecoderLayerImpl : public detail::Packable<DecoderLayerImpl> {
   Norm norm1{nullptr};
   Norm norm2{nullptr};
   Norm norm3{nullptr};
+  std::shared_ptr<detail::Adapters> lora;  // after add_lora
 
  protected:
   FORWARD_HAS_DEFAULT_ARGS({2, torch::nn::AnyValue(SequenceMasks())})

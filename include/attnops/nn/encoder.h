@@ -40,6 +40,8 @@ class ATTNOPS_API EncoderImpl : public detail::Storable<EncoderImpl> {
 
  private:
   void check_parts() const override;
+  void separate_shared() override;
+  void join_shared() override;
 
   StackOptions built_with_;
 };

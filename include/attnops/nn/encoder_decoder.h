@@ -57,6 +57,16 @@ struct EncoderDecoderOptions {
   TORCH_ARG(std::optional<int64_t>, source_dim);
   /// The longest source, if the positions are learned. Default: max_length.
   TORCH_ARG(std::optional<int64_t>, max_source_length);
+  /// In place of that linear map, the vectors pass through two convolutions of width 3, each with a
+  /// GELU, as in Whisper. The second has stride 2, so the memory has (S + 1) / 2 positions, which
+  /// are what max_source_length counts. The source then takes no lengths and no mask.
+  TORCH_ARG(bool, source_convolutions) = false;
+  /// A norm follows the sum of the embeddings and their positions, as in BART.
+  TORCH_ARG(bool, embedding_norm) = false;
+  /// Whether a norm follows each stack's last layer.
+  TORCH_ARG(bool, final_norm) = true;
+  /// With tie_output, a learned bias is added to the logits.
+  TORCH_ARG(bool, tied_output_bias) = false;
 
  public:
   bool operator==(const EncoderDecoderOptions&) const = default;
@@ -117,21 +127,29 @@ class ATTNOPS_API EncoderDecoderImpl : public detail::Packable<EncoderDecoderImp
   torch::nn::Embedding target_embedding{nullptr};
   PositionEmbedding source_positions{nullptr};
   PositionEmbedding target_positions{nullptr};
+  Norm source_norm{nullptr}, target_norm{nullptr};  // with embedding_norm
   Encoder encoder{nullptr};
   Decoder decoder{nullptr};
   torch::nn::Linear output{nullptr};  // unless tied
+  at::Tensor output_bias;             // (V), with tied_output_bias
+  /// (E, F, 3), (E), (E, E, 3) and (E), with source_convolutions.
+  at::Tensor conv1_weight, conv1_bias, conv2_weight, conv2_bias;
 
  protected:
   FORWARD_HAS_DEFAULT_ARGS({2, torch::nn::AnyValue(SequenceMasks())})
 
  private:
   void check_parts() const override;
+  detail::TensorMembers tensor_members() const override;
   std::vector<detail::Matrix> matrices() const override;
 
   class Decoding;
 
   at::Tensor look_up(torch::nn::Embedding& table, const at::Tensor& tokens) const;
-  at::Tensor drop_out(const at::Tensor& x) const;
+  /// A stack's input, from embeddings that have their positions.
+  at::Tensor stack_input(const at::Tensor& x, Norm& norm) const;
+  /// (B, S, F) -> (B, (S + 1) / 2, E).
+  at::Tensor convolve(const at::Tensor& source) const;
   void check_source(const at::Tensor& source);
   void check_pair(const at::Tensor& source, const at::Tensor& target);
   /// `decode` up to the decoder's output, (B, T, E).

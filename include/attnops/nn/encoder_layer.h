@@ -37,6 +37,7 @@ class ATTNOPS_API EncoderLayerImpl : public detail::Packable<EncoderLayerImpl> {
   torch::nn::Linear linear2{nullptr};
   Norm norm1{nullptr};
   Norm norm2{nullptr};
+  std::shared_ptr<detail::Adapters> lora;  // after add_lora
 
  protected:
   FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(SequenceMasks())})

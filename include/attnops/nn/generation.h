@@ -80,6 +80,16 @@ struct TokenRules {
   bool operator==(const TokenRules&) const = default;
 };
 
+/// When a prompt's search ends, once beam_size of its outputs have. These are the values True,
+/// False and "never" of transformers' early_stopping.
+enum class EarlyStopping : uint8_t {
+  kAtOnce,
+  /// When the best output that goes on scores no more than the worst of those.
+  kWhenBehind,
+  /// When it could not do so at any length.
+  kWhenHopeless,
+};
+
 namespace detail {
 
 /// The options of every search.
@@ -89,6 +99,9 @@ struct SearchValues {
   int64_t beam_size_ = 1;
   /// An output's score is its log-probability over length^length_penalty. From 0 to 6.
   double length_penalty_ = 0.0;
+  /// Makes the beam that of Hugging Face's transformers: an output that ends leaves the beam, and
+  /// another takes its place.
+  std::optional<EarlyStopping> early_stopping_;
   /// Draws each token. beam_size must then be 1.
   std::optional<SamplingOptions> sampling_;
   TokenRules rules_;
@@ -114,6 +127,7 @@ class WithSearchValues : public SearchValues {
 
   ATTNOPS_SEARCH_ARG(beam_size)
   ATTNOPS_SEARCH_ARG(length_penalty)
+  ATTNOPS_SEARCH_ARG(early_stopping)
   ATTNOPS_SEARCH_ARG(sampling)
   ATTNOPS_SEARCH_ARG(rules)
   ATTNOPS_SEARCH_ARG(with_alignment)

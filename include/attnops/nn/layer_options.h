@@ -29,6 +29,9 @@ struct LayerOptions {
   TORCH_ARG(int64_t, dim_feedforward) = 2048;
   /// In training, applies to the attention weights, the hidden layer and each block's output.
   TORCH_ARG(double, dropout) = 0.1;
+  /// In its place, for the first two of those.
+  TORCH_ARG(std::optional<double>, attention_dropout);
+  TORCH_ARG(std::optional<double>, activation_dropout);
   /// Normalises each block's input (pre-norm), not the sum of its input and output (post-norm).
   TORCH_ARG(bool, norm_first) = false;
   TORCH_ARG(Normalization, norm) = Normalization::kLayerNorm;
@@ -49,6 +52,7 @@ struct LayerOptions {
   TORCH_ARG(std::optional<int64_t>, window_left);
   TORCH_ARG(std::optional<int64_t>, window_right);
   TORCH_ARG(RelativePositionOptions, positions);
+  TORCH_ARG(std::optional<double>, qk_norm_eps);
 
  public:
   bool operator==(const LayerOptions&) const = default;

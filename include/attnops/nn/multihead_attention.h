@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <ostream>
 #include <string>
@@ -20,6 +21,7 @@
 
 namespace attnops::nn {
 namespace detail {
+class Adapters;
 struct CachedAttention;
 }  // namespace detail
 
@@ -50,6 +52,9 @@ struct MultiheadAttentionOptions {
   TORCH_ARG(std::optional<int64_t>, window_left);
   TORCH_ARG(std::optional<int64_t>, window_right);
   TORCH_ARG(RelativePositionOptions, positions);
+  /// Each head of the query and of the key passes through an RMSNorm with this epsilon, before any
+  /// rotary positions, as in Qwen3.
+  TORCH_ARG(std::optional<double>, qk_norm_eps);
 
  public:
   bool operator==(const MultiheadAttentionOptions&) const = default;
@@ -101,9 +106,11 @@ class ATTNOPS_API MultiheadAttentionImpl : public detail::Packable<MultiheadAtte
   at::Tensor in_proj_weight;  // the query's rows, then the key's, then the value's
   at::Tensor q_proj_weight, k_proj_weight, v_proj_weight;  // in its place, if kdim or vdim is not E
   at::Tensor in_proj_bias;
-  at::Tensor score_weight;   // (H, D), for the additive score
-  at::Tensor relative_bias;  // (H, 2 * max_distance + 1) or (H, num_buckets)
+  at::Tensor score_weight;                  // (H, D), for the additive score
+  at::Tensor relative_bias;                 // (H, 2 * max_distance + 1) or (H, num_buckets)
+  at::Tensor q_norm_weight, k_norm_weight;  // (D), with qk_norm_eps
   torch::nn::Linear out_proj{nullptr};
+  std::shared_ptr<detail::Adapters> lora;  // after add_lora
 
  protected:
   FORWARD_HAS_DEFAULT_ARGS({3, torch::nn::AnyValue(AttentionMasks())})
@@ -125,6 +132,10 @@ class ATTNOPS_API MultiheadAttentionImpl : public detail::Packable<MultiheadAtte
   Prepared prepare(const Parts& inputs, const AttentionMasks& masks) const;
   /// Each defined input (..., width) -> (..., heads, D).
   Parts project(const Parts& inputs) const;
+  /// What follows the matrix of one part: its adapter and its norm. (..., rows) -> (..., heads, D).
+  at::Tensor as_heads(size_t part, const at::Tensor& input, const at::Tensor& projected) const;
+  /// (..., heads * D) -> (..., E).
+  at::Tensor project_output(const at::Tensor& attended) const;
   /// Each defined input (B, length, width) -> (B, heads, length, D), turned by its positions.
   Parts project_sequences(const Parts& inputs) const;
   /// All that the options and the parameters decide, but for dropout.

@@ -69,15 +69,15 @@ class Packable : public Storable<Derived>, public HoldsPackedWeights {
   }
   void to(at::Device device, at::ScalarType dtype, bool non_blocking = false) override {
     unpack_to_move(device, dtype);
-    Module::to(device, dtype, non_blocking);
+    Storable<Derived>::to(device, dtype, non_blocking);
   }
   void to(at::ScalarType dtype, bool non_blocking = false) override {
     unpack_to_move({}, dtype);
-    Module::to(dtype, non_blocking);
+    Storable<Derived>::to(dtype, non_blocking);
   }
   void to(at::Device device, bool non_blocking = false) override {
     unpack_to_move(device, {});
-    Module::to(device, non_blocking);
+    Storable<Derived>::to(device, non_blocking);
   }
   void load(torch::serialize::InputArchive& archive) override {
     unpack();

@@ -29,12 +29,21 @@ struct RelativePositionOptions {
   TORCH_ARG(RelativePositions, kind);
   /// kRotary.
   TORCH_ARG(double, rotary_base) = 10000.0;
+  /// kRotary, with Llama 3's scaling for a longer context. A pair that turns fewer than
+  /// rotary_low_turns times within rotary_context positions is slowed by rotary_factor. One that
+  /// turns more than rotary_high_turns times is not, and those between are blended.
+  TORCH_ARG(double, rotary_factor) = 1.0;
+  TORCH_ARG(double, rotary_low_turns) = 1.0;
+  TORCH_ARG(double, rotary_high_turns) = 4.0;
+  TORCH_ARG(int64_t, rotary_context) = 8192;
   /// kClipped and kBuckets: greater distances get the bias of this one.
   TORCH_ARG(int64_t, max_distance) = 128;
   /// kBuckets.
   TORCH_ARG(int64_t, num_buckets) = 32;
   /// kBuckets: whether half of the buckets go to later keys. Decoders turn it off.
   TORCH_ARG(bool, bidirectional) = true;
+  /// kClipped and kBuckets: the layers of a stack share one table, as T5's do.
+  TORCH_ARG(bool, shared) = false;
 
  public:
   bool operator==(const RelativePositionOptions&) const = default;

@@ -23,6 +23,10 @@ struct ATTNOPS_API OwnsParts {
   virtual void check_parts() const {}
   /// The members that hold the module's own parameters, under the parameters' names.
   virtual TensorMembers tensor_members() const { return {}; }
+  /// Parts that share a parameter by the module's options get one each for a load. After that, or a
+  /// move or a clone, they share it again if their values are equal.
+  virtual void separate_shared() {}
+  virtual void join_shared() {}
 };
 
 ATTNOPS_API void save_module(const torch::nn::Module& module,
@@ -47,6 +51,18 @@ class Storable : public torch::nn::Cloneable<Derived>, public OwnsParts {
     std::shared_ptr<torch::nn::Module> copy = torch::nn::Cloneable<Derived>::clone(device);
     copy_assigned_members(*this, *copy);
     return copy;
+  }
+  void to(at::Device device, at::ScalarType dtype, bool non_blocking = false) override {
+    torch::nn::Module::to(device, dtype, non_blocking);
+    join_shared();
+  }
+  void to(at::ScalarType dtype, bool non_blocking = false) override {
+    torch::nn::Module::to(dtype, non_blocking);
+    join_shared();
+  }
+  void to(at::Device device, bool non_blocking = false) override {
+    torch::nn::Module::to(device, non_blocking);
+    join_shared();
   }
 
  protected:

@@ -1,0 +1,27 @@
+# Sets attnops_has_models, and else attnops_models_fault.
+
+set(ATTNOPS_MODELS AUTO CACHE STRING "Build attnops::models: ON, OFF, or AUTO if its packages are found")
+set_property(CACHE ATTNOPS_MODELS PROPERTY STRINGS AUTO ON OFF)
+
+include(${CMAKE_CURRENT_LIST_DIR}/PlainLibraries.cmake)
+find_package(nlohmann_json 3.10 CONFIG QUIET)
+set(missing_for_models)
+foreach(package nlohmann_json SentencePiece Oniguruma utf8proc)
+  if(NOT ${package}_FOUND)
+    list(APPEND missing_for_models ${package})
+  endif()
+endforeach()
+list(JOIN missing_for_models ", " missing_for_models)
+
+set(attnops_has_models FALSE)
+if(NOT ATTNOPS_MODELS)
+  set(attnops_models_fault "ATTNOPS_MODELS was off")
+elseif(missing_for_models)
+  set(attnops_models_fault "these packages were missing or too old: ${missing_for_models}")
+  if(NOT ATTNOPS_MODELS STREQUAL AUTO)
+    message(FATAL_ERROR "ATTNOPS_MODELS is on, but ${attnops_models_fault}")
+  endif()
+  message(STATUS "attnops::models is off: ${attnops_models_fault}")
+else()
+  set(attnops_has_models TRUE)
+endif()

@@ -3,8 +3,10 @@
 #include <attnops/nn/encoder_decoder.h>
 #include <attnops/nn/graph_attention.h>
 #include <attnops/nn/language_model.h>
+#include <attnops/nn/lora.h>
 #include <attnops/nn/neighborhood_attention.h>
 #include <attnops/nn/recurrent_encoder_decoder.h>
+#include <attnops/nn/token_encoder.h>
 #include <gtest/gtest.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/serialize.h>
@@ -152,6 +154,34 @@ TEST_F(StoredModules, DescribedArchives) {
   expect_outputs(name, script.forward({source}),
                  script.run_method("generate", source, 1, 5, 2, 0.0, lengths),
                  script.get_method("search")({source, 4}, two_best));
+}
+
+// The checkpoint holds adapters. The archive has them merged, and a description in format 2.
+TEST_F(StoredModules, AdaptedTransformer) {
+  layer.qk_norm_eps(1e-3).attention_dropout(0.2).positions(
+      nn::RelativePositionOptions(nn::RelativePositions::kRotary)
+          .rotary_factor(4)
+          .rotary_context(12));
+  nn::EncoderDecoder model(nn::EncoderDecoderOptions(9, 9, layer)
+                               .num_encoder_layers(1)
+                               .num_decoder_layers(1)
+                               .embedding_norm(true)
+                               .final_norm(false)
+                               .tie_output(true)
+                               .tied_output_bias(true));
+  using enum nn::Projection;
+  nn::add_lora(*model, nn::LoraOptions(2).alpha(3.0).projections({kQuery, kOutput, kUp}));
+  expect_model_opens(model, "0.3.0/stored/adapted");
+}
+
+TEST_F(StoredModules, TokenEncoder) {
+  const std::string name = "0.3.0/stored/token_encoder";
+  auto model =
+      loaded(nn::TokenEncoder(
+                 nn::TokenEncoderOptions(9, layer).num_layers(1).num_positions(8).padding_token(1)),
+             name);
+  expect_stored_outputs({model(source)}, name);
+  expect_stored_outputs({torch::jit::load(name + ".script.pt").forward({source}).toTensor()}, name);
 }
 
 TEST_F(StoredModules, TransformerOnVectors) {

@@ -60,6 +60,7 @@ at::Tensor loss_of(Model& model, const Json& step) {
     return model.embed(step.at("inputs").get<Texts>()).select(1, 0).sum();
   } else {
     std::vector<models::Example> examples;
+    examples.reserve(step.at("inputs").size());
     for (size_t n = 0; n < step.at("inputs").size(); ++n) {
       examples.push_back(model.example(step.at("inputs").at(n).get<std::string>(),
                                        step.at("outputs").at(n).get<std::string>()));

@@ -20,6 +20,9 @@ from observing import assert_same, gradients_of, has_dropped_padding, operators
 from skips import IS_SAMPLE
 from tiny_models import KINDS, LENGTH, VOCABULARY, tiny_config, tiny_inputs, tiny_model
 from torch.utils._pytree import tree_leaves
+from transformers.loss.loss_utils import LOSS_MAPPING
+from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.models.auto import modeling_auto
 
 import attnops
@@ -482,6 +485,70 @@ def test_a_patch_that_the_trial_cannot_show_keeps_the_padding(where, is_later):
     with operators() as calls:
         ours(**batch)
     assert has_dropped_padding(calls) == is_later
+
+
+def doubling_queries(attend, place=0):
+    return lambda *x, **y: attend(*x[:place], 2 * x[place], *x[place + 1 :], **y)
+
+
+def mixing_heads(function):
+    def mixing(x):
+        return function(x) + (x.size(2) >= LENGTH) * x.mean(2, keepdim=True)
+
+    return mixing
+
+
+def windowed(make_mask):
+    near = (torch.arange(LENGTH) - torch.arange(LENGTH)[:, None]).abs() < 6
+
+    def make(**given):
+        mask = make_mask(**given)
+        return mask & near if mask is not None and mask.size(-1) == LENGTH else mask
+
+    return make
+
+
+FUNCTIONAL = vars(torch.nn.functional)
+LLAMA = vars(transformers.models.llama.modeling_llama)
+ENTRIES = {
+    "attention": (
+        ALL_ATTENTION_FUNCTIONS._global_mapping,
+        "sdpa",
+        lambda f: doubling_queries(f, 1),
+    ),
+    "sdpa": (FUNCTIONAL, "scaled_dot_product_attention", doubling_queries),
+    "linear": (FUNCTIONAL, "linear", lambda f: lambda *x: 1.5 * f(*x)),
+    "mask": (ALL_MASK_ATTENTION_FUNCTIONS._global_mapping, "sdpa", windowed),
+    "rotary": (LLAMA, "rotate_half", mixing_heads),
+    "loss": (LOSS_MAPPING, "ForSequenceClassification", lambda _: lambda **x: x["logits"].mean()),
+    "torch": (vars(torch), "rsqrt", mixing_on_long_rows),
+}
+
+
+@pytest.mark.parametrize("is_later", [False, True])
+@pytest.mark.parametrize("where", ENTRIES)
+def test_a_patch_of_a_registry_or_of_pytorch_is_followed(where, is_later, monkeypatch):
+    stock = with_head("llama", "SequenceClassification")
+    ours = optimized(stock)
+    batch = batch_for(stock, "SequenceClassification", masks_of(LENGTH)["right"])
+    unpatched = stock(**batch).loss
+    place, name, change = ENTRIES[where]
+    monkeypatch.setitem(place, name, change(place[name]))
+    if not is_later:
+        attnops.optimize(ours)
+    assert not torch.allclose(stock(**batch).loss, unpatched)
+    assert_same(results_of(ours, batch), results_of(stock, batch))
+
+
+def test_padding_stays_once_a_module_holds_another_of_pytorch_s_functions():
+    stock = with_head("bert", "SequenceClassification")
+    ours = optimized(stock)
+    for model in (stock, ours):
+        block = model.bert.encoder.layer[0].intermediate
+        del block.intermediate_act_fn
+        block.intermediate_act_fn = functools.partial(torch.softmax, dim=1)
+    batch = batch_for(stock, "SequenceClassification", masks_of(LENGTH)["right"])
+    assert_same(results_of(ours, batch), results_of(stock, batch))
 
 
 def test_a_patch_of_a_method_that_a_call_never_runs_changes_nothing(monkeypatch):

@@ -279,7 +279,7 @@ MultiheadAttentionImpl::Parts MultiheadAttentionImpl::project(const Parts& input
 at::Tensor MultiheadAttentionImpl::as_heads(size_t part, const at::Tensor& input,
                                             const at::Tensor& projected) const {
   const detail::HeadLayout layout(options);
-  const at::Tensor heads =
+  at::Tensor heads =
       detail::adapted(lora, static_cast<Projection>(part), input, projected)
           .unflatten(-1, {layout.outputs.at(part) / layout.head_dim, layout.head_dim});
   const std::optional<double> eps = options.qk_norm_eps();

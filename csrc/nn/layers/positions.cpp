@@ -20,7 +20,7 @@ at::Tensor position_angles(const at::Tensor& positions, int64_t width, double ba
 
 at::Tensor rotary_angles(const at::Tensor& positions, int64_t width,
                          const RelativePositionOptions& options) {
-  const at::Tensor angles = position_angles(positions, width, options.rotary_base());
+  at::Tensor angles = position_angles(positions, width, options.rotary_base());
   if (options.rotary_factor() == 1) {
     return angles;
   }

@@ -32,7 +32,7 @@ from attnops._roles import (
     stock_class_of,
     why_no_role,
 )
-from attnops._torch.private import is_every_call_watched
+from attnops._torch.private import has_stock_activations, is_every_call_watched
 
 _ACTIVATION_CLASSES = {
     "torch.nn.modules.activation.ReLU": "relu",
@@ -121,7 +121,8 @@ def _unchanged(x: Tensor) -> Tensor:
 
 
 def _may_fuse() -> bool:
-    return not (is_being_recorded() or torch.is_grad_enabled() or is_every_call_watched())
+    is_watched = is_being_recorded() or torch.is_grad_enabled() or is_every_call_watched()
+    return not is_watched and has_stock_activations()
 
 
 def _is_ours(linear: object) -> bool:

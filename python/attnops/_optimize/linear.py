@@ -19,7 +19,7 @@ from attnops._roles import (
     is_patched,
     why_no_role,
 )
-from attnops._torch.private import is_transformed, parameters_of
+from attnops._torch.private import has_stock_linear, is_transformed, parameters_of
 
 # The classes of linear layers, and whether the weight is (inputs, outputs).
 _IS_TRANSPOSED = {
@@ -47,7 +47,7 @@ os.register_at_fork(
 
 
 def is_plain(x: object) -> bool:
-    """Whether it is a dense float32 tensor on the CPU, in a call that nothing records or casts."""
+    """Whether it is a dense float32 tensor on the CPU, in a call that nothing records or alters."""
     return (
         not is_being_recorded()
         and type(x) is Tensor
@@ -57,6 +57,7 @@ def is_plain(x: object) -> bool:
         and not x.is_nested
         and not torch.is_autocast_enabled("cpu")
         and not is_transformed()  # vmap would call our operator once for each sample.
+        and has_stock_linear()
     )
 
 

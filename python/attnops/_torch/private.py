@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 # The public torch.utils has no walk over a call's nested arguments in every supported release.
 from torch.utils._pytree import tree_leaves as tree_leaves
@@ -84,6 +85,25 @@ def is_sdpa_pinned() -> bool:
         torch._C._get_overrideable_sdp_enabled()
         and torch._C._get_flash_sdp_enabled()
         and torch._C._get_math_sdp_enabled()
+    )
+
+
+def has_stock_sdpa() -> bool:
+    """Only the private name still leads to a function that has been patched."""
+    return functional.scaled_dot_product_attention is torch._C._nn.scaled_dot_product_attention
+
+
+def has_stock_linear() -> bool:
+    return (
+        functional.linear is torch._C._nn.linear
+        and torch.addmm is torch._C._VariableFunctions.addmm
+    )
+
+
+def has_stock_activations() -> bool:
+    return functional.gelu is torch._C._nn.gelu and all(
+        getattr(function, "__globals__", None) is vars(functional)
+        for function in (functional.relu, functional.silu)
     )
 
 

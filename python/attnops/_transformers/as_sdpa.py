@@ -20,6 +20,7 @@ from attnops._optimize.report import Notes
 from attnops._optimize.sdpa import Redirection, at_precision, is_for_attnops
 from attnops._optimize.words import words_of
 from attnops._roles import Role, give_role, parts_of, role_of, stock_class_of
+from attnops._torch.private import has_stock_sdpa
 from attnops._transformers.attention import attend
 from attnops._transformers.models import calls_interface
 from attnops._transformers.mpnet import take_mpnet
@@ -80,7 +81,11 @@ def all_attend_on_attnops(model: nn.Module) -> bool:
         for part in parts_of(model)
         if calls_interface(stock_class_of(part))
     ]
-    return bool(names) and all(name in _RENAMED.values() for name in names)
+    return bool(names) and all(name in _RENAMED.values() for name in names) and _is_sdpa_stock()
+
+
+def _is_sdpa_stock() -> bool:
+    return ALL_ATTENTION_FUNCTIONS["sdpa"] is sdpa_attention_forward and has_stock_sdpa()
 
 
 def _precision_of(module: nn.Module) -> str:
@@ -105,10 +110,14 @@ def _attend_for_sdpa(
     ]
     if row is not None and special:
         raise ValueError(f"a row without padding cannot take {special[0]}")
-    if row is None and (special or not is_for_attnops(query, key, value, attention_mask)):
+    is_ours = not special and _is_sdpa_stock() and is_for_attnops(query, key, value, attention_mask)
+    if row is None and not is_ours:
+        options = {"dropout": dropout, "scaling": scaling} | others
+        if is_causal is not None:
+            options["is_causal"] = is_causal
         with Redirection(module, _precision_of(module)) if query.is_cpu else nullcontext():
-            return sdpa_attention_forward(
-                module, query, key, value, attention_mask, dropout, scaling, is_causal, **others
+            return ALL_ATTENTION_FUNCTIONS["sdpa"](  # type: ignore[no-any-return, unused-ignore]
+                module, query, key, value, attention_mask, **options
             )
     q, k, v = at_precision(module, _precision_of(module), query, key, value)
     if row is None:

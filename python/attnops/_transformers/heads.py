@@ -138,7 +138,7 @@ def _take(holder: nn.Module | None, whole: Any, *, is_asked: bool) -> str | None
         return f"it returns padded positions, and its caller is not known to ignore them. {_HINT}"
 
     vouched = list(whole.modules()) if is_asked else []
-    role = Unpadded(base, vouched, needs_consumer=consumer is not None)
+    role = Unpadded(base, vouched, None if consumer is None else consumer[0])
     if consumer is not None:
         if reason := why_no_role(consumer[0]):
             return f"the {type(consumer[0]).__name__} that calls it must stay stock: {reason}"

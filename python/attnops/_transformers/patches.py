@@ -11,9 +11,10 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import repeat
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
+from transformers.utils.generic import GeneralInterface
 
 from attnops._optimize.words import words_in
 from attnops._roles import stock_class_of
@@ -25,25 +26,38 @@ _IMPORTED = frozenset({"accelerate", "huggingface_hub", "kernels", "numpy", "pac
 _TRUSTED = (_SEARCHED | _IMPORTED | sys.stdlib_module_names | {"attnops"}) - {"unittest"}
 # These hold code, and cannot be called themselves.
 _WRAPPERS = property, classmethod, functools.partialmethod
+_TENSOR_MEMBERS = vars(Tensor)
 
 
-def patches_in(parts: Iterable[nn.Module]) -> set[str]:
-    """Each is "Owner.name, with code from where", so a second patch of a name is another."""
+class Code(NamedTuple):
+    """Each text names a place and what is there, so other code in that place is another text."""
+
+    patches: set[str]
+    # The libraries' functions that modules hold as attributes, such as activations.
+    functions: set[str]
+
+
+def code_in(parts: Iterable[nn.Module]) -> Code:
     kinds = {part: stock_class_of(part) for part in parts}
-    cached = _cached_search(frozenset(kinds.values()))
+    # PEFT's variants of LoRA are no modules.
+    variants = (type(x) for part in kinds for x in vars(part).get("lora_variant", {}).values())
+    classes = frozenset((*kinds.values(), *variants))
+    cached = _cached_search(classes)
     if not cached or not cached[0].holds():
-        cached[:] = [_Search(kinds.values())]
+        cached[:] = [_Search(classes)]
     search = cached[0]
-    patches = set(search.patches)
+    code = Code(set(search.patches), set())
     for part, kind in kinds.items():
         for name in search.words.intersection(vars(part)):
             if callable(value := vars(part)[name]):
-                patches.update(_patches(kind.__name__, name, value))
-    return patches
+                code.patches.update(_patches(kind.__name__, name, value))
+                if not name.startswith("_") and name != "forward":
+                    code.functions.add(f"{kind.__name__}.{name}, which is now {_name_of(value)}")
+    return code
 
 
 @functools.lru_cache(maxsize=32)
-def _cached_search(_: frozenset[type]) -> list["_Search"]:
+def _cached_search(_: frozenset[type]) -> list[Any]:
     return []
 
 
@@ -54,60 +68,75 @@ class _Search:
         self.classes = {base: vars(base) for kind in kinds for base in kind.__mro__[:-1]}
         self.words: set[str] = set()
         self.patches: set[str] = set()
-        self._codes: dict[FunctionType, object] = {}
-        # Every look-up that found code, with its result. A new method changes its class's size.
-        self._places: list[Mapping[str, Any]] = []
-        self._names: list[str] = []
-        self._values: list[object] = []
-        self._seen: set[tuple[int, str]] = set()
-        self._sizes = list(map(len, self.classes.values()))
+        self.codes: dict[FunctionType, object] = {}
+        # Every look-up that found code, with its result.
+        self.places: list[Mapping[str, Any]] = []
+        self.names: list[str] = []
+        self.values: list[object] = []
+        self.seen: set[tuple[int, str]] = set()
+        # A new name changes its place's size.
+        self.watched: dict[int, Mapping[str, Any]] = {
+            id(members): members for members in (*self.classes.values(), _TENSOR_MEMBERS)
+        }
         for word in ("__call__", "forward"):
             self._follow_attribute(word)
+        self.sizes = list(map(len, self.watched.values()))
 
     def holds(self) -> bool:
         """Every call of a model asks, so the loops run in C."""
-        values = map(operator.getitem, self._places, self._names)
-        codes = map(getattr, self._codes, repeat("__code__"))
+        values = map(operator.getitem, self.places, self.names)
+        codes = map(getattr, self.codes, repeat("__code__"))
         try:
             return (
-                list(map(len, self.classes.values())) == self._sizes
-                and all(map(operator.is_, values, self._values))
-                and all(map(operator.is_, codes, self._codes.values()))
+                list(map(len, self.watched.values())) == self.sizes
+                and all(map(operator.is_, values, self.values))
+                and all(map(operator.is_, codes, self.codes.values()))
             )
         except KeyError:
             return False
 
     def _follow_attribute(self, word: str) -> None:
         # A model has a `to` and a `float` too, but in a call it is a tensor that gets them.
-        if word not in self.words and not callable(vars(Tensor.__base__).get(word)):
+        if callable(vars(Tensor.__base__).get(word)):
+            self._look_up("Tensor", _TENSOR_MEMBERS, word)
+        elif word not in self.words:
             self.words.add(word)
             for base, members in self.classes.items():
                 self._look_up(base.__name__, members, word)
 
     def _look_up(self, owner: str, place: Mapping[str, Any], name: str) -> None:
-        if name not in place or (id(place), name) in self._seen:
+        if name not in place or (id(place), name) in self.seen:
             return
-        self._seen.add((id(place), name))
+        self.seen.add((id(place), name))
         value = place[name]
+        if isinstance(value, GeneralInterface):  # A model that drops padding has this back end.
+            self._look_up(name, value, "sdpa")
+        elif type(value) is dict and name.isupper():  # such as the table of losses
+            for key in [key for key, entry in value.items() if callable(entry)]:
+                self._note(name, value, key)
         if not callable(value) and not isinstance(value, _WRAPPERS):
             return
-        self._places.append(place)
-        self._names.append(name)
-        self._values.append(value)
-        self.patches.update(_patches(owner, name, value))
+        self._note(owner, place, name)
         for function in _callables_in(value):
-            if inspect.isfunction(function) and function not in self._codes:
-                self._codes[function] = function.__code__
-                # PyTorch's layers call its functions, and what those call is its own business.
-                if _home_of(function).startswith("torch.nn.modules.") or (
-                    _package_of(function) in _SEARCHED
-                ):
+            if inspect.isfunction(function) and function not in self.codes:
+                self.codes[function] = function.__code__
+                is_layer = _home_of(function).startswith(
+                    ("torch.nn.modules.", "torch.nn.functional")
+                )
+                if is_layer or _package_of(function) in _SEARCHED:
                     self._search(function)
+
+    def _note(self, owner: str, place: Mapping[str, Any], name: str) -> None:
+        self.places.append(place)
+        self.names.append(name)
+        self.values.append(place[name])
+        self.patches.update(_patches(owner, name, place[name]))
 
     def _search(self, function: FunctionType) -> None:
         words = set(words_in(function.__code__))
         places, visited = [function.__globals__], {id(function.__globals__)}
         for place in places:  # It grows by the modules that are named, as in `nn.functional.relu`.
+            self.watched[id(place)] = place
             for word in words.intersection(place):
                 if not isinstance(module := place[word], ModuleType):
                     self._look_up(place["__name__"], place, word)
@@ -144,7 +173,15 @@ def _callables_in(value: object) -> list[Any]:
                 waiting.append(inspect.getattr_static(item, "__wrapped__", None))
                 if inspect.isfunction(item):
                     waiting += _closed_over_by(item)
+                elif isinstance(item, nn.Module):  # With `kernels`, some functions become these.
+                    waiting.append(item.forward)
     return found
+
+
+def _name_of(value: Any) -> str:  # noqa: ANN401
+    if isinstance(value, functools.partial):
+        return f"{_name_of(value.func)} with {value.args} and {value.keywords}"
+    return getattr(value, "__qualname__", type(value).__qualname__)
 
 
 def _closed_over_by(function: FunctionType) -> Iterator[object]:

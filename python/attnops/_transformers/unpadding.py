@@ -29,7 +29,7 @@ from attnops._roles import (
 from attnops._torch.private import hooks_of, is_every_call_watched, is_sdpa_pinned
 from attnops._transformers.as_sdpa import all_attend_on_attnops
 from attnops._transformers.mpnet import MPNetEncoder, takes_table
-from attnops._transformers.patches import patches_in
+from attnops._transformers.patches import code_in
 from attnops._transformers.private import ConfigView
 from attnops._transformers.rows import FLAT_ROW, FlatRow
 
@@ -89,12 +89,14 @@ def consuming(consumer: Consumer) -> Iterator[None]:
 class Unpadded(Role):
     """The role of a base model that has passed `fault_of`."""
 
-    def __init__(self, model: Any, vouched: list[nn.Module], *, needs_consumer: bool) -> None:  # noqa: ANN401
+    def __init__(self, model: Any, vouched: list[nn.Module], consumer: nn.Module | None) -> None:  # noqa: ANN401
         """The user's word and the trial vouch for the code of `vouched`, as it is now."""
-        self.needs_consumer = needs_consumer
+        self.needs_consumer = consumer is not None
         self.is_known = family_of(model) in KNOWN_FAMILIES
         self.vouched_parts = frozenset(map(class_path, vouched))
-        self.vouched_patches = frozenset(patches_in(vouched))
+        self.vouched_patches = frozenset(code_in(vouched).patches)
+        owner = model if consumer is None else consumer
+        self.tried_functions = frozenset(code_in(owner.modules()).functions)
         self.tried_offsets = _offsets_of(model)
         # The trial finds these two.
         self.leaking_tokens: list[int] = []
@@ -138,7 +140,10 @@ class Unpadded(Role):
                 path = class_path(part)
                 if path not in known_parts and path not in self.vouched_parts:
                     return f"it holds a {type(part).__name__}, which may read padded positions"
-        if patches := patches_in([owner, *parts]) - self.vouched_patches:
+        code = code_in([owner, *parts])
+        if patches := (code.patches - self.vouched_patches) | (
+            code.functions - self.tried_functions
+        ):
             return f"it has a patch of {min(patches)}"
         return None if holds_model else "its caller is not the module that holds it"
 

@@ -9,6 +9,7 @@
 #include "attnops/models/text_generator.h"
 #include "attnops/models/text_to_text.h"
 #include "attnops/nn/lora.h"
+#include "common/interruption.h"
 #include "common/program.h"
 #include "common/text.h"
 #include "io/exit_status.h"
@@ -54,23 +55,57 @@ MakeExample example_maker(const models::TextGenerator& model, const Flags& flags
       };
 }
 
-std::vector<models::Example> read_pairs(const Flags& flags, const MakeExample& make) {
+std::string_view trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+  return text.substr(0, text.find_last_not_of(" \t") + 1);
+}
+
+bool is_in_quotes(std::string_view text) {
+  return text.size() > 1 && text.starts_with('"') && text.ends_with('"');
+}
+
+std::vector<models::Example> read_pairs(const Flags& flags, const models::Tokenizer& tokenizer,
+                                        const MakeExample& make) {
+  constexpr const char* kQuoted = "quotes are text here, so save the file without a spreadsheet's";
+  const int64_t unknown = tokenizer.token_of("<unk>").value_or(-1);
   std::vector<models::Example> examples;
+  std::vector<size_t> lossy_lines;
+  size_t number = 0;
+  size_t quoted_pairs = 0;
   for_each_line(read_text(flags.pairs), flags.pairs, [&](std::string_view line) {
-    const std::vector<std::string_view> fields = split_at(line, '\t');
-    const auto is_blank = [](std::string_view text) { return split_words(text).empty(); };
-    if (is_blank(line)) {
+    ++number;
+    if (trimmed(line).empty()) {
       return;
     }
-    if (fields.size() != 2 || std::ranges::any_of(fields, is_blank)) {
+    std::vector<std::string_view> texts = split_at(line, '\t');
+    std::ranges::transform(texts, texts.begin(), trimmed);
+    if (texts.size() != 2 || texts[0].empty() || texts[1].empty()) {
       throw std::invalid_argument(
           fmt::format("a line must have two texts with one tab between them, got {} tabs{}",
-                      fields.size() - 1, fields.size() == 2 ? " and a blank text" : ""));
+                      texts.size() - 1, texts.size() == 2 ? " and a blank text" : ""));
     }
-    examples.push_back(make(flags.prefix + std::string(fields[0]), std::string(fields[1])));
+    for (const std::string_view text : texts) {
+      if (is_in_quotes(text) && text.substr(1, text.size() - 2).find(R"("")") != text.npos) {
+        throw std::invalid_argument(fmt::format("found doubled quotes within quotes; {}", kQuoted));
+      }
+    }
+    quoted_pairs += std::ranges::all_of(texts, is_in_quotes) ? 1 : 0;
+    examples.push_back(make(flags.prefix + std::string(texts[0]), std::string(texts[1])));
+    if (std::ranges::count(examples.back().output, unknown) > 0) {
+      lossy_lines.push_back(number);
+    }
   });
   if (examples.empty()) {
     throw std::runtime_error(flags.pairs + " must have a pair of texts, got none");
+  }
+  if (quoted_pairs == examples.size()) {
+    throw std::runtime_error(fmt::format("{}: every text is in quotes; {}", flags.pairs, kQuoted));
+  }
+  if (!lossy_lines.empty()) {
+    write_message(fmt::format(
+        "fine_tune: {}:{}: the model has no token for a character of this output, and will learn "
+        "<unk> in its place. That holds for {} of the {} pairs\n",
+        flags.pairs, lossy_lines[0], lossy_lines.size(), examples.size()));
   }
   return examples;
 }
@@ -78,20 +113,27 @@ std::vector<models::Example> read_pairs(const Flags& flags, const MakeExample& m
 template <typename Model>
 void train_on_pairs(Model& model, const std::vector<at::Tensor>& parameters, const Flags& flags,
                     uint64_t seed) {
-  const std::vector<models::Example> examples = read_pairs(flags, example_maker(model, flags));
+  const std::vector<models::Example> examples =
+      read_pairs(flags, model.tokenizer, example_maker(model, flags));
   std::vector<size_t> lengths;
   lengths.reserve(examples.size());
   for (const auto& [input, output] : examples) {
     lengths.push_back(input.size() + output.size());
   }
   model.network->train();
-  Trainer(parameters).run(lengths, flags.training, seed, [&](const Batch& batch) {
+  const auto loss_of = [&](const Batch& batch) {
     std::vector<models::Example> chosen;
     for (const size_t index : batch) {
       chosen.push_back(examples[index]);
     }
     return model.loss(chosen);
-  });
+  };
+  const Interruption interruption;
+  Trainer trainer(parameters);
+  trainer.run(lengths, flags.training, seed, loss_of, [] { return Interruption::signal() == 0; });
+  if (Interruption::signal() != 0) {
+    write_message(fmt::format("fine_tune: stopped after {} steps\n", trainer.steps));
+  }
 }
 
 /// Until the model says the continuation by itself.
@@ -101,8 +143,8 @@ void teach_sentence(models::TextGenerator& model, const std::vector<at::Tensor>&
   const std::string& prompt = flags.sentence[0];
   const std::string wanted = " " + flags.sentence[1];
   const std::array example{model.example(prompt, wanted)};
-  const auto greedy = nn::GenerationOptions(std::ssize(example[0].output))
-                          .end_tokens(model.search.greedy(1).end_tokens());
+  const auto greedy =
+      nn::GenerationOptions(std::ssize(example[0].output)).end_tokens(model.search.end_tokens());
   attnops::optim::AdamW optimizer(parameters, flags.training.learning_rate);
   std::string said;
   for (int step = 0; step < kMostSteps && said != wanted; ++step) {
@@ -114,6 +156,9 @@ void teach_sentence(models::TextGenerator& model, const std::vector<at::Tensor>&
     said = model.generate({prompt}, greedy)[0];
   }
   write_output(prompt + said + "\n");
+  if (said != wanted) {
+    throw std::runtime_error(fmt::format("the model has not learned it in {} steps", kMostSteps));
+  }
 }
 
 template <typename Model>
@@ -185,6 +230,6 @@ int main(int argc, char** argv) {
     } else {
       fine_tune::run<models::TextGenerator>(flags, common);
     }
-    return 0;
+    return Interruption::signal() == 0 ? 0 : Interruption::exit_status();
   });
 }

@@ -46,6 +46,9 @@ nn::TokenRules rules_in(const detail::Settings& file, int64_t vocab_size) {
   if (file.has("forced_bos_token_id")) {
     rules.forced_tokens()[1] = file.index("forced_bos_token_id", vocab_size);
   }
+  if (file.flag("force_bos_token_to_be_generated", false)) {  // BART's older way to say that
+    rules.forced_tokens()[1] = file.index("bos_token_id", vocab_size);
+  }
   return rules;
 }
 
@@ -84,11 +87,15 @@ SearchSettings::SearchSettings(const detail::Settings& file, int64_t vocab_size,
   // A number beyond the vocabulary is never written.
   options_.end_tokens(file.indices("eos_token_id", INT64_MAX)).rules(rules_in(file, vocab_size));
   std::erase_if(options_.end_tokens(), [&](int64_t token) { return token >= vocab_size; });
-  read_scoring(file, options_);
 
   file.pass_over(
       "max_length max_new_tokens num_beams num_return_sequences do_sample temperature top_k top_p "
-      "min_p typical_p epsilon_cutoff eta_cutoff");
+      "min_p typical_p epsilon_cutoff eta_cutoff length_penalty early_stopping");
+  try {
+    read_scoring(file, options_);
+  } catch (const std::runtime_error&) {
+    scoring_fault_ = fault_ = std::current_exception();
+  }
   try {
     if (file.has("max_new_tokens")) {
       max_new_tokens_ = file.size("max_new_tokens");
@@ -122,6 +129,9 @@ nn::GenerationOptions SearchSettings::options(int64_t prompt_length) const {
 }
 
 nn::GenerationOptions SearchSettings::greedy(int64_t max_tokens) const {
+  if (scoring_fault_) {
+    std::rethrow_exception(scoring_fault_);
+  }
   return nn::GenerationOptions(options_)
       .max_tokens(max_tokens)
       .beam_size(1)

@@ -97,10 +97,16 @@ void TextEncoder::read_sentence_settings(detail::Checkpoint& file) {
       "modality_config",
       {R"({"text": {"method": "forward", "method_output_name": "last_hidden_state"}})"});
   reader.pass_over("unpad_inputs");
+  const auto tokenizing = detail::Settings::if_present(file.folder + "/tokenizer_config.json");
+  tokenizing.allow_only("truncation_side", {R"("right")"});
+  if (!tokenizing.has("truncation_side")) {
+    detail::Settings::if_present(file.folder + "/tokenizer.json")
+        .child("truncation")
+        .allow_only("direction", {R"("Right")"});
+  }
   // A tokenizer with no limit has one of 1e30.
-  const double limit = reader.number(
-      "max_seq_length", detail::Settings::if_present(file.folder + "/tokenizer_config.json")
-                            .number("model_max_length", INFINITY));
+  const double limit =
+      reader.number("max_seq_length", tokenizing.number("model_max_length", INFINITY));
   reader.refuse_unread();
   max_tokens_ = static_cast<int64_t>(std::min(limit, static_cast<double>(network->max_length())));
 }

@@ -99,7 +99,7 @@ Example TextGenerator::example(std::string_view prompt, std::string_view continu
   const Tokens whole = tokenizer.encode(std::string(prompt).append(continuation));
   const auto split = std::ranges::mismatch(whole, start).in1;
   Example made{{whole.begin(), split}, {split, whole.end()}};
-  const Tokens ends = search.greedy(1).end_tokens();
+  const Tokens& ends = search.end_tokens();
   if (!ends.empty() && (made.output.empty() || std::ranges::count(ends, made.output.back()) == 0)) {
     made.output.push_back(ends[0]);
   }

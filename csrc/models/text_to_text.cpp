@@ -37,9 +37,12 @@ TextToText::TextToText(detail::Checkpoint&& file, const LoadOptions& options) : 
   const int64_t count = network->options.target_vocab_size();
   search = SearchSettings(file.generation, count, positions_of(network));
   const char* start = "decoder_start_token_id";
-  start_token = file.generation.index(
-      file.generation.has(start) || !file.generation.has("bos_token_id") ? start : "bos_token_id",
-      count);
+  if (file.generation.has(start) || file.generation.has("bos_token_id")) {
+    start_token = file.generation.index(file.generation.has(start) ? start : "bos_token_id", count);
+  } else {
+    start_token = config.index(start, count);
+  }
+  training_start_ = config.has(start) ? config.index(start, count) : start_token;
   finish_loading(file, *network, options);
 }
 
@@ -90,7 +93,7 @@ at::Tensor TextToText::loss(std::span<const Example> examples) {
   std::vector<Example> targets;
   for (const auto& [input, output] : examples) {
     sources.push_back(input);
-    targets.push_back({{start_token}, output});
+    targets.push_back({{training_start_}, output});
   }
   const at::Device device = network->target_embedding->weight.device();
   const detail::Lesson lesson(targets, device);

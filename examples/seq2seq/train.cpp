@@ -2,12 +2,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <csignal>
 #include <filesystem>
 #include <optional>
 #include <stdexcept>
 #include <unordered_map>
 
+#include "common/interruption.h"
 #include "seq2seq/commands.h"
 #include "seq2seq/corpus.h"
 #include "seq2seq/model_file.h"
@@ -16,19 +16,6 @@
 
 namespace examples::seq2seq {
 namespace {
-
-volatile std::sig_atomic_t received_signal = 0;
-
-void on_interruption(void (*handler)(int)) {
-  std::signal(SIGINT, handler);
-  std::signal(SIGTERM, handler);
-}
-
-/// As a shell reports a signal. Where only another rank got one, it counts as SIGTERM.
-int interrupted_status() {
-  constexpr int kKilledBy = 128;
-  return kKilledBy + (received_signal != 0 ? received_signal : SIGTERM);
-}
 
 Corpus load_corpus(const std::string& path, bool is_dictionary) {
   Corpus corpus = (is_dictionary ? read_dictionary : read_pairs)(read_text(path), path);
@@ -149,7 +136,7 @@ bool train_and_save(Model& model, Trainer& trainer, const Pairs& pairs, const Pa
   double next_save = 0;  // The first comes at once, to find a full disk early.
   const auto after_step = [&] {
     // A signal to one rank stops them all at the same step.
-    is_interrupted = replicas.sum(received_signal) > 0;
+    is_interrupted = replicas.sum(Interruption::signal()) > 0;
     const bool goes_on = !is_interrupted && trainer.progress(flags.training) < 1;
     if (replicas.rank == 0 && !valid.sources.empty() &&
         (trainer.steps % flags.valid_every == 0 || trainer.progress(flags.training) >= 1)) {
@@ -162,12 +149,11 @@ bool train_and_save(Model& model, Trainer& trainer, const Pairs& pairs, const Pa
     }
     return goes_on;
   };
-  on_interruption([](int number) { received_signal = number; });
+  const Interruption interruption;
   // Neither a resumed run nor another rank may repeat a dropout mask.
   at::manual_seed(seed + trainer.steps * replicas.size + replicas.rank);
   trainer.terms_of = [&](size_t index) { return pairs.targets[index].size() + 1; };
   trainer.run(pairs.lengths, flags.training, seed, loss_of, after_step);
-  on_interruption(SIG_DFL);
   return !is_interrupted;
 }
 
@@ -233,7 +219,7 @@ int train(const TrainFlags& flags, const CommonFlags& common) {
   if (replicas.rank != 0) {
     return train_and_save(model, trainer, pairs, valid, best, out, flags, common.seed)
                ? 0
-               : interrupted_status();
+               : Interruption::exit_status();
   }
 
   if (saved) {
@@ -249,7 +235,7 @@ int train(const TrainFlags& flags, const CommonFlags& common) {
   if (!train_and_save(model, trainer, pairs, valid, best, out, flags, common.seed)) {
     fmt::print("\nSaved {} at step {}. The same command, without --overwrite, resumes it.\n",
                flags.out, trainer.steps);
-    return interrupted_status();
+    return Interruption::exit_status();
   }
   fmt::print("The model is in {}\n", flags.out);
   if (!best.parameters.empty()) {

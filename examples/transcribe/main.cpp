@@ -3,6 +3,8 @@
 #include <c10/core/InferenceMode.h>
 #include <fmt/format.h>
 
+#include <map>
+
 #include "common/decoding.h"
 #include "common/program.h"
 #include "common/progress.h"
@@ -64,17 +66,15 @@ class Transcriber {
         if (window.samples.empty()) {
           break;
         }
+        if (!window.is_whole && windows && !lengths_.contains(file)) {
+          lengths_[file] = windows->seconds();
+          show_progress(file, 0);
+        }
         waiting_.push_back(std::move(window));
         waiting_files_.push_back(file);
         if (waiting_.size() == flags_.batch_size) {
-          const Window& last = waiting_.back();
-          const double reached = last.start_seconds + 1.0 * last.samples.size() / kSampleRate;
-          const bool is_long = !last.is_whole;
           hear_waiting();
           print_before(file);
-          if (is_long && windows) {
-            show_progress(file, reached, windows->seconds());
-          }
         }
       }
     }
@@ -93,10 +93,11 @@ class Transcriber {
   }
 
  private:
-  void show_progress(size_t file, double reached, double length) const {
-    write_message(fmt::format("transcribe: {}: heard {}{}\n", flags_.files[file],
-                              as_clock_time(reached),
-                              length + 1 >= reached ? " of " + as_clock_time(length) : ""));
+  void show_progress(size_t file, double reached) const {
+    const double length = lengths_.at(file);
+    write_message(
+        fmt::format("transcribe: {}: heard {}{}\n", flags_.files[file], as_clock_time(reached),
+                    length > 0 && length + 1 >= reached ? " of " + as_clock_time(length) : ""));
   }
 
   void hear_waiting() {
@@ -104,6 +105,12 @@ class Transcriber {
     for (size_t n = 0; n < results.size(); ++n) {
       for (const Heard& heard : results[n]) {
         record(waiting_files_[n], heard);
+      }
+      const size_t file = waiting_files_[n];
+      if (lengths_.contains(file) && (n + 1 == results.size() || waiting_files_[n + 1] != file)) {
+        const Window& last = results[n].back().window;
+        show_progress(file,
+                      last.start_seconds + static_cast<double>(last.samples.size()) / kSampleRate);
       }
     }
     waiting_files_.clear();
@@ -147,6 +154,7 @@ class Transcriber {
   std::vector<Window> waiting_;
   std::vector<size_t> waiting_files_;
   std::vector<std::string> texts_;
+  std::map<size_t, double> lengths_;  // in seconds, of the files that need several windows
   size_t printed_ = 0;
   std::string times_{kTimesHeader};
   std::vector<TimedWord> words_;

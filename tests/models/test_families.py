@@ -222,6 +222,48 @@ def test_an_output_matrix_that_differs_from_the_embeddings_stays_apart(folder, n
     assert_close(logits, stock_logits(load_stock(tmp_path / "saved", name), folder))
 
 
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("t5", {"tie_word_embeddings": False}),
+        ("mistral", {"model_type": "ministral", "head_dim": 6}),
+        ("qwen2", {"attention_bias": True, "xla_device": True}),
+        ("bert", {"is_causal": False}),
+    ],
+)
+def test_a_folder_that_transformers_loads_is_loaded(folder, name, config):
+    edit_json(folder / "config.json", **config)
+    (folder / "generation_config.json").write_text('{"length_penalty": -1.0}')
+    assert_close(run_steps(folder, LOGITS)[0], stock_logits(load_stock(folder, name), folder))
+
+
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("scaled_bart", {"force_bos_token_to_be_generated": True, "bos_token_id": 77}),
+        ("whisper", {"forced_decoder_ids": [[1, 403], [2, 405], [3, 407]], "max_length": 16}),
+    ],
+)
+def test_an_old_folder_has_its_search_in_config_json(folder, name, config):
+    (folder / "generation_config.json").unlink()
+    edit_json(folder / "config.json", begin_suppress_tokens=None, **config)
+    model, tokenizer = load_stock(folder, name), tokenizer_of(folder)
+    source = (
+        features_of(folder, SOUNDS[:1])
+        if name == "whisper"
+        else tokenizer(TEXTS[:1], return_tensors="pt").input_ids
+    )
+    expected = tokenizer.batch_decode(model.generate(source), skip_special_tokens=True)
+    assert run_steps(folder, {"do": "outputs"} | inputs_for(name))[0][:1] == expected
+
+
+@pytest.mark.parametrize("name", ["bart"])
+def test_training_starts_with_the_token_of_config_json(folder, name):
+    edit_json(folder / "generation_config.json", decoder_start_token_id=5)
+    ((loss,),) = run_steps(folder, {"do": "train", "steps": 1, "rate": 0} | inputs_for(name))
+    assert loss == pytest.approx(stock_loss(load_stock(folder, name), folder, name).item(), 1e-4)
+
+
 @pytest.mark.parametrize("name", ["llama3"])
 def test_llama_3_s_scaling_as_transformers_4_wrote_it(folder, name):
     model = load_stock(folder, name)
@@ -241,6 +283,9 @@ def test_llama_3_s_scaling_as_transformers_4_wrote_it(folder, name):
         ("bart", {"decoder_ffn_dim": 41}, "decoder_ffn_dim must be 40"),
         ("bart", {"dropout": 2}, "dropout must be a number from 0 to 1"),
         ("bert", {"position_embedding_type": "relative_key"}, "position_embedding_type must be"),
+        ("bert", {"is_causal": True}, "is_causal must be false"),
+        ("bart", {"is_causal": True}, "is_causal must be absent"),
+        ("qwen2", {"is_causal": False}, "is_causal must be true"),
         ("bert", {"is_decoder": True}, "is_decoder must be false"),
         ("bert", {"num_attention_heads": 5}, "num_attention_heads must divide hidden_size (24)"),
         ("qwen2", {"rope_scaling": {"type": "yarn", "factor": 4}}, "rope_scaling.type must be"),
@@ -268,6 +313,10 @@ def test_a_sentence_model_gives_the_vectors_of_its_library(folder, way, normaliz
     for copy in ("a", "b"):
         stock = SentenceTransformer(str(tmp_path / copy), device="cpu")
         assert_close(vectors, stock.encode(texts, convert_to_tensor=True))
+
+    edit_json(tmp_path / "b/tokenizer_config.json", truncation_side="left")
+    (refusal,) = run_steps(tmp_path / "b", {"do": "outputs", "inputs": ["a"]})
+    assert "truncation_side must be" in refusal["error"]
 
     dense = [{"path": "", "type": "x.Transformer"}, {"path": "1_Dense", "type": "x.Dense"}]
     (tmp_path / "a/modules.json").write_text(str(dense).replace("'", '"'))

@@ -71,6 +71,7 @@ TEST_F(LoraTest, EveryRouteAgreesWithTheMergedModel) {
     SCOPED_TRACE(name);
     EncoderDecoder model = randomised(EncoderDecoder(options));
     const StoredWeights before = merged_weights(*model);
+    model->target_embedding->weight.requires_grad_(false);
     const size_t added = add_random(model).size();
     model->eval();
     EncoderDecoder merged = clone_of(model);
@@ -79,6 +80,7 @@ TEST_F(LoraTest, EveryRouteAgreesWithTheMergedModel) {
     merge_lora(*merged);
     ASSERT_EQ(merged->parameters().size(), before.size());
     for (const auto& [key, weight] : merged_weights(*model)) {
+      EXPECT_EQ(merged->named_parameters()[key].requires_grad(), key != "target_embedding.weight");
       EXPECT_TRUE(close(weight.read(), merged->named_parameters()[key])) << key;
     }
 

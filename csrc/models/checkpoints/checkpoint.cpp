@@ -20,7 +20,7 @@ constexpr std::string_view kDescriptive =
     "id2label label2id num_labels problem_type finetuning_task task_specific_params prefix "
     "tokenizer_class processor_class name_or_path model_name pretrained* unsloth* *.js_config "
     "tf_legacy_loss use_scan use_cache output_* return_dict attn_implementation "
-    "chunk_size_feed_forward "
+    "chunk_size_feed_forward xla_device "
     "gradient_checkpointing initializer_* init_std *dropout* *_pdrop *_layerdrop";
 
 /// The names of transformers' GenerationConfig.
@@ -63,6 +63,10 @@ Checkpoint::Checkpoint(const std::string& path, ModelKind kind)
   // These would change the weights' names and shapes, which makes for a worse message.
   config.allow_only("quantization_config", {});
   config.allow_only("pruned_heads", {"{}"});
+  // To transformers, it overrides whichever way each stack attends.
+  if (kind == ModelKind::kTextGenerator || kind == ModelKind::kTextEncoder) {
+    config.allow_only("is_causal", {kind == ModelKind::kTextGenerator ? "true" : "false"});
+  }
   TORCH_CHECK(!std::filesystem::exists(path + "/adapter_config.json"), path,
               " must hold a model whose adapters are merged, got adapter_config.json");
   keep_file("config.json");
@@ -74,6 +78,10 @@ Checkpoint::Checkpoint(const std::string& path, ModelKind kind)
 
 nn::StoredWeights& Checkpoint::weights() {
   if (!theirs_) {
+    TORCH_CHECK(
+        std::filesystem::exists(path_) || !std::filesystem::exists(folder + "/pytorch_model.bin"),
+        path_, " must exist, got only pytorch_model.bin. To convert the folder, load it in ",
+        "transformers and call save_pretrained");
     theirs_ = nn::open_safetensors(path_);
   }
   return *theirs_;
@@ -284,7 +292,6 @@ void Checkpoint::keep_file(const std::string& name) {
 }
 
 void Checkpoint::finish(torch::nn::Module& network, const LoadOptions& options) {
-  config.allow_only("is_causal", {"true"});
   for (const char* name : {"add_cross_attention", "tie_encoder_decoder"}) {
     config.allow_only(name, {"false"});
   }

@@ -52,6 +52,7 @@ nn::LanguageModel read_gpt2(Checkpoint& file) {
     file.norm(theirs + "ln_2", ours + "norm2", width);
   }
   file.pass_over("*.attn.bias *.attn.masked_bias");  // the causal mask, as old releases stored it
+  file.keep("multiple_choice_head.*");
   return nn::skip_init<nn::LanguageModel>(options);
 }
 

@@ -74,7 +74,7 @@ nn::LanguageModel read_llama(Checkpoint& file) {
   config.pass_over("is_llama_config pretraining_tp max_sequence_length");
   config.allow_only("bias", {"false"});
   config.allow_only("use_mrope", {"false"});
-  const bool has_output_bias = family != "qwen2" && config.flag("attention_bias", false);
+  const bool has_output_bias = config.flag("attention_bias", false) && family != "qwen2";
   const bool has_input_bias = family == "qwen2" || has_output_bias;
   const bool has_mlp_bias = config.flag("mlp_bias", false);
   const int64_t width = config.size("hidden_size");

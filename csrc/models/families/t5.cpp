@@ -77,8 +77,10 @@ nn::EncoderDecoder read_t5(Checkpoint& file) {
   const nn::LayerOptions layer = t5_layer_options(config);
   const int64_t count = config.size("vocab_size");
   // Before transformers 5, one setting said both whether to tie the output and whether to scale it.
-  const bool asks_to_tie = config.flag("tie_word_embeddings", true);
-  const bool is_scaled = config.flag("scale_decoder_outputs", asks_to_tie);
+  // It now has a setting for the second, and always ties an output that is not stored.
+  const bool ties = config.flag("tie_word_embeddings", true);
+  const bool asks_to_tie = ties || config.has("scale_decoder_outputs");
+  const bool is_scaled = config.flag("scale_decoder_outputs", ties);
   const bool is_tied = file.embeddings(
       {"shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"},
       "target_embedding.weight", {count, layer.embed_dim()}, "lm_head.weight", asks_to_tie,

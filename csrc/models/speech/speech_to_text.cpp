@@ -78,7 +78,7 @@ SpeechToText::SpeechToText(detail::Checkpoint&& file, const LoadOptions& options
   file.config.allow_only("is_decoder", {"false"});
   network = detail::read_whisper(file);
   check_preprocessor(file, network->conv1_weight.size(1), max_samples());
-  settings = detail::read_whisper_settings(file, language, network->options);
+  settings = detail::read_whisper_settings(file, tokenizer, language, network->options);
   search = SearchSettings(file.generation, network->options.target_vocab_size(),
                           network->options.max_length());
   finish_loading(file, *network, options);

@@ -75,12 +75,38 @@ void read_forced_prompt(const Settings& file, const TokensByName& languages,
   }
 }
 
+/// An old checkpoint names no token of its prompt, and only forces them all.
+void read_old_prompt(const Settings& forcing, const Tokenizer& tokenizer, TokensByName& languages,
+                     TokensByName& tasks, WhisperSettings& settings) {
+  const nlohmann::json& forced = forcing.value("forced_decoder_ids");
+  settings.no_timestamps_token = tokenizer.token_of("<|notimestamps|>").value_or(-1);
+  const auto is_given = [](const auto& pair) {
+    return pair.size() == 2 && pair.back().is_number();
+  };
+  if (forced.empty() || !std::all_of(forced.begin(), forced.end(), is_given) ||
+      forced.back().back() != settings.no_timestamps_token) {
+    forcing.refuse("forced_decoder_ids",
+                   "hold a whole prompt if there is no no_timestamps_token_id");
+  }
+  // The languages' tokens follow the start, and the two tasks' follow them.
+  const int64_t end = forced.size() > 1 ? tokenizer.token_of("<|transcribe|>").value_or(0) : 0;
+  for (int64_t token = settings.start_token + 1; token <= end; ++token) {
+    (token + 1 < end ? languages : tasks)[code_of(tokenizer.piece_of(token).value_or(""))] = token;
+  }
+}
+
 /// As in transformers, a language or a task that is named sets the forced tokens aside.
-void read_prompt(const Checkpoint& file, const std::string& asked, int64_t count,
-                 WhisperSettings& settings) {
+void read_prompt(const Checkpoint& file, const Tokenizer& tokenizer, const std::string& asked,
+                 int64_t count, WhisperSettings& settings) {
   const Settings& generation = file.generation;
   TokensByName languages = tokens_by_name(generation.child("lang_to_id"), count);
   TokensByName tasks = tokens_by_name(generation.child("task_to_id"), count);
+  const Settings& forcing = generation.has("forced_decoder_ids") ? generation : file.config;
+  if (generation.has("no_timestamps_token_id")) {
+    settings.no_timestamps_token = generation.index("no_timestamps_token_id", count);
+  } else {
+    read_old_prompt(forcing, tokenizer, languages, tasks, settings);
+  }
   if (!generation.flag("is_multilingual", !languages.empty())) {
     languages.clear();
   }
@@ -109,7 +135,6 @@ void read_prompt(const Checkpoint& file, const std::string& asked, int64_t count
     settings.task_token = tasks.at(task);
   }
 
-  const Settings& forcing = generation.has("forced_decoder_ids") ? generation : file.config;
   forcing.pass_over("forced_decoder_ids");
   if (language.empty() && !generation.has("task") && !forcing.value("forced_decoder_ids").empty()) {
     read_forced_prompt(forcing, languages, tasks, settings);
@@ -136,7 +161,8 @@ void read_alignment_heads(const Settings& generation, const nn::EncoderDecoderOp
 
 }  // namespace
 
-WhisperSettings read_whisper_settings(const Checkpoint& file, const std::string& language,
+WhisperSettings read_whisper_settings(const Checkpoint& file, const Tokenizer& tokenizer,
+                                      const std::string& language,
                                       const nn::EncoderDecoderOptions& options) {
   const Settings& generation = file.generation;
   const int64_t count = options.target_vocab_size();
@@ -147,10 +173,9 @@ WhisperSettings read_whisper_settings(const Checkpoint& file, const std::string&
     generation.refuse("eos_token_id", "be one token");
   }
   settings.end_token = ends[0];
-  settings.no_timestamps_token = generation.index("no_timestamps_token_id", count);
   settings.suppressed = generation.indices("suppress_tokens", count);
   settings.suppressed_at_first = generation.indices("begin_suppress_tokens", count);
-  read_prompt(file, language, count, settings);
+  read_prompt(file, tokenizer, language, count, settings);
 
   const int64_t times = options.max_source_length().value_or(0) + 1;
   settings.timestamps = settings.first_timestamp() + times <= count ? times : 0;

@@ -51,15 +51,17 @@ bool has_byte_level(const Settings& step) {
 
 /// The choice of AutoTokenizer.
 TokenizerClass choose_class(const std::string& path, const Settings& file, const Settings& config) {
-  static const ClassesByName kByModelType{
-      {"bart", kRoberta}, {"bert", kBert},       {"distilbert", kBert},
-      {"gpt2", kGpt2},    {"llama", kAsInFile},  {"mistral", kAsInFile},
-      {"qwen2", kQwen2},  {"qwen3", kQwen2},     {"roberta", kRoberta},
-      {"t5", kT5},        {"whisper", kWhisper}, {"xlm-roberta", kXlmRoberta}};
+  static const ClassesByName kByModelType{{"bart", kRoberta},      {"bert", kBert},
+                                          {"distilbert", kBert},   {"gpt2", kGpt2},
+                                          {"llama", kAsInFile},    {"mistral", kAsInFile},
+                                          {"qwen2", kQwen2},       {"qwen3", kQwen2},
+                                          {"roberta", kRoberta},   {"t5", kT5},
+                                          {"whisper", kWhisper},   {"xlm-roberta", kXlmRoberta},
+                                          {"ministral", kAsInFile}};
   const Settings model = Settings::if_present(path + "/config.json");
   const std::string type = model.text("model_type", "");
-  // For these two, transformers does not trust the class that a folder declares.
-  if (type == "mistral" || type == "qwen2") {
+  // For these, transformers does not trust the class that a folder declares.
+  if (type == "mistral" || type == "ministral" || type == "qwen2") {
     return kByModelType.at(type);
   }
   const auto declared = declared_class(config.has("tokenizer_class") ? config : model);

@@ -215,7 +215,9 @@ void read_pipeline(Pipeline& pipeline) {
       folder.kind == TokenizerClass::kT5 && pipeline.files.contains("spiece.model");
   if (!is_spiece && !pipeline.files.contains("tokenizer.json")) {
     throw std::runtime_error(fmt::format(
-        "cannot read {}/tokenizer.json: there is no such file{}", folder.path,
+        "cannot read {}/tokenizer.json: there is no such file{}. transformers writes it with "
+        "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
+        folder.path,
         folder.kind == TokenizerClass::kT5 ? fmt::format(", nor {}/spiece.model", folder.path)
                                            : ""));
   }

@@ -38,6 +38,10 @@ class Adapters : public Storable<Adapters> {
   void merge_into(const at::Tensor& weight, const ProjectionSite& site) const;
 
   std::vector<ProjectionSite> sites;
+  /// In one of a module's: the parameters that add_lora froze, and these adapters, by their names
+  /// within that module.
+  std::vector<std::string> frozen;
+  std::string path;
 
  private:
   std::string summary() const;

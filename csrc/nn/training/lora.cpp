@@ -110,6 +110,25 @@ void require_untied(const detail::Checks& checks, const std::vector<AdapterOwner
   }
 }
 
+/// For each module that add_lora was given, within this one.
+void thaw_as_before(const torch::nn::Module& module) {
+  const auto parameters = module.named_parameters();
+  for (const auto& part : module.named_modules("", /*include_self=*/false)) {
+    const auto* adapters = dynamic_cast<const detail::Adapters*>(part.value().get());
+    if (adapters == nullptr || !part.key().ends_with(adapters->path)) {
+      continue;
+    }
+    const std::string root = part.key().substr(0, part.key().size() - adapters->path.size());
+    for (const std::string& name : adapters->frozen) {
+      const at::Tensor* parameter = parameters.find(root + name);
+      if (parameter != nullptr &&
+          (!parameter->is_inference() || c10::InferenceMode::is_enabled())) {
+        parameter->requires_grad_(true);
+      }
+    }
+  }
+}
+
 void add_running_parameters(const torch::nn::Module& module, const std::string& path,
                             StoredWeights& weights) {
   for (const auto& parameter : detail::running_parameters("merged_weights", module)) {
@@ -152,8 +171,12 @@ std::vector<at::Tensor> add_lora(torch::nn::Module& module, const LoraOptions& o
   require_untied(kChecks, owners, [&](const auto&, const auto& site) { return is_chosen(site); });
   restore_weights(module);
 
-  for (const at::Tensor& parameter : module.parameters()) {
-    parameter.requires_grad_(false);
+  std::vector<std::string> frozen;
+  for (const auto& parameter : module.named_parameters()) {
+    if (parameter->requires_grad()) {
+      frozen.push_back(parameter.key());
+      parameter->requires_grad_(false);
+    }
   }
   std::vector<at::Tensor> added;
   for (AdapterOwner& owner : owners) {
@@ -168,6 +191,13 @@ std::vector<at::Tensor> add_lora(torch::nn::Module& module, const LoraOptions& o
     *owner.adapters = owner.module->register_module(detail::kAdaptersName, adapters);
     std::ranges::copy(adapters->parameters(), std::back_inserter(added));
   }
+  for (const auto& part : module.named_modules("", /*include_self=*/false)) {
+    if (auto* adapters = dynamic_cast<detail::Adapters*>(part.value().get())) {
+      adapters->frozen = std::move(frozen);
+      adapters->path = part.key();
+      break;
+    }
+  }
   return added;
 }
 
@@ -177,6 +207,7 @@ void merge_lora(torch::nn::Module& module) {
     return *owner.adapters && (*owner.adapters)->has(site.projection);
   });
   restore_weights(module);
+  thaw_as_before(module);
   for (const AdapterOwner& owner : owners) {
     if (const std::shared_ptr<detail::Adapters> adapters = std::exchange(*owner.adapters, {})) {
       for (const ProjectionSite& site : adapters->sites) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <exception>
 #include <optional>
+#include <vector>
 
 #include "attnops/export.h"
 #include "attnops/nn/generation.h"
@@ -25,13 +26,16 @@ class ATTNOPS_API SearchSettings {
   /// Only the rules, the end tokens, length_penalty and early_stopping, for a caller that chooses
   /// the length, the beam and any sampling.
   nn::GenerationOptions greedy(int64_t max_tokens) const;
+  const std::vector<int64_t>& end_tokens() const { return options_.end_tokens(); }
   /// Whether the checkpoint sets a length. Otherwise `options` has transformers' 20 tokens.
   bool has_length() const { return max_new_tokens_ || max_length_; }
 
  private:
   nn::GenerationOptions options_{1};
   std::optional<int64_t> max_new_tokens_, max_length_, context_;
-  std::exception_ptr fault_;  // in the settings that `greedy` leaves out
+  /// A setting that attnops cannot apply is no reason to refuse the model. The first is among those
+  /// that `greedy` takes.
+  std::exception_ptr scoring_fault_, fault_;
 };
 
 }  // namespace attnops::models

@@ -30,7 +30,7 @@ class ATTNOPS_API TextToText : public Pretrained {
 
   nn::EncoderDecoder network{nullptr};
   SearchSettings search;
-  /// The decoder's first input.
+  /// The decoder's first input in a search.
   int64_t start_token = 0;
 
  private:
@@ -38,6 +38,8 @@ class ATTNOPS_API TextToText : public Pretrained {
   const torch::nn::Module& module() const override { return *network; }
   nn::Hypotheses search_from(const std::vector<std::string>& texts,
                              const nn::GenerationOptions& options);
+
+  int64_t training_start_ = 0;  // transformers trains with config.json's
 };
 
 }  // namespace attnops::models

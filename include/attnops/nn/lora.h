@@ -33,7 +33,7 @@ struct LoraOptions {
 ATTNOPS_API std::vector<at::Tensor> add_lora(torch::nn::Module& module,
                                              const LoraOptions& options = LoraOptions());
 
-/// Adds each adapter to its weight, and removes it. The weights stay frozen.
+/// Adds each adapter to its weight, and removes it. What add_lora froze can be trained again.
 ATTNOPS_API void merge_lora(torch::nn::Module& module);
 
 /// The parameters that the module would have after merge_lora, without changing it. Each is worked

@@ -234,8 +234,12 @@ Tiling choose_tiling(const Problem& problem, bool for_backward) {
     return !view || view.first.column_stride == 1 ||
            (view.first.row_stride == 1 && rows <= kMostRowsOnColumns);
   };
-  const bool only_streams =
-      rows <= 4 && is_plain_dot && reads_in_place(problem.key) && reads_in_place(problem.value);
+  // The backward pass shares out whole tiles.
+  const bool feeds_threads =
+      !for_backward || problem.batches * problem.heads / problem.group * keys >=
+                           kStreamedTileKeys * available_threads();
+  const bool only_streams = rows <= 4 && is_plain_dot && feeds_threads &&
+                            reads_in_place(problem.key) && reads_in_place(problem.value);
   const int64_t tile_keys =
       std::min(keys, only_streams ? kStreamedTileKeys : core::clamp(fitting, 64, kMostTileKeys));
   // The backward pass sums over a panel's rows, and needs more of them to repay each store.

@@ -47,8 +47,13 @@ void copy_assigned_values(const torch::nn::Module& module, torch::nn::Module& co
 // The archive is that of Module::save.
 void save_module(const torch::nn::Module& module, torch::serialize::OutputArchive& archive) {
   check_if_ours(module);
+  const auto registered = module.named_parameters(/*recurse=*/false);
   for (const auto& parameter : running_parameters("save", module)) {
-    archive.write(parameter.key(), torch_internals::WriteWatch::for_reading(parameter.value()));
+    const at::Tensor value = torch_internals::WriteWatch::for_reading(parameter.value());
+    // Tensors that share memory in an archive share it in whatever module loads them.
+    const bool is_own = parameter->is_same(registered[parameter.key()]);
+    archive.write(parameter.key(),
+                  is_own ? value : value.detach().clone().requires_grad_(value.requires_grad()));
   }
   for (const auto& buffer : module.named_buffers(/*recurse=*/false)) {
     archive.write(buffer.key(), buffer.value(), /*is_buffer=*/true);

@@ -19,6 +19,7 @@ struct ProductShape {
   int64_t width;       // of X
   int64_t block_rows;  // all that meet a tile
   Lookahead* lookahead;
+  bool keeps_bits = false;  // whether weighted sums must have the same bits for any layout of X
 };
 
 /// out[row][key] = alpha * (a[row] . X[key]): the scores, and the gradient of the weights.

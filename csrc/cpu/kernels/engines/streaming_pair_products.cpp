@@ -143,7 +143,7 @@ class StreamingPairSums final : public WeightedSums<float> {
 
   void load(const Slice& x, int64_t keys) override {
     x_ = x;
-    if (streams_by_columns(x, shape_.width, shape_.rows)) {
+    if (!shape_.keeps_bits && streams_by_columns(x, shape_.width, shape_.rows)) {
       if (!by_columns_) {
         by_columns_ = streaming_products<float>().weighted_sums(shape_);
       }

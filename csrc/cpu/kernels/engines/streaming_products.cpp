@@ -52,11 +52,12 @@ class StreamingWeightedSums final : public WeightedSums<T> {
   explicit StreamingWeightedSums(const ProductShape& shape)
       : width_(shape.width),
         rows_(shape.rows),
+        keeps_bits_(shape.keeps_bits),
         lookahead_(*shape.lookahead),
         readable_(shape.keys, shape.width) {}
 
   void load(const Slice& x, int64_t keys) override {
-    by_columns_ = streams_by_columns(x, width_, rows_);
+    by_columns_ = !keeps_bits_ && streams_by_columns(x, width_, rows_);
     x_ = by_columns_ || x.column_stride == 1 ? x : readable_.copy(x, keys).slice();
   }
 
@@ -124,6 +125,7 @@ class StreamingWeightedSums final : public WeightedSums<T> {
 
   int64_t width_;
   int64_t rows_;
+  bool keeps_bits_;
   bool by_columns_ = false;
   Lookahead& lookahead_;
   ReadableRows<T> readable_;

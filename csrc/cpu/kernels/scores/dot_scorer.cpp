@@ -73,7 +73,9 @@ class DotScorer final : public Scorer<T> {
   void add_gradients(Range rows, Range keys, Matrix<T> score_gradient,
                      const ScoreGradients<T>& targets) override {
     if (!query_sums_) {
-      query_sums_ = products_.weighted_sums(shape_);
+      ProductShape saved = shape_;
+      saved.keeps_bits = true;  // saved keys can come back in another layout
+      query_sums_ = products_.weighted_sums(saved);
       key_sums_ = products_.key_sums(shape_);
     }
     if (targets.query.data != nullptr) {

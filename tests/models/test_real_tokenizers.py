@@ -109,7 +109,10 @@ def test_every_character_of_the_planes_in_use(tmp_path, steps):
 
 
 def test_smol_lm_s_conversations(tmp_path):
-    tiny.assert_chats_as_transformers(tmp_path, download(SMOL_LM, tmp_path))
+    tokenizer = download(SMOL_LM, tmp_path)
+    tiny.assert_chats_as_transformers(
+        tmp_path, tokenizer, is_whole=lambda text: tokenizer.decode(tokenizer.encode(text)) == text
+    )
 
 
 def published_template(name):

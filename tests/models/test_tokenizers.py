@@ -502,7 +502,7 @@ def save_chat(folder, template, kind=byte_level, **options):
     return tokenizer
 
 
-def assert_chats_as_transformers(folder, tokenizer):
+def assert_chats_as_transformers(folder, tokenizer, is_whole=lambda _: True):
     generator = random.Random(0)
     texts = random_texts(300, ["<think>", "</think>", "\n", "\n</think>\n\n"])
     texts += ["<tool_response>a</tool_response>"] * 40
@@ -514,7 +514,10 @@ def assert_chats_as_transformers(folder, tokenizer):
     end = tokenizer.convert_tokens_to_ids("<|im_end|>")
     for chat, found in zip(chats, ask(folder, [{"chat": chat} for chat in chats]), strict=True):
         expected = tokenizer.apply_chat_template(chat, add_generation_prompt=True).input_ids
-        assert found == {"tokens": expected, "end": end}, ascii(chat)
+        if all(is_whole(message["content"]) for message in chat):
+            assert found == {"tokens": expected, "end": end}, ascii(chat)
+        else:
+            assert "must hold only known characters" in found["error"], ascii(chat)
 
 
 @pytest.mark.parametrize("kind", [byte_level_with_pattern, byte_fallback])

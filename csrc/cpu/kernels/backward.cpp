@@ -47,6 +47,12 @@ int64_t first_row_of(const Block& piece, const Block& whole) {
          whole.queries.begin;
 }
 
+/// In the queries' gradients. With a few rows, the other errors are too small to hide them.
+bool residuals_can_show(const core::Problem& problem) {
+  return core::rounds_output(problem.dtype()) ||
+         (problem.queries <= kMostStreamedRows && !problem.on_grid());
+}
+
 template <class T>
 class BackwardWorker {
  public:
@@ -55,8 +61,7 @@ class BackwardWorker {
         problem_(wave.setup.problem),
         gradients_(wave.gradients),
         wants_logits_(gradients_.query || gradients_.key || gradients_.has_parameters()),
-        checks_queries_(gradients_.query && !gradients_.is_part &&
-                        core::rounds_output(problem_.dtype())),
+        checks_queries_(gradients_.query && !gradients_.is_part && residuals_can_show(problem_)),
         tiles_(wave.setup, true),
         panels_(wave.setup, wave.results, gradients_, wave.weight_dots, tiles_.lookahead()),
         queries_{{static_cast<bool>(gradients_.query), problem_.depth, wave.spares}, {}},

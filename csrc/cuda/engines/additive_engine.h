@@ -98,12 +98,11 @@ struct AdditiveEngine : GeneralEngine<T, Slice> {
             const int i = n / 2;
             const int c = n % 2 * 2;
             const T gradient = Shared<T>{0}[SumLanes::row(i) * Base::kPairPitch + first_row + row];
-            const Two t = tanh_of_two(Two{{left[4 * i + c], left[4 * i + c + 1]}},
-                                      Two{{passed.at[c], passed.at[c + 1]}});
+            const Tanhs t = tanh_of_two(Two{{left[4 * i + c], left[4 * i + c + 1]}},
+                                        Two{{passed.at[c], passed.at[c + 1]}});
             for_each<2>([&](int e) {
-              const T slope = std::fma(-t.at[e], t.at[e], T{1});
-              slopes[i][c + e] = std::fma(gradient, slope, slopes[i][c + e]);
-              tanhs[c + e] = std::fma(gradient, t.at[e], tanhs[c + e]);
+              slopes[i][c + e] = std::fma(gradient, t.slopes.at[e], slopes[i][c + e]);
+              tanhs[c + e] = std::fma(gradient, t.values.at[e], tanhs[c + e]);
             });
           });
         }
@@ -113,11 +112,17 @@ struct AdditiveEngine : GeneralEngine<T, Slice> {
           const T h0 = std::fma(x.at[0], y.at[0], T{0.5});
           const T h1 = std::fma(x.at[1], y.at[1], T{0.5});
           const T inverse = reciprocal(h0 * h1);
-          return Two{{std::fma(-h1, inverse, T{1}), std::fma(-h0, inverse, T{1})}};
+          const T s0 = h1 * inverse;
+          const T s1 = h0 * inverse;
+          // Near 1 and -1, 1 - tanh^2 would be little but this form's rounding.
+          return Tanhs{{{1 - s0, 1 - s1}},
+                       {{2 * x.at[0] * y.at[0] * s0 * s0, 2 * x.at[1] * y.at[1] * s1 * s1}}};
         });
       } else {
         add_rows([](const Two& x, const Two& y) {
-          return Two{{std::tanh(x.at[0] + y.at[0]), std::tanh(x.at[1] + y.at[1])}};
+          const T t0 = std::tanh(x.at[0] + y.at[0]);
+          const T t1 = std::tanh(x.at[1] + y.at[1]);
+          return Tanhs{{{t0, t1}}, {{std::fma(-t0, t0, T{1}), std::fma(-t1, t1, T{1})}}};
         });
       }
       for_each<4>([&](int c) {
@@ -152,6 +157,9 @@ struct AdditiveEngine : GeneralEngine<T, Slice> {
 
   struct alignas(2 * sizeof(T)) Two {
     T at[2];
+  };
+  struct Tanhs {
+    Two values, slopes;
   };
 
   ATTNOPS_DEVICE static Two two(uint32_t start, int row, int column) {

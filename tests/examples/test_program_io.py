@@ -15,6 +15,7 @@ import test_transcribe
 import test_translate
 import test_vision
 import torch
+from families import save_whisper
 from programs import command, succeed
 from skips import HAS_EXPORT
 
@@ -50,7 +51,7 @@ def inputs(tmp_path_factory):
         (folder / name).mkdir()
     test_translate.save(folder / "t5")
     test_generate.save(folder / "llama", "llama")
-    test_transcribe.save(folder / "whisper")
+    save_whisper(folder / "whisper")
     test_vision.save(folder / "images")
     test_transcribe.write(folder / "sound.wav", test_transcribe.chirp(1, 400))
     texts = {

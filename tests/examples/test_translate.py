@@ -198,7 +198,9 @@ def test_a_missing_or_cut_file_is_named(folder, name, kept):
 )
 def test_another_model_is_refused(folder, change, message):
     config = folder / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | change))
+    settings = json.loads(config.read_text())
+    settings.pop("scale_decoder_outputs", None)  # With it, transformers ties an absent output.
+    config.write_text(json.dumps(settings | change))
     assert message in fail("translate", "--model", folder)
 
 

@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(attnops VERSION 0.2.0 LANGUAGES CXX)
+project(attnops VERSION 0.3.0 LANGUAGES CXX)
 
 option(ATTNOPS_TORCHSCRIPT "Build to_torchscript, which uses the TorchScript compiler" ON)
 option(ATTNOPS_BUILD_TESTS "Build the tests (needs GoogleTest)" OFF)
@@ -18,6 +18,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+include(cmake/Platform.cmake)
 if(SKBUILD)
   include(cmake/PythonTorch.cmake)
 endif()

@@ -5,10 +5,9 @@ set(ATTNOPS_CUDA AUTO CACHE STRING
 set_property(CACHE ATTNOPS_CUDA PROPERTY STRINGS AUTO ON OFF)
 
 set(attnops_cuda_dir ${PROJECT_SOURCE_DIR}/csrc/cuda)
-set(attnops_cuda_kernels sets/bfloat16_kernels.cu sets/float16_kernels.cu
-  sets/general_double_kernels.cu sets/general_float_kernels.cu sets/general_grid_kernels.cu
-  sets/program_kernels.cu sets/tensor_core_grid_kernels.cu sets/tf32_kernels.cu graph_kernels.cu merge.cu
-  plan_kernels.cu row_kernels.cu shown_regions.cu)
+set(attnops_cuda_kernels sets/16_bit_64.cu sets/16_bit_128.cu sets/16_bit_256.cu sets/16_bit_grid.cu
+  sets/general_double.cu sets/general_double_grid.cu sets/general_float.cu sets/general_float_grid.cu
+  sets/programs.cu sets/tf32.cu graph_kernels.cu merge.cu plan_kernels.cu row_kernels.cu shown_regions.cu)
 set(attnops_cuda_plan grid_plan.cpp kernel_choice.cpp plan.cpp waves.cpp)
 list(TRANSFORM attnops_cuda_kernels PREPEND ${attnops_cuda_dir}/kernels/)
 list(TRANSFORM attnops_cuda_plan PREPEND ${attnops_cuda_dir}/)

@@ -40,7 +40,8 @@ string(REGEX REPLACE "[^-A-Za-z0-9 _.,:/+()]" "" cuda_fault "${attnops_cuda_faul
 target_compile_definitions(attnops_without_cuda PRIVATE "ATTNOPS_CUDA_FAULT=\"${cuda_fault}\"")
 if(attnops_has_cuda)
   attnops_add_cuda_objects(attnops_cuda_kernels ${attnops_cuda_kernels})
-  attnops_add_cuda_call(attnops_with_cuda ops/common/cuda/with_cuda.cpp ${attnops_cuda_plan})
+  attnops_add_cuda_call(attnops_with_cuda ops/common/cuda/with_cuda.cpp cuda/launch.cpp
+    ${attnops_cuda_plan})
   target_link_libraries(attnops_with_cuda PUBLIC attnops::libtorch_cuda)
   list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
   target_compile_definitions(attnops_with_cuda PRIVATE ATTNOPS_CUDA_ARCHITECTURES="${architectures}")
@@ -59,9 +60,8 @@ else()
   target_link_libraries(attnops PRIVATE attnops_without_cuda)
 endif()
 # A program that only loads TorchScript names no symbol of ours, and would lose the operators.
-target_link_options(attnops INTERFACE LINKER:--no-as-needed)
-target_link_options(attnops PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-set_target_properties(attnops PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+attnops_elf_link_options(attnops INTERFACE --no-as-needed)
+attnops_export_only_own_names(attnops)
 
 add_subdirectory(switch)
 add_subdirectory(nn)

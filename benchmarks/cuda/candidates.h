@@ -10,7 +10,7 @@ namespace attnops::tuning {
 
 struct Candidate {
   int head_size;
-  std::string shape;  // as kernel_sets.h spells it
+  std::string shape;  // as the files of kernels/sets spell it
   cuda::TiledKernel kernel;
 };
 

@@ -17,9 +17,9 @@ std::vector<Candidate> candidates_of() {
     }
     return text + "}";
   };
-  return {Candidate{Shapes.slice, spelled(Shapes),
-                    cuda::tiled<Pass, cuda::TensorCoreEngine<core::DType::BFloat16, Shapes.slice,
-                                                             Shapes, OwnInputs, Slots>>()}...};
+  return {Candidate{
+      Shapes.slice, spelled(Shapes),
+      cuda::tiled<Pass, cuda::TensorCoreEngine<Shapes.slice, Shapes, OwnInputs, Slots>>()}...};
 }
 
 }  // namespace attnops::tuning

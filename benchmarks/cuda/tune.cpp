@@ -87,7 +87,7 @@ bool agree(const std::vector<float>& actual, const std::vector<float>& expected)
 bool tune(int head_size, bool is_causal) {
   const std::unique_ptr<TimedDevice> device = open_device();
   const Workload work(*device, head_size, is_causal);
-  const cuda::KernelSet built = cuda::bfloat16_kernels(head_size);
+  const cuda::KernelSet built = cuda::tensor_core_kernels(head_size);
   bool all_agree = true;
   const auto compare = [&](const char* pass, cuda::TiledKernel cuda::KernelSet::* place,
                            std::vector<Candidate> candidates, const core::Gradients* gradients,

@@ -15,8 +15,8 @@ OUR_KERNELS = {
 
 
 def our_pattern(kernel: str, head_size: int) -> str:
-    """In bfloat16, with a plain loop: the shape's fifth number is there only if it is not 0."""
-    return rf"{kernel}.*TensorCoreEngine.*DTypeE2ELi{head_size}EXtl\w*?(Li\d+E){{5}}E"
+    """With a plain loop: the shape's fifth number is there only if it is not 0."""
+    return rf"{kernel}.*TensorCoreEngineILi{head_size}EXtl\w*?(Li\d+E){{5}}E"
 
 
 def flash_pattern(kernel: str, head_size: int) -> str:

@@ -156,9 +156,17 @@ struct KernelSet {
 
 constexpr int64_t kMaxTensorCoreHeadSize = 256;
 
-/// For dot products on sm_80 and later, with both head sizes at most `head_size`.
-KernelSet bfloat16_kernels(int64_t head_size);
-KernelSet float16_kernels(int64_t head_size);
+/// For 16-bit dot products on sm_80 and later, with both head sizes at most that number.
+KernelSet tensor_core_kernels_64();
+KernelSet tensor_core_kernels_128();
+KernelSet tensor_core_kernels_256();
+
+inline KernelSet tensor_core_kernels(int64_t head_size) {
+  if (head_size > 128) {
+    return tensor_core_kernels_256();
+  }
+  return head_size > 64 ? tensor_core_kernels_128() : tensor_core_kernels_64();
+}
 
 /// The same for float32. Heads wider than 64 need more shared memory than sm_86 and sm_89 have.
 constexpr int64_t max_tf32_head_size(const Limits& limits) {
@@ -167,15 +175,16 @@ constexpr int64_t max_tf32_head_size(const Limits& limits) {
 KernelSet tf32_kernels(int64_t head_size);
 
 /// For any problem with that accumulation type.
-KernelSet general_float_kernels(core::Score score);
-KernelSet general_double_kernels(core::Score score);
+KernelSet general_float_kernels();
+KernelSet general_double_kernels();
 
 /// For flex_attention.
 KernelSet program_kernels(core::DType dtype);
 
 /// The same for grids. Their heads are small, so one size serves them on tensor cores.
 constexpr int64_t kMaxTensorCoreGridHeadSize = 64;
-KernelSet tensor_core_grid_kernels(core::DType dtype);
-KernelSet general_grid_kernels(core::DType dtype, core::Score score);
+KernelSet tensor_core_grid_kernels();
+KernelSet general_float_grid_kernels();
+KernelSet general_double_grid_kernels();
 
 }  // namespace attnops::cuda

@@ -19,7 +19,7 @@ ATTNOPS_DEVICE int warp_index() {
 }
 
 template <class T>
-ATTNOPS_DEVICE T lesser(T a, T b) {
+ATTNOPS_HOST_DEVICE T lesser(T a, T b) {
   return a < b ? a : b;
 }
 
@@ -30,8 +30,22 @@ ATTNOPS_DEVICE int64_t take_digit(int64_t& number, int64_t radix) {
   return digit;
 }
 
-ATTNOPS_DEVICE double power_of_two(double x) {
+// In double, each of these is 50 instructions or more, and a tile has dozens of calls.
+ATTNOPS_CALLED double power_of_two(double x) {
   return std::exp2(x);
+}
+ATTNOPS_CALLED double exponential(double x) {
+  return std::exp(x);
+}
+ATTNOPS_CALLED double precise_tanh(double x) {
+  return std::tanh(x);
+}
+
+ATTNOPS_DEVICE float exponential(float x) {
+  return std::exp(x);
+}
+ATTNOPS_DEVICE float precise_tanh(float x) {
+  return std::tanh(x);
 }
 
 ATTNOPS_DEVICE double reciprocal(double x) {
@@ -43,8 +57,16 @@ ATTNOPS_DEVICE T hyperbolic_tangent(T x) {
   if constexpr (Rough) {
     return rough_tanh(x);
   } else {
-    return std::tanh(x);
+    return precise_tanh(x);
   }
+}
+
+/// The slope of tanh at x, where it has that value. 1 - tanh^2 would cancel near 1 and -1, so its
+/// small factor, 1 - |tanh|, is taken from an exponential.
+template <class T>
+ATTNOPS_DEVICE T tanh_slope(T x, T tanh) {
+  const T larger = 1 + std::fabs(tanh);
+  return exponential(-2 * std::fabs(x)) * larger * larger;
 }
 
 /// Over groups of Lanes neighbouring lanes. Each lane of a group gets the same bits.
@@ -93,13 +115,18 @@ ATTNOPS_DEVICE T load_element(const std::byte* address, core::DType dtype) {
   return widen(load_global<uint16_t>(address), dtype);
 }
 
+/// For either 16-bit dtype.
+ATTNOPS_DEVICE uint32_t pack_as(core::DType dtype, float low, float high) {
+  const uint32_t as_bfloat16 = pack<core::DType::BFloat16>(low, high);
+  const uint32_t as_float16 = pack<core::DType::Float16>(low, high);
+  return dtype == core::DType::BFloat16 ? as_bfloat16 : as_float16;
+}
+
 template <class T>
 ATTNOPS_DEVICE void store_element(std::byte* address, core::DType dtype, T value) {
   if constexpr (std::is_same_v<T, float>) {
     if (dtype != core::DType::Float32) {
-      store_global(address, static_cast<uint16_t>(dtype == core::DType::BFloat16
-                                                      ? pack<core::DType::BFloat16>(value, 0)
-                                                      : pack<core::DType::Float16>(value, 0)));
+      store_global(address, static_cast<uint16_t>(pack_as(dtype, value, 0)));
       return;
     }
   }
@@ -126,7 +153,7 @@ ATTNOPS_DEVICE void add_to_global(T* address, T addend) {
 template <class Kernel, class Arguments>
 void launch(const Device& device, int64_t blocks, int shared_bytes, const Arguments& arguments) {
   for (int64_t first = 0; first < blocks; first += device.limits.grid_blocks) {
-    launch_grid<Kernel>(device, first, std::min(blocks - first, device.limits.grid_blocks),
+    launch_grid<Kernel>(device, first, lesser(blocks - first, device.limits.grid_blocks),
                         shared_bytes, arguments);
   }
 }

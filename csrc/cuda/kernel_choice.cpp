@@ -32,19 +32,19 @@ KernelSet kernels_for(const Limits& limits, const core::Problem& problem) {
     return program_kernels(dtype);
   }
   if (problem.on_grid()) {
-    return suits_tensor_cores && is_16_bit && head_size <= kMaxTensorCoreGridHeadSize
-               ? tensor_core_grid_kernels(dtype)
-               : general_grid_kernels(dtype, problem.score);
+    if (suits_tensor_cores && is_16_bit && head_size <= kMaxTensorCoreGridHeadSize) {
+      return tensor_core_grid_kernels();
+    }
+    return dtype == DType::Float64 ? general_double_grid_kernels() : general_float_grid_kernels();
   }
   if (suits_tensor_cores && is_16_bit && head_size <= kMaxTensorCoreHeadSize &&
       !has_too_long_sums(problem)) {
-    return dtype == DType::BFloat16 ? bfloat16_kernels(head_size) : float16_kernels(head_size);
+    return tensor_core_kernels(head_size);
   }
   if (suits_tensor_cores && dtype == DType::Float32 && head_size <= max_tf32_head_size(limits)) {
     return tf32_kernels(head_size);
   }
-  return dtype == DType::Float64 ? general_double_kernels(problem.score)
-                                 : general_float_kernels(problem.score);
+  return dtype == DType::Float64 ? general_double_kernels() : general_float_kernels();
 }
 
 void forward(Device& device, const core::Problem& problem, const core::Results& results) {

@@ -1,17 +1,17 @@
 #pragma once
 
-// All that the kernels ask of CUDA. The emulator replaces this header and nothing else.
+// All that the kernels ask of CUDA. The emulator replaces this header, and so needs no launch.cpp.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
-#include <algorithm>
-#include <stdexcept>
-#include <string>
+#include <type_traits>
 
-#include "cuda/device.h"
+#include "cuda/launch.h"
 
 #define ATTNOPS_DEVICE __device__ __forceinline__
+/// For a function that is too large to repeat in each caller.
+#define ATTNOPS_CALLED __device__ __noinline__ inline
 #define ATTNOPS_UNROLL _Pragma("unroll")
 
 // What `assert` calls, on the device too. Under NDEBUG no header declares it.
@@ -55,6 +55,32 @@ template <class T>
 ATTNOPS_DEVICE T load_global(const void* address) {
   __builtin_assume(__isGlobal(address));
   return *static_cast<const T*>(address);
+}
+
+/// Gives 0, and reads nothing, unless `is_wanted`. For memory that the kernel never writes. Written
+/// with an `if`, a tile's loads would be as many blocks of code, which are slow to compile.
+template <class T>
+ATTNOPS_DEVICE T load_input(const void* address, bool is_wanted) {
+#define ATTNOPS_LOAD(type, bits, constraint)                                             \
+  asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %2, 0; @wanted ld.global." type \
+               " %0, [%1]; }"                                                            \
+               : constraint(bits)                                                        \
+               : "l"(__cvta_generic_to_global(address)), "r"(static_cast<uint32_t>(is_wanted)))
+  T value = 0;
+  if constexpr (std::is_same_v<T, double>) {
+    ATTNOPS_LOAD("f64", value, "+d");
+  } else if constexpr (std::is_same_v<T, float>) {
+    ATTNOPS_LOAD("f32", value, "+f");
+  } else if constexpr (std::is_same_v<T, uint16_t>) {
+    ATTNOPS_LOAD("u16", value, "+h");
+  } else {
+    static_assert(std::is_same_v<T, uint8_t>);
+    uint16_t wider = 0;
+    ATTNOPS_LOAD("u8", wider, "+h");
+    value = static_cast<T>(wider);
+  }
+#undef ATTNOPS_LOAD
+  return value;
 }
 
 template <class T>
@@ -162,8 +188,8 @@ ATTNOPS_DEVICE uint32_t pack(float low, float high) {
 }
 
 ATTNOPS_DEVICE float widen(uint16_t bits, core::DType dtype) {
-  return dtype == core::DType::BFloat16 ? __uint_as_float(uint32_t{bits} << 16)
-                                        : __half2float(__ushort_as_half(bits));
+  const float of_float16 = __half2float(__ushort_as_half(bits));
+  return dtype == core::DType::BFloat16 ? __uint_as_float(uint32_t{bits} << 16) : of_float16;
 }
 
 /// Within 2 ulp. Results below the normal range are 0.
@@ -206,12 +232,10 @@ __global__ void __launch_bounds__(Kernel::kThreads, kLeastBlocksOf<Kernel>)
   }
 }
 
-inline void check_status(cudaError_t status, const char* action) {
-  if (status != cudaSuccess) {
-    cudaGetLastError();  // or the next launch anywhere would report it again
-    throw std::runtime_error(std::string("attnops: CUDA could not ") + action + ": " +
-                             cudaGetErrorString(status));
-  }
+/// The typed cudaLaunchKernel of CUDA 12.0 takes a `const T*`, which no function's address is.
+template <class Kernel, class Arguments>
+const void* address_of_kernel() {
+  return reinterpret_cast<const void*>(&run_blocks<Kernel, Arguments>);
 }
 
 /// Queues Kernel::run(arguments, block) for `blocks` blocks from `first_block` on.
@@ -219,31 +243,14 @@ template <class Kernel, class Arguments>
 void launch_grid(const Device& device, int64_t first_block, int64_t blocks, int shared_bytes,
                  const Arguments& arguments) {
   static_assert(sizeof(Arguments) + sizeof(first_block) <= 4096);
-  // The typed cudaLaunchKernel of CUDA 12.0 takes a `const T*`, which no function's address is.
-  const auto* kernel = reinterpret_cast<const void*>(&run_blocks<Kernel, Arguments>);
-  if (shared_bytes > 48 << 10) {
-    // Always the same value, since calls on other threads share the attribute.
-    check_status(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                      device.limits.shared_bytes),
-                 "reserve shared memory");
-  }
-  void* pointers[] = {const_cast<Arguments*>(&arguments), &first_block};
-  check_status(cudaLaunchKernel(kernel, dim3(static_cast<uint32_t>(blocks)), dim3(Kernel::kThreads),
-                                pointers, shared_bytes, static_cast<cudaStream_t>(device.stream)),
-               "launch a kernel");
+  void* parameters[] = {const_cast<Arguments*>(&arguments), &first_block};
+  launch_kernel(device, address_of_kernel<Kernel, Arguments>(), blocks, Kernel::kThreads,
+                shared_bytes, parameters);
 }
 
 template <class Kernel, class Arguments>
 int capability_of() {
-  cudaFuncAttributes attributes{};
-  check_status(cudaFuncGetAttributes(&attributes, run_blocks<Kernel, Arguments>),
-               "find kernels for this GPU; build_info() lists the architectures that were built");
-  return attributes.ptxVersion;
-}
-
-inline void zero_async(const Device& device, void* memory, int64_t bytes) {
-  check_status(cudaMemsetAsync(memory, 0, bytes, static_cast<cudaStream_t>(device.stream)),
-               "clear memory");
+  return capability_of_kernel(address_of_kernel<Kernel, Arguments>());
 }
 
 }  // namespace attnops::cuda

@@ -23,11 +23,9 @@ add_library(attnops_models SHARED
   text_generator.cpp
   text_to_text.cpp)
 add_library(attnops::models ALIAS attnops_models)
-set(exports ${PROJECT_SOURCE_DIR}/csrc/exports.map)
 set_target_properties(attnops_models PROPERTIES
   EXPORT_NAME models
   SOVERSION ${PROJECT_VERSION}
-  LINK_DEPENDS ${exports}
   UNITY_BUILD ON
   UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(attnops_models PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
@@ -36,4 +34,4 @@ target_link_libraries(attnops_models PUBLIC attnops PRIVATE attnops_tokenizers a
   utf8proc::utf8proc)
 # Its time goes to the core library and to the tokenizers.
 target_compile_options(attnops_models PRIVATE $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O1>)
-target_link_options(attnops_models PRIVATE LINKER:--version-script=${exports})
+attnops_export_only_own_names(attnops_models)

@@ -26,26 +26,37 @@ add_operator_test(gpu.operators gpu attnops_gpu_tests --device=cuda --gtest_filt
 
 # The tuner has only the kernels that it times, and no LibTorch.
 set(tuned_kernels ${attnops_cuda_kernels})
-list(FILTER tuned_kernels INCLUDE REGEX "(bfloat16_kernels|plan_kernels|row_kernels|shown_regions)[.]cu$")
+list(FILTER tuned_kernels INCLUDE REGEX "(16_bit_[0-9]+|plan_kernels|row_kernels|shown_regions)[.]cu$")
 attnops_add_cuda_objects(attnops_tuned_kernels EXCLUDE_FROM_ALL ${tuned_kernels} ${attnops_tuner_shapes})
 set(tuned_plan ${attnops_cuda_plan})
 list(FILTER tuned_plan EXCLUDE REGEX "kernel_choice[.]cpp$")
-add_executable(attnops_tune EXCLUDE_FROM_ALL ${tuner_dir}/tune.cpp ${tuner_dir}/gpu_device.cpp ${tuned_plan})
+add_executable(attnops_tune EXCLUDE_FROM_ALL ${tuner_dir}/tune.cpp ${tuner_dir}/gpu_device.cpp
+  ${attnops_cuda_dir}/launch.cpp ${tuned_plan})
 target_include_directories(attnops_tune PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
 target_link_libraries(attnops_tune PRIVATE attnops_tuned_kernels attnops::fmt attnops_warnings CUDA::cudart)
 
-option(ATTNOPS_CUDA_COMPILE_CHECKS "Also compile for sm_75, and check for register spills" ON)
+option(ATTNOPS_CUDA_COMPILE_CHECKS "Also compile for other GPUs, and check for register spills" ON)
 if(NOT ATTNOPS_CUDA_COMPILE_CHECKS)
   return()
 endif()
 
-set(sm75_kernels ${attnops_cuda_kernels})
-if(NOT ATTNOPS_FULL_TESTS)
-  # These are the slowest to compile.
-  list(FILTER sm75_kernels EXCLUDE REGEX "(general_[a-z]+|program)_kernels")
+# The oldest GPU, and the two kinds of Blackwell, which nvcc knows from 12.8 on.
+set(other_architectures 75)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+  list(APPEND other_architectures 100 120)
 endif()
-attnops_add_cuda_objects(attnops_sm75_kernels ${sm75_kernels})
-set_target_properties(attnops_sm75_kernels PROPERTIES CUDA_ARCHITECTURES 75-real)
+foreach(architecture IN LISTS other_architectures)
+  set(kernels ${attnops_cuda_kernels})
+  if(NOT ATTNOPS_FULL_TESTS)
+    # A sample. sm_75 runs no kernel on tensor cores, so it gets a general one too.
+    list(FILTER kernels INCLUDE REGEX "(16_bit_256|row_kernels)[.]cu$")
+    if(architecture EQUAL 75)
+      list(APPEND kernels ${attnops_cuda_dir}/kernels/sets/general_float.cu)
+    endif()
+  endif()
+  attnops_add_cuda_objects(attnops_sm${architecture}_kernels ${kernels})
+  set_target_properties(attnops_sm${architecture}_kernels PROPERTIES CUDA_ARCHITECTURES ${architecture}-real)
+endforeach()
 
 # Triton, which pip installs with PyTorch, carries one too.
 find_program(ATTNOPS_CUOBJDUMP cuobjdump

@@ -8,9 +8,9 @@ foreach(kernel IN LISTS kernels)
     message(FATAL_ERROR "A kernel spills: ${kernel}")
   endif()
 endforeach()
-# Three dtypes, two head sizes and five kernels.
+# For two head sizes, six kernels in 16 bits and five in TF32. Grids add four.
 list(LENGTH kernels checked)
-if(checked LESS 30)
-  message(FATAL_ERROR "Found ${checked} kernels in ${LIBRARY}, and expected at least 30.")
+if(checked LESS 26)
+  message(FATAL_ERROR "Found ${checked} kernels in ${LIBRARY}, and expected at least 26.")
 endif()
 message(STATUS "${checked} kernels have no spills")

@@ -48,6 +48,8 @@ struct UseEachPrimitive {
       store_global(job.functions + 32 + lane, widen(pack<Element>(0, x * 1.25F) >> 16, Element));
       store_global(job.functions + 48 + lane, reciprocal(x));
       store_global(job.functions + 64 + lane, static_cast<float>(votes));
+      store_global(job.functions + 80 + lane,
+                   widen(load_input<uint16_t>(job.a + 2 * lane, lane % 2 == 0), Element));
     }
   }
 

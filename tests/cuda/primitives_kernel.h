@@ -11,7 +11,8 @@ struct PrimitivesJob {
   float* a_times_b;
   float* a_times_b_transposed;  // with b's last row taken as zeros
   float* a_times_b_in_tf32;
-  /// For a's first row: 2^x, tanh(x), 1.25 x in the dtype, 1 / x, and two votes of the block.
+  /// For a's first row: 2^x, tanh(x), 1.25 x in the dtype, 1 / x, two votes of the block, and x at
+  /// even places.
   float* functions;
 };
 

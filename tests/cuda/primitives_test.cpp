@@ -44,6 +44,7 @@ TEST(Primitives, GiveWhatTheirNamesSay) {
     EXPECT_TRUE(results[3][2].equal(a[0].mul(1.25).to(dtype).to(at::kFloat)));
     EXPECT_TRUE(results[3][3].allclose(a[0].reciprocal(), 0x1p-22, 0));
     EXPECT_TRUE(results[3][4].eq(1).all().item<bool>());
+    EXPECT_TRUE(results[3][5].equal(a[0] * at::arange(16).remainder(2).eq(0)));
   }
 }
 

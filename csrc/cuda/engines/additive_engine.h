@@ -2,7 +2,8 @@
 
 #include "cuda/engines/general_engine.h"
 
-// The general engine for score = sum over d of w[d] * tanh(q[d] + k[d]).
+// The general engine, which also has score = sum over d of w[d] * tanh(q[d] + k[d]). Calls with no
+// w take dot products in the same kernels, since one branch for each tile costs them nothing.
 //
 // The factored form, tanh(q + k) = 1 - 1 / h with h = (1 + exp(2 q) exp(2 k)) / 2, takes the
 // exponentials out of the inner loop, and two terms share one reciprocal. It serves each staged
@@ -22,10 +23,14 @@ struct AdditiveEngine : GeneralEngine<T, Slice> {
   static constexpr bool kIsAdditive = true;
 
   template <class Rows, class Passing>
-  ATTNOPS_DEVICE static void scores(Held<T, PairLanes>& pairs, const Rows& own, int,
+  ATTNOPS_DEVICE static void scores(Held<T, PairLanes>& pairs, const Rows& own, int slot,
                                     const Passing& passing, const ScoreWeight<T>& weight) {
+    if (weight.row == nullptr) {
+      Base::scores(pairs, own, slot, passing, weight);
+      return;
+    }
     const int width = passing.operand.width;
-    const auto weight_at = [&](int d) { return d < width ? load_global<T>(weight.row + d) : 0; };
+    const auto weight_at = [&](int d) { return load_input<T>(weight.row + d, d < width); };
     ATTNOPS_ROLLED
     for (int first = 0; first < width; first += Base::kDepth) {
       typename Base::DepthPiece left(own, 0, first);
@@ -62,8 +67,8 @@ struct AdditiveEngine : GeneralEngine<T, Slice> {
         });
       } else {
         add_terms([](const Two& w, const Two& x, const Two& y) {
-          return std::fma(w.at[0], std::tanh(x.at[0] + y.at[0]),
-                          w.at[1] * std::tanh(x.at[1] + y.at[1]));
+          const Two tanhs = unfactored_tanhs(x.at[0] + y.at[0], x.at[1] + y.at[1]);
+          return std::fma(w.at[0], tanhs.at[0], w.at[1] * tanhs.at[1]);
         });
       }
     }
@@ -72,15 +77,22 @@ struct AdditiveEngine : GeneralEngine<T, Slice> {
   template <class Rows, class Passing>
   ATTNOPS_DEVICE static void add_score_gradient(Held<T, SumLanes>& sums,
                                                 const Held<T, PairLanes>& pairs, const Rows& own,
-                                                int, const Passing& passing, int first_column,
+                                                int slot, const Passing& passing, int first_column,
                                                 const ScoreWeight<T>& weight,
                                                 ScoreWeightSums& weight_sums) {
+    if (weight.row == nullptr) {
+      Base::add_weighted(sums, pairs, own.count, slot, passing, first_column);
+      return;
+    }
     Base::for_each_piece(pairs, passing, first_column, [&](int piece, int first_row, int count) {
       const int start = first_column + piece * Base::kPieceColumns;
       const int column = start + SumLanes::column(0);
       T left[16];
-      for_each<16>(
-          [&](int n) { left[n] = element_of<T>(own, SumLanes::row(n / 4), column + n % 4); });
+      const std::byte* starts[4];
+      find_rows(own, starts, [](int i) { return SumLanes::row(i); });
+      load_elements(left, own.operand.dtype, [&](int n) {
+        return element_of(own, starts[n / 4], SumLanes::row(n / 4), column + n % 4);
+      });
       typename Base::SumPiece right(passing, first_row, start);
       const bool is_factored = factor(left, right.at, true);
       right.store(Base::kOwn);
@@ -120,13 +132,11 @@ struct AdditiveEngine : GeneralEngine<T, Slice> {
         });
       } else {
         add_rows([](const Two& x, const Two& y) {
-          const T t0 = std::tanh(x.at[0] + y.at[0]);
-          const T t1 = std::tanh(x.at[1] + y.at[1]);
-          return Tanhs{{{t0, t1}}, {{std::fma(-t0, t0, T{1}), std::fma(-t1, t1, T{1})}}};
+          return unfactored_tanhs_and_slopes(x.at[0] + y.at[0], x.at[1] + y.at[1]);
         });
       }
       for_each<4>([&](int c) {
-        const T w = column + c < own.operand.width ? load_global<T>(weight.row + column + c) : 0;
+        const T w = load_input<T>(weight.row + column + c, column + c < own.operand.width);
         for_each<4>([&](int i) { slopes[i][c] *= w; });
       });
       for_each<4>([&](int i) { Base::add_to_piece(sums.at[i], piece, slopes[i]); });
@@ -162,6 +172,15 @@ struct AdditiveEngine : GeneralEngine<T, Slice> {
     Two values, slopes;
   };
 
+  // Few inputs need these, so one copy serves a tile's pairs.
+  ATTNOPS_CALLED static Two unfactored_tanhs(T a, T b) {
+    return {{precise_tanh(a), precise_tanh(b)}};
+  }
+  ATTNOPS_CALLED static Tanhs unfactored_tanhs_and_slopes(T a, T b) {
+    const Two tanhs{{precise_tanh(a), precise_tanh(b)}};
+    return {tanhs, {{tanh_slope(a, tanhs.at[0]), tanh_slope(b, tanhs.at[1])}}};
+  }
+
   ATTNOPS_DEVICE static Two two(uint32_t start, int row, int column) {
     return load_shared<Two>(Shared<T>{start}.offset(row * Base::kDepthPitch + column));
   }
@@ -175,8 +194,8 @@ struct AdditiveEngine : GeneralEngine<T, Slice> {
     if (!sync_block_and(agrees)) {
       return false;
     }
-    for_each<Left>([&](int n) { x[n] = std::exp(2 * x[n]) * T{0.5}; });
-    for_each<Right>([&](int n) { y[n] = std::exp(2 * y[n]); });
+    for_each<Left>([&](int n) { x[n] = exponential(2 * x[n]) * T{0.5}; });
+    for_each<Right>([&](int n) { y[n] = exponential(2 * y[n]); });
     return true;
   }
 };

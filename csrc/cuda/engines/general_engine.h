@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuda/engines/registers.h"
-#include "cuda/tiles/tiles.h"
+#include "cuda/tiles/boxes.h"
 
 // The engine (see tensor_core_engine.h) for any dtype and head size, on plain arithmetic.
 // Each product stages pieces of its operands itself, between barriers of its own, so shared memory
@@ -15,20 +15,35 @@ struct GridLanes {
   static constexpr int kColumns = Columns / 16;
   static constexpr int kLanesPerRow = 16;
   static constexpr int kRun = Run;
+  static constexpr int kRowStep = 16;
 
-  ATTNOPS_DEVICE static int row(int i) { return thread_index() / 16 + 16 * i; }
-  ATTNOPS_DEVICE static int column(int j) {
-    return Run * (thread_index() % 16) + 16 * Run * (j / Run) + j % Run;
-  }
+  ATTNOPS_DEVICE static int row(int i) { return thread_index() / 16 + kRowStep * i; }
+  ATTNOPS_DEVICE static int step_to(int j) { return 16 * Run * (j / Run) + j % Run; }
+  ATTNOPS_DEVICE static int column(int j) { return Run * (thread_index() % 16) + step_to(j); }
 };
 
-/// Zero beyond the rows and their width.
-template <class T, class Rows>
-ATTNOPS_DEVICE T element_of(const Rows& rows, int row, int column) {
+/// starts[n] = the address of row row_at(n). Each Count neighbouring lanes must share their rows.
+template <class Rows, int Count, class RowAt>
+ATTNOPS_DEVICE void find_rows(const Rows& rows, const std::byte* (&starts)[Count],
+                              const RowAt& row_at) {
+  for_each<Count>([&](int n) { starts[n] = rows.address(row_at(n)); });
+}
+
+/// A pixel takes long to find, so each of those lanes finds one. The whole warp must call this.
+template <class Engine, int Count, class RowAt>
+ATTNOPS_DEVICE void find_rows(const BoxRows<Engine>& rows, const std::byte* (&starts)[Count],
+                              const RowAt& row_at) {
+  const int own = lane_index() % Count;
+  const int64_t offset = rows.address(row_at(own)) - rows.origin;
+  for_each<Count>([&](int n) { starts[n] = rows.origin + shuffle_xor(offset, own ^ n); });
+}
+
+/// `start` is the row's address. What lies beyond the rows or their width is not wanted.
+template <class Rows>
+ATTNOPS_DEVICE ElementToLoad element_of(const Rows& rows, const std::byte* start, int row,
+                                        int column) {
   const Operand& operand = rows.operand;
-  return row < rows.count && column < operand.width
-             ? load_element<T>(rows.address(row) + column * operand.column_bytes, operand.dtype)
-             : 0;
+  return {start + column * operand.column_bytes, row < rows.count && column < operand.width};
 }
 
 /// A thread's share of Count x Width elements of an input, on their way to shared memory.
@@ -40,8 +55,11 @@ struct Piece {
 
   template <class Rows>
   ATTNOPS_DEVICE Piece(const Rows& rows, int first_row, int first_column) {
-    for_each<kTurns>([&](int turn) {
-      at[turn] = element_of<T>(rows, first_row + row(turn), first_column + column());
+    static_assert(Width % kTurns == 0);
+    const std::byte* starts[kTurns];
+    find_rows(rows, starts, [&](int turn) { return first_row + row(turn); });
+    load_elements(at, rows.operand.dtype, [&](int turn) {
+      return element_of(rows, starts[turn], first_row + row(turn), first_column + column());
     });
   }
 
@@ -84,17 +102,8 @@ struct GeneralEngine {
   static constexpr uint32_t kSharedBytes = kPassing + kColumns * kDepthPitch * sizeof(T);
   static_assert(kOwn + kPieceRows * kPieceColumns * sizeof(T) <= kSharedBytes);
 
-  template <class Visit>
-  ATTNOPS_DEVICE static void with_dtype(core::DType dtype, const Visit& visit) {
-    if constexpr (std::is_same_v<T, double>) {
-      visit(ElementTag<core::DType::Float64>{});
-    } else if (dtype == core::DType::Float32) {
-      visit(ElementTag<core::DType::Float32>{});
-    } else if (dtype == core::DType::BFloat16) {
-      visit(ElementTag<core::DType::BFloat16>{});
-    } else {
-      visit(ElementTag<core::DType::Float16>{});
-    }
+  ATTNOPS_DEVICE static bool has_16_bits(core::DType dtype) {
+    return dtype != core::DType::Float32;
   }
 
   template <class Rows>

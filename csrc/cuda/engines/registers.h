@@ -4,7 +4,7 @@
 
 // A thread's part of a matrix. A Lanes type gives its shape, kRows x kColumns, and its place:
 // row(i) and column(j). kLanesPerRow neighbouring lanes share their rows, and a lane's columns come
-// in runs of kRun.
+// in runs of kRun. Its rows are kRowStep apart, and step_to(j) is column(j) - column(0).
 namespace attnops::cuda {
 
 template <class T, class LanesOfMatrix>
@@ -35,6 +35,9 @@ struct Pairs : Held<typename Engine::T, typename Engine::PairLanes> {
   /// Places in the tile.
   ATTNOPS_DEVICE static int query(int q) { return KeysAreRows ? Lanes::column(q) : Lanes::row(q); }
   ATTNOPS_DEVICE static int key(int k) { return KeysAreRows ? Lanes::row(k) : Lanes::column(k); }
+  ATTNOPS_DEVICE static int step_to_key(int k) {
+    return KeysAreRows ? Lanes::kRowStep * k : Lanes::step_to(k);
+  }
 
   ATTNOPS_DEVICE T& operator()(int q, int k) {
     if constexpr (KeysAreRows) {
@@ -57,9 +60,6 @@ ATTNOPS_DEVICE void for_each(const Visit& visit) {
   }
 }
 
-template <int Value>
-struct Constant {};
-
 /// One head's weights of an additive score, and the scale that follows them.
 template <class T>
 struct ScoreWeight {
@@ -67,44 +67,33 @@ struct ScoreWeight {
   T scale;
 };
 
-template <core::DType Element>
-struct ElementTag {
-  static constexpr core::DType kDType = Element;
+struct ElementToLoad {
+  const std::byte* address;
+  bool is_wanted;
 };
 
-/// Writes factor * row `i` of the sums, or zeros, to the first `width` columns of a dense row.
-/// `row` starts at an even column of a tensor that the operator allocated.
-template <core::DType Element, class T, class Lanes>
-ATTNOPS_DEVICE void write_sums(const Held<T, Lanes>& sums, int i, T factor, bool is_real,
-                               std::byte* row, int width) {
-  constexpr int kBytes = 1 << core::size_shift(Element);
-  const auto value = [&](int j) { return is_real ? sums.at[i][j] * factor : T{0}; };
-  if constexpr (kBytes == 2 && Lanes::kRun % 2 == 0) {
-    if (width % 2 == 0) {
-      for_each<Lanes::kColumns / 2>([&](int pair) {
-        const int column = Lanes::column(2 * pair);
-        if (column < width) {
-          store_global(row + column * kBytes, pack<Element>(value(2 * pair), value(2 * pair + 1)));
-        }
-      });
-      return;
-    }
+/// Loads element_at(n) of an input for each n, with one branch for them all. Unwanted ones are 0.
+template <class T, int Count, class ElementAt>
+ATTNOPS_DEVICE void load_elements(T (&values)[Count], core::DType dtype,
+                                  const ElementAt& element_at) {
+  ElementToLoad elements[Count];
+  for_each<Count>([&](int n) { elements[n] = element_at(n); });
+  if (std::is_same_v<T, double> || dtype == core::DType::Float32) {
+    for_each<Count>(
+        [&](int n) { values[n] = load_input<T>(elements[n].address, elements[n].is_wanted); });
+  } else {
+    for_each<Count>([&](int n) {
+      values[n] = widen(load_input<uint16_t>(elements[n].address, elements[n].is_wanted), dtype);
+    });
   }
-  for_each<Lanes::kColumns>([&](int j) {
-    if (Lanes::column(j) < width) {
-      store_element(row + Lanes::column(j) * kBytes, Element, value(j));
-    }
-  });
 }
 
-/// The same in the inputs' dtype, from column `first_column` of `row` on.
-template <class Engine, class T, class Lanes>
-ATTNOPS_DEVICE void write_result(const Held<T, Lanes>& sums, int i, T factor, bool is_real,
-                                 const core::Slice& row, int first_column, int width) {
-  Engine::with_dtype(row.dtype, [&](auto element) {
-    write_sums<decltype(element)::kDType>(sums, i, factor, is_real, row.from(0, first_column).data,
-                                          width - first_column);
-  });
+/// Element `index` of an array in registers, which no instruction can index.
+template <class Element, int Count>
+ATTNOPS_DEVICE Element select(const Element (&array)[Count], int index) {
+  Element chosen = array[0];
+  for_each<Count - 1>([&](int n) { chosen = index == n + 1 ? array[n + 1] : chosen; });
+  return chosen;
 }
 
 }  // namespace attnops::cuda

@@ -14,11 +14,13 @@ struct MmaLanes {
   static constexpr int kColumns = Columns / 4;
   static constexpr int kLanesPerRow = 4;
   static constexpr int kRun = 2;
+  static constexpr int kRowStep = 8;
 
   ATTNOPS_DEVICE static int row(int i) {
-    return 16 * Tiles * warp_index() + lane_index() / 4 + 8 * i;
+    return 16 * Tiles * warp_index() + lane_index() / 4 + kRowStep * i;
   }
-  ATTNOPS_DEVICE static int column(int j) { return 2 * (thread_index() % 4) + 8 * (j / 2) + j % 2; }
+  ATTNOPS_DEVICE static int step_to(int j) { return 8 * (j / 2) + j % 2; }
+  ATTNOPS_DEVICE static int column(int j) { return 2 * (thread_index() % 4) + step_to(j); }
 };
 
 struct TensorCoreShape {
@@ -31,7 +33,7 @@ struct TensorCoreShape {
 
 /// Rows are padded with zeros to HeadSize, and lie an odd number of 16-byte packets apart. So the 8
 /// rows of a matrix fall in different banks, and every fragment is a constant away from the first.
-template <core::DType Element, int HeadSize, TensorCoreShape Shape, int OwnInputs, int Slots>
+template <int ElementBytes, int HeadSize, TensorCoreShape Shape, int OwnInputs, int Slots>
 struct SharedRows {
   using T = float;
   using PairLanes = MmaLanes<Shape.tiles, Shape.columns>;
@@ -48,16 +50,12 @@ struct SharedRows {
   static constexpr int kColumns = Shape.columns;
   static constexpr int kPlainColumns = Shape.plain_columns;
   static constexpr int kSlice = Shape.slice;
-  static constexpr int kElementBytes = Element == core::DType::Float32 ? 4 : 2;
-  static constexpr uint32_t kPitch = kElementBytes * HeadSize + 16;
+  static constexpr uint32_t kPitch = ElementBytes * HeadSize + 16;
   static constexpr int kSlotRows = kPlainColumns > kColumns ? kPlainColumns : kColumns;
   static constexpr uint32_t kSharedBytes = (OwnInputs * kRows + Slots * kSlotRows) * kPitch;
   static_assert(kPlainColumns % kColumns == 0);
 
-  template <class Visit>
-  ATTNOPS_DEVICE static void with_dtype(core::DType, const Visit& visit) {
-    visit(ElementTag<Element>{});
-  }
+  ATTNOPS_DEVICE static bool has_16_bits(core::DType) { return ElementBytes == 2; }
 
   template <class Rows>
   ATTNOPS_DEVICE static void hold(int input, const Rows& rows) {
@@ -130,9 +128,9 @@ struct SharedRows {
                                           int width, bool is_real) {
     const uint32_t target =
         start + (first_copied_row() + turn * kRowsAtOnce) * kPitch + first_copied_byte();
-    for_each<HeadSize * kElementBytes / 128>([&](int line) {
+    for_each<HeadSize * ElementBytes / 128>([&](int line) {
       copy_async(target + 128 * line, source + 128 * line,
-                 is_real && first_copied_byte() + 128 * line < width * kElementBytes);
+                 is_real && first_copied_byte() + 128 * line < width * ElementBytes);
     });
   }
 
@@ -151,15 +149,15 @@ struct SharedRows {
     for (int row = first_copied_row(); row < Count && operand.width > 0; row += kRowsAtOnce) {
       const std::byte* source = rows.address(row);
       const int width = row < rows.count ? operand.width : 0;
-      using Bits = std::conditional_t<kElementBytes == 4, uint32_t, uint16_t>;
+      using Bits = std::conditional_t<ElementBytes == 4, uint32_t, uint16_t>;
       const auto element = [&](int column) -> uint32_t {
         return column < width ? load_global<Bits>(source + column * operand.column_bytes) : 0;
       };
       ATTNOPS_ROLLED
-      for (int word = thread_index() % 8; word < HeadSize * kElementBytes / 4; word += 8) {
+      for (int word = thread_index() % 8; word < HeadSize * ElementBytes / 4; word += 8) {
         store_shared(
             start + row * kPitch + 4 * word,
-            kElementBytes == 4 ? element(word) : element(2 * word) | element(2 * word + 1) << 16);
+            ElementBytes == 4 ? element(word) : element(2 * word) | element(2 * word + 1) << 16);
       }
     }
   }

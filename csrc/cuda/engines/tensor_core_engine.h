@@ -11,13 +11,17 @@
 //   add_score_gradient                the same with d score / d own[i] in place of passing[j]
 //
 // All threads call each of them together. An engine with kPlainColumns above 0 also serves the
-// plain loop, by Stream, with_depth, plain_dots and add_plain_weighted.
+// plain loop, by Stream, with_plain_kind, plain_dots and add_plain_weighted.
 namespace attnops::cuda {
 
-/// For float16 and bfloat16.
-template <core::DType Element, int HeadSize, TensorCoreShape Shape, int OwnInputs, int Slots>
-struct TensorCoreEngine : SharedRows<Element, HeadSize, Shape, OwnInputs, Slots> {
-  using Base = SharedRows<Element, HeadSize, Shape, OwnInputs, Slots>;
+/// Each kind has its own copy of the plain loop, which so has no branch for them.
+template <core::DType Element, int Depth>
+struct PlainKind {};
+
+/// For float16 and bfloat16. They differ only in the products, so they share all else of a kernel.
+template <int HeadSize, TensorCoreShape Shape, int OwnInputs, int Slots>
+struct TensorCoreEngine : SharedRows<2, HeadSize, Shape, OwnInputs, Slots> {
+  using Base = SharedRows<2, HeadSize, Shape, OwnInputs, Slots>;
   using Base::kTiles;
   using typename Base::PairLanes;
   using typename Base::SumLanes;
@@ -31,10 +35,12 @@ struct TensorCoreEngine : SharedRows<Element, HeadSize, Shape, OwnInputs, Slots>
   ATTNOPS_DEVICE static void dots(Held<float, PairLanes>& pairs, int input, const Rows& own,
                                   int slot, const Passing&) {
     if (!Base::is_idle(own.count, own.operand)) {
-      add_dots<0, kNarrow>(pairs, input, slot);
-      if (own.operand.width > kNarrow) {
-        add_dots<kNarrow, HeadSize>(pairs, input, slot);
-      }
+      with_dtype(own.operand, [&]<core::DType Element>() {
+        add_dots<Element, 0, kNarrow>(pairs, input, slot);
+        if (own.operand.width > kNarrow) {
+          add_dots<Element, kNarrow, HeadSize>(pairs, input, slot);
+        }
+      });
     }
   }
 
@@ -51,14 +57,17 @@ struct TensorCoreEngine : SharedRows<Element, HeadSize, Shape, OwnInputs, Slots>
     if (Base::is_idle(own_count, passing.operand)) {
       return;
     }
-    if constexpr (Shape.slice < HeadSize) {
-      add_columns<0, Shape.slice>(sums, pairs, Base::slot_start(slot) + 2 * first_column);
-    } else {
-      add_columns<0, kNarrow>(sums, pairs, Base::slot_start(slot));
-      if (passing.operand.width > kNarrow) {
-        add_columns<kNarrow, HeadSize>(sums, pairs, Base::slot_start(slot));
+    with_dtype(passing.operand, [&]<core::DType Element>() {
+      if constexpr (Shape.slice < HeadSize) {
+        add_columns<Element, 0, Shape.slice>(sums, pairs,
+                                             Base::slot_start(slot) + 2 * first_column);
+      } else {
+        add_columns<Element, 0, kNarrow>(sums, pairs, Base::slot_start(slot));
+        if (passing.operand.width > kNarrow) {
+          add_columns<Element, kNarrow, HeadSize>(sums, pairs, Base::slot_start(slot));
+        }
       }
-    }
+    });
   }
 
   template <class Rows, class Passing>
@@ -70,32 +79,44 @@ struct TensorCoreEngine : SharedRows<Element, HeadSize, Shape, OwnInputs, Slots>
     add_weighted(sums, pairs, own.count, slot, passing, first_column);
   }
 
-  /// Calls visit(the Depth of the two products below, as a constant).
+  /// Calls visit(the PlainKind of the two products below).
   template <class Visit>
-  ATTNOPS_DEVICE static void with_depth(const Arguments& arguments, const Visit& visit) {
+  ATTNOPS_DEVICE static void with_plain_kind(const Arguments& arguments, const Visit& visit) {
     static_assert(Shape.slice == HeadSize);
-    if (arguments.query.width <= kNarrow && arguments.value.width <= kNarrow) {
-      visit(Constant<kNarrow>{});
-    } else {
-      visit(Constant<HeadSize>{});
-    }
+    with_dtype(arguments.query, [&]<core::DType Element>() {
+      if (arguments.query.width <= kNarrow && arguments.value.width <= kNarrow) {
+        visit(PlainKind<Element, kNarrow>{});
+      } else {
+        visit(PlainKind<Element, HeadSize>{});
+      }
+    });
   }
 
-  template <int Depth>
-  ATTNOPS_DEVICE static void plain_dots(Constant<Depth>, Held<float, PlainLanes>& pairs, int input,
-                                        int slot) {
-    add_dots<0, Depth>(pairs, input, slot);
+  template <core::DType Element, int Depth>
+  ATTNOPS_DEVICE static void plain_dots(PlainKind<Element, Depth>, Held<float, PlainLanes>& pairs,
+                                        int input, int slot) {
+    add_dots<Element, 0, Depth>(pairs, input, slot);
   }
 
-  template <int Depth>
-  ATTNOPS_DEVICE static void add_plain_weighted(Constant<Depth>, Held<float, SumLanes>& sums,
+  template <core::DType Element, int Depth>
+  ATTNOPS_DEVICE static void add_plain_weighted(PlainKind<Element, Depth>,
+                                                Held<float, SumLanes>& sums,
                                                 const Held<float, PlainLanes>& pairs, int slot) {
-    add_columns<0, Depth>(sums, pairs, Base::slot_start(slot));
+    add_columns<Element, 0, Depth>(sums, pairs, Base::slot_start(slot));
   }
 
  private:
+  template <class Visit>
+  ATTNOPS_DEVICE static void with_dtype(const Operand& operand, const Visit& visit) {
+    if (operand.dtype == core::DType::BFloat16) {
+      visit.template operator()<core::DType::BFloat16>();
+    } else {
+      visit.template operator()<core::DType::Float16>();
+    }
+  }
+
   /// Over columns [Begin, End) of the rows.
-  template <int Begin, int End, class Lanes>
+  template <core::DType Element, int Begin, int End, class Lanes>
   ATTNOPS_DEVICE static void add_dots(Held<float, Lanes>& pairs, int input, int slot) {
     for_each<(End - Begin) / 16>([&](int step) {
       uint32_t a[kTiles][4];
@@ -103,14 +124,14 @@ struct TensorCoreEngine : SharedRows<Element, HeadSize, Shape, OwnInputs, Slots>
       for_each<Lanes::kColumns / 4>([&](int n) {
         uint32_t b[4];
         Base::load_passing(b, slot, n, Begin / 16 + step);
-        multiply(pairs, n, a, b);
+        multiply<Element>(pairs, n, a, b);
       });
     });
   }
 
   /// To columns [Begin, End) of the sums. The pairs go from the accumulators of one product to the
   /// operand of the next in registers.
-  template <int Begin, int End, class Lanes>
+  template <core::DType Element, int Begin, int End, class Lanes>
   ATTNOPS_DEVICE static void add_columns(Held<float, SumLanes>& sums,
                                          const Held<float, Lanes>& pairs, uint32_t start) {
     const uint32_t first = start + lane_index() % 16 * Base::kPitch + lane_index() / 16 * 16;
@@ -125,13 +146,13 @@ struct TensorCoreEngine : SharedRows<Element, HeadSize, Shape, OwnInputs, Slots>
       for_each<(End - Begin) / 16>([&](int n) {
         uint32_t b[4];
         load_matrices<true>(b, first + 16 * step * Base::kPitch + 2 * Begin + 32 * n);
-        multiply(sums, Begin / 16 + n, a, b);
+        multiply<Element>(sums, Begin / 16 + n, a, b);
       });
     });
   }
 
   /// Adds to columns [16 n, 16 n + 16).
-  template <class Lanes>
+  template <core::DType Element, class Lanes>
   ATTNOPS_DEVICE static void multiply(Held<float, Lanes>& c, int n, const uint32_t (&a)[kTiles][4],
                                       const uint32_t (&b)[4]) {
     for_each<kTiles>([&](int tile) {

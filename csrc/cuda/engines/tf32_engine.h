@@ -20,8 +20,8 @@ struct Tf32Parts {
 };
 
 template <int HeadSize, TensorCoreShape Shape, int OwnInputs, int Slots>
-struct Tf32Engine : SharedRows<core::DType::Float32, HeadSize, Shape, OwnInputs, Slots> {
-  using Base = SharedRows<core::DType::Float32, HeadSize, Shape, OwnInputs, Slots>;
+struct Tf32Engine : SharedRows<4, HeadSize, Shape, OwnInputs, Slots> {
+  using Base = SharedRows<4, HeadSize, Shape, OwnInputs, Slots>;
   using typename Base::PairLanes;
   using typename Base::SumLanes;
 

@@ -97,12 +97,6 @@ struct Edges {
     return x > 0 ? x : x * static_cast<T>(problem.negative_slope);
   }
 
-  /// Not 1 - tanh^2, which cancels where the tanh is near 1.
-  ATTNOPS_DEVICE static T tanh_slope(T x) {
-    const T small = std::exp(-2 * std::abs(x));
-    return 4 * small / ((1 + small) * (1 + small));
-  }
-
   /// This edge and head's term in the gradient of its query, or of its key.
   ATTNOPS_DEVICE T input_gradient(const EdgeHead& e, int64_t column, bool of_query) const {
     const T factor = load_global<T>(score_gradients + e.index);
@@ -115,9 +109,11 @@ struct Edges {
       const auto terms = load_global<CosineTerms<T>>(cosines + e.index);
       return factor * (other * terms.both - own * (of_query ? terms.of_query : terms.of_key));
     }
-    const T leaky_slope = own + other > 0 ? 1 : static_cast<T>(problem.negative_slope);
+    const T sum = own + other;
+    const T leaky_slope = sum > 0 ? 1 : static_cast<T>(problem.negative_slope);
     return factor * score_weight(e, column) *
-           (problem.score == core::EdgeScore::Leaky ? leaky_slope : tanh_slope(own + other));
+           (problem.score == core::EdgeScore::Leaky ? leaky_slope
+                                                    : tanh_slope(sum, precise_tanh(sum)));
   }
 
   /// The gradient of an edge's key or value, at an item of (its heads, its depth).

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuda/tiles/logits.h"
+#include "cuda/tiles/result_rows.h"
 #include "cuda/tiles/softmax.h"
 
 namespace attnops::cuda {
@@ -55,14 +56,17 @@ struct ForwardKernel {
     }
     if constexpr (Engine::kPlainColumns > 0) {
       if (tile.keys.plain_tiles > 0) {
-        Engine::with_depth(arguments,
-                           [&](auto depth) { add_plain_tiles(depth, tile, states, out); });
+        Engine::with_plain_kind(arguments,
+                                [&](auto kind) { add_plain_tiles(kind, tile, states, out); });
       }
     }
     wait_for_copies();  // of the queries, if the mask hid every tile
     for_each<Lanes::kRows>(
         [&](int i) { states[i].sum = sum_across<Lanes::kLanesPerRow>(states[i].sum); });
-    for_each<Lanes::kRows>([&](int i) { write_row(arguments, out, i, states[i]); });
+    ATTNOPS_ROLLED
+    for (int i = 0; i < Lanes::kRows; ++i) {
+      write_row(arguments, out, i, select(states, i));
+    }
   }
 
  private:
@@ -79,8 +83,8 @@ struct ForwardKernel {
     return item;
   }
 
-  template <class Depth>
-  ATTNOPS_DEVICE static void add_plain_tiles(Depth depth, const Tile& tile,
+  template <class Kind>
+  ATTNOPS_DEVICE static void add_plain_tiles(Kind kind, const Tile& tile,
                                              State (&states)[Lanes::kRows], Sums<Engine>& out) {
     typename Engine::Stream keys(tile.keys_from({tile.keys.plain_begin}));
     typename Engine::Stream values(tile.values_from({tile.keys.plain_begin}));
@@ -90,13 +94,13 @@ struct ForwardKernel {
       arrive();
       values.fetch(kValueSlot);
       Held<T, typename Engine::PlainLanes> logits;
-      Engine::plain_dots(depth, logits, 0, kKeySlot);
+      Engine::plain_dots(kind, logits, 0, kKeySlot);
       update_softmax(tile.arguments.template constants<T>().exponent_factor, logits, states, out);
       arrive();
       if (left > 1) {
         keys.fetch(kKeySlot);
       }
-      Engine::add_plain_weighted(depth, out, logits, kValueSlot);
+      Engine::add_plain_weighted(kind, out, logits, kValueSlot);
     }
   }
 
@@ -136,18 +140,18 @@ struct ForwardKernel {
     const auto row_of = [&](const core::View& view) {
       return view.slice(problem.batch_shape, item.batch, row.head).from(index);
     };
-    if (arguments.splits == 1) {
-      write_result<Engine>(out, i, state.inverse_sum() * arguments.constants<T>().dropout_gain,
-                           is_real, row_of(arguments.results.out), item.first_column, width);
+    const bool is_whole = arguments.splits == 1;
+    const T factor = is_whole ? state.inverse_sum() * arguments.constants<T>().dropout_gain : 1;
+    const ResultRow result(out, i, factor, is_real);
+    if (is_whole) {
+      result.template write<Engine>(row_of(arguments.results.out), item.first_column, width);
       if (writes_state) {
         write_state(arguments, item.batch, row.head, index, is_real ? state : State{});
       }
       return;
     }
-    constexpr auto kSumType = sizeof(T) == 8 ? core::DType::Float64 : core::DType::Float32;
-    write_sums<kSumType>(
-        out, i, T{1}, is_real,
-        row_of(arguments.split_sums).from(0, item.split * width + item.first_column).data,
+    result.write_as_they_are(
+        row_of(arguments.split_sums).template as<T>() + item.split * width + item.first_column,
         width - item.first_column);
     if (writes_state) {
       store_global(row_of(arguments.split_states).from(0, 2 * item.split).data,

@@ -195,8 +195,8 @@ struct ScoreGradients : Edges<T> {
         (load_global<T>(place) - load_global<T>(this->means + e.query * given.heads + head));
     T slope = static_cast<T>(given.scale);
     if (this->scores != nullptr) {
-      slope *=
-          this->tanh_slope(load_global<T>(this->scores + e.index) / static_cast<T>(given.softcap));
+      const T caps = load_global<T>(this->scores + e.index) / static_cast<T>(given.softcap);
+      slope *= tanh_slope(caps, precise_tanh(caps));
     }
     store_global(place, of_logit * slope);
     if (const core::View& bias = this->gradients.edge_bias) {
@@ -278,7 +278,7 @@ void differentiate_edges(Device& device, Edges<T> edges) {
   }
   if (gradients.score_weight != nullptr && problem.edges > 0) {
     constexpr int64_t kMostCopies = 2048;
-    const int64_t count = std::min(kMostCopies, core::ceil_div(problem.edges, kPieceLinks));
+    const int64_t count = lesser(kMostCopies, core::ceil_div(problem.edges, kPieceLinks));
     const int64_t items = problem.heads * problem.depth;
     auto* copies = allocate_array<double>(device, count * items);
     for_each_item(device, count, items,

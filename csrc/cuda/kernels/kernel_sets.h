@@ -9,7 +9,8 @@
 #include "cuda/kernels/query_gradient_kernel.h"
 #include "cuda/kernels/weights_kernels.h"
 
-// Every attention kernel that is compiled, with its tile shape.
+// The sets of attention kernels. Each file of sets/ compiles one, so that many cores can share
+// them.
 namespace attnops::cuda {
 
 template <template <class> class Pass, class Engine>
@@ -28,35 +29,19 @@ TiledKernel tiled() {
           }};
 }
 
-/// Each shape fits the 99 KiB of shared memory that sm_86 and sm_89 give a block.
-template <core::DType Element, int HeadSize, TensorCoreShape Forward, TensorCoreShape Query,
-          TensorCoreShape Key>
+/// Each shape must fit the 99 KiB of shared memory that sm_86 and sm_89 give a block. Two row tiles
+/// in a warp halve the reads of shared memory, wherever the registers allow them.
+template <int HeadSize, TensorCoreShape Forward, TensorCoreShape Query, TensorCoreShape Key>
 KernelSet tensor_core_set() {
   constexpr TensorCoreShape kFewRows{4, 1, HeadSize <= 128 ? 64 : 32, HeadSize};
   constexpr TensorCoreShape kBaselines{HeadSize <= 128 ? 4 : 2, 1, 32, HeadSize};
-  return {tiled<ForwardKernel, TensorCoreEngine<Element, HeadSize, Forward, 1, 2>>(),
-          tiled<ForwardKernel, TensorCoreEngine<Element, HeadSize, kFewRows, 1, 2>>(),
-          tiled<QueryGradientKernel, TensorCoreEngine<Element, HeadSize, Query, 2, 2>>(),
-          tiled<KeyGradientKernel, TensorCoreEngine<Element, HeadSize, Key, 2, 4>>(),
-          tiled<BaselineKernel, TensorCoreEngine<Element, HeadSize, kBaselines, 2, 2>>(),
-          tiled<WeightsKernel, TensorCoreEngine<Element, HeadSize, kFewRows, 1, 2>>(),
+  return {tiled<ForwardKernel, TensorCoreEngine<HeadSize, Forward, 1, 2>>(),
+          tiled<ForwardKernel, TensorCoreEngine<HeadSize, kFewRows, 1, 2>>(),
+          tiled<QueryGradientKernel, TensorCoreEngine<HeadSize, Query, 2, 2>>(),
+          tiled<KeyGradientKernel, TensorCoreEngine<HeadSize, Key, 2, 4>>(),
+          tiled<BaselineKernel, TensorCoreEngine<HeadSize, kBaselines, 2, 2>>(),
+          tiled<WeightsKernel, TensorCoreEngine<HeadSize, kFewRows, 1, 2>>(),
           /*is_precise=*/false};
-}
-
-/// Two row tiles in a warp halve the reads of shared memory, wherever the registers allow them.
-template <core::DType Element>
-KernelSet tensor_core_kernels(int64_t head_size) {
-  using Shape = TensorCoreShape;
-  if (head_size <= 64) {
-    return tensor_core_set<Element, 64, Shape{4, 2, 32, 64, 64}, Shape{4, 2, 32, 64, 32},
-                           Shape{4, 1, 64, 64, 64}>();
-  }
-  if (head_size <= 128) {
-    return tensor_core_set<Element, 128, Shape{4, 2, 32, 128, 32}, Shape{4, 1, 64, 128, 64},
-                           Shape{4, 1, 32, 128, 32}>();
-  }
-  return tensor_core_set<Element, 256, Shape{4, 1, 32, 256}, Shape{2, 1, 32, 256},
-                         Shape{2, 1, 16, 128}>();
 }
 
 template <int HeadSize>
@@ -73,22 +58,16 @@ KernelSet tf32_set() {
 }
 
 /// These fit the 64 KiB of sm_75.
-template <template <class, int> class EngineOf, class T>
+template <class T>
 KernelSet general_set() {
-  using Engine = EngineOf<T, sizeof(T) == 4 ? 256 : 128>;
+  using Engine = AdditiveEngine<T, sizeof(T) == 4 ? 256 : 128>;
   return {tiled<ForwardKernel, Engine>(),
           tiled<ForwardKernel, Engine>(),
           tiled<QueryGradientKernel, Engine>(),
-          tiled<KeyGradientKernel, EngineOf<T, Engine::kSlice / 2>>(),
+          tiled<KeyGradientKernel, AdditiveEngine<T, Engine::kSlice / 2>>(),
           tiled<BaselineKernel, Engine>(),
           tiled<WeightsKernel, Engine>(),
           /*is_precise=*/true};
-}
-
-template <class T>
-KernelSet general_kernels(core::Score score) {
-  return score == core::Score::Additive ? general_set<AdditiveEngine, T>()
-                                        : general_set<GeneralEngine, T>();
 }
 
 template <class Forward, class Query, class Key>
@@ -102,19 +81,9 @@ KernelSet grid_set(bool is_precise) {
           is_precise};
 }
 
-/// Small boxes, since larger ones would hold more hidden pairs.
-template <core::DType Element>
-KernelSet tensor_core_grid_set() {
-  constexpr int kSize = kMaxTensorCoreGridHeadSize;
-  constexpr TensorCoreShape kShape{4, 1, 32, kSize};
-  return grid_set<TensorCoreEngine<Element, kSize, kShape, 1, 2>,
-                  TensorCoreEngine<Element, kSize, kShape, 2, 2>,
-                  TensorCoreEngine<Element, kSize, kShape, 2, 4>>(/*is_precise=*/false);
-}
-
-template <class T, bool Additive>
+template <class T>
 KernelSet general_grid_set() {
-  using Engine = std::conditional_t<Additive, AdditiveEngine<T, 64>, GeneralEngine<T, 64>>;
+  using Engine = AdditiveEngine<T, 64>;
   return grid_set<Engine, Engine, Engine>(/*is_precise=*/true);
 }
 

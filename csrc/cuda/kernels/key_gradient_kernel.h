@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuda/tiles/logits.h"
-#include "cuda/tiles/softmax.h"
+#include "cuda/tiles/result_rows.h"
 
 namespace attnops::cuda {
 
@@ -13,7 +13,6 @@ struct KeyGradientKernel {
   using T = typename Engine::T;
   using Tile = KeyTile<Engine>;
   using Memory = typename Tile::Memory;
-  using Lanes = typename Engine::SumLanes;
 
   /// A tile of one head's queries, and the buffer that holds it.
   struct Step {
@@ -39,9 +38,9 @@ struct KeyGradientKernel {
     if constexpr (Engine::kPlainColumns > 0) {
       ATTNOPS_ROLLED
       for (Index head = 0; queries.plain_tiles > 0 && head < arguments.problem.group; ++head) {
-        Engine::with_depth(arguments, [&](auto depth) {
-          add_plain_tiles(depth, arguments, queries, {head, {queries.plain_begin}, buffer},
-                          key_sums, value_sums);
+        Engine::with_plain_kind(arguments, [&](auto kind) {
+          add_plain_tiles(kind, arguments, queries, {head, {queries.plain_begin}, buffer}, key_sums,
+                          value_sums);
         });
         buffer = (buffer + queries.plain_tiles) % 2;
       }
@@ -57,9 +56,11 @@ struct KeyGradientKernel {
     }
     wait_for_copies();  // of the own rows, if the mask hid every tile
     const Constants<T>& constants = arguments.constants<T>();
-    write(arguments, key_sums, constants.scale, arguments.gradients.key, arguments.key.width);
-    write(arguments, value_sums, constants.dropout_gain, arguments.gradients.value,
-          arguments.value.width);
+    const int64_t group = Memory::item().first_head / arguments.problem.group;
+    write_gradient<Engine, Tile>(arguments, key_sums, constants.scale, arguments.gradients.key,
+                                 group, arguments.key.width);
+    write_gradient<Engine, Tile>(arguments, value_sums, constants.dropout_gain,
+                                 arguments.gradients.value, group, arguments.value.width);
   }
 
  private:
@@ -119,8 +120,8 @@ struct KeyGradientKernel {
   }
 
   /// One head's, from `step` on.
-  template <class Depth>
-  ATTNOPS_DEVICE static void add_plain_tiles(Depth depth, const Arguments& arguments,
+  template <class Kind>
+  ATTNOPS_DEVICE static void add_plain_tiles(Kind kind, const Arguments& arguments,
                                              const Route<Engine>& queries, Step step,
                                              Sums<Engine>& key_sums, Sums<Engine>& value_sums) {
     const Item item = Memory::item();
@@ -143,12 +144,12 @@ struct KeyGradientKernel {
         fetch({.buffer = 1 - step.buffer});
       }
       Pairs<Engine, true> weights;
-      Engine::plain_dots(depth, weights, 0, step.query_slot());
+      Engine::plain_dots(kind, weights, 0, step.query_slot());
       Pairs<Engine, true> gradients;
-      Engine::plain_dots(depth, gradients, 1, step.out_gradient_slot());
+      Engine::plain_dots(kind, gradients, 1, step.out_gradient_slot());
       to_plain_score_gradients(arguments, Memory{step.buffer}, weights, gradients);
-      Engine::add_plain_weighted(depth, value_sums, weights, step.out_gradient_slot());
-      Engine::add_plain_weighted(depth, key_sums, gradients, step.query_slot());
+      Engine::add_plain_weighted(kind, value_sums, weights, step.out_gradient_slot());
+      Engine::add_plain_weighted(kind, key_sums, gradients, step.query_slot());
     }
   }
 
@@ -187,23 +188,6 @@ struct KeyGradientKernel {
       Engine::add_score_gradient(key_sums, gradients, keys(arguments), step.query_slot(),
                                  query_rows(), Memory::item().first_column, score_weight, unused);
     }
-  }
-
-  ATTNOPS_DEVICE static void write(const Arguments& arguments, const Sums<Engine>& sums, T factor,
-                                   const core::View& view, int width) {
-    if (!view) {
-      return;
-    }
-    const core::Problem& problem = arguments.problem;
-    const Item item = Memory::item();
-    const core::Slice result =
-        view.slice(problem.batch_shape, item.batch, item.first_head / problem.group);
-    for_each<Lanes::kRows>([&](int i) {
-      if (const OwnRow row = Tile::own_row(arguments, Lanes::row(i)); row.exists) {
-        write_result<Engine>(sums, i, factor, row.is_real, result.from(row.index),
-                             item.first_column, width);
-      }
-    });
   }
 };
 

@@ -1,4 +1,6 @@
 // merge_attention: a softmax over the parts' lses gives each part's share of a row.
+#include <cstring>
+
 #include "core/softmax_state.h"
 #include "cuda/kernels/row_kernels.h"
 #include "cuda/kernels/warp_per_row.h"
@@ -27,8 +29,8 @@ struct WriteViews {
 const core::Attended* to_device(Device& device, const core::Attended* views, int64_t count) {
   auto* table = reinterpret_cast<core::Attended*>(device.allocate(count * sizeof(core::Attended)));
   for (int64_t first = 0; first < count; first += WriteViews::kCapacity) {
-    WriteViews job{{}, std::min<int64_t>(WriteViews::kCapacity, count - first), table + first};
-    std::copy_n(views + first, job.count, job.views);
+    WriteViews job{{}, lesser<int64_t>(WriteViews::kCapacity, count - first), table + first};
+    std::memcpy(job.views, views + first, job.count * sizeof *views);
     launch<WriteViews>(device, 1, 0, job);
   }
   return table;

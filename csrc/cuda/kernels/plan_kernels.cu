@@ -1,5 +1,7 @@
 #include "cuda/kernels/plan_kernels.h"
 
+#include <cstring>
+
 #include "cuda/tiles/programs.h"
 
 namespace attnops::cuda {
@@ -84,8 +86,8 @@ core::Plan upload(Device& device, core::Plan plan) {
   auto* steps =
       reinterpret_cast<core::Step*>(device.allocate(plan.count * int64_t{sizeof(core::Step)}));
   for (int first = 0; first < plan.count; first += StoreSteps::kThreads) {
-    StoreSteps job{{}, steps + first, std::min(plan.count - first, int{StoreSteps::kThreads})};
-    std::copy_n(plan.steps + first, job.count, job.steps);
+    StoreSteps job{{}, steps + first, lesser(plan.count - first, int{StoreSteps::kThreads})};
+    std::memcpy(job.steps, plan.steps + first, job.count * sizeof *plan.steps);
     launch<StoreSteps>(device, 1, 0, job);
   }
   plan.steps = steps;

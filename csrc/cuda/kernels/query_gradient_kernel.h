@@ -2,7 +2,7 @@
 
 #include "cuda/kernels/doubts.h"
 #include "cuda/tiles/bias_gradients.h"
-#include "cuda/tiles/softmax.h"
+#include "cuda/tiles/result_rows.h"
 
 namespace attnops::cuda {
 
@@ -36,7 +36,6 @@ struct QueryGradientKernel {
   using T = typename Engine::T;
   using Tile = QueryTile<Engine>;
   using Memory = typename Tile::Memory;
-  using Lanes = typename Engine::SumLanes;
   static constexpr int kKeySlot = 0;
   static constexpr int kValueSlot = 1;
   /// No 16-bit dtype has sums in double.
@@ -63,8 +62,8 @@ struct QueryGradientKernel {
     }
     if constexpr (Engine::kPlainColumns > 0) {
       if (tile.keys.plain_tiles > 0) {
-        Engine::with_depth(arguments,
-                           [&](auto depth) { add_plain_tiles(depth, tile, sums, squares); });
+        Engine::with_plain_kind(arguments,
+                                [&](auto kind) { add_plain_tiles(kind, tile, sums, squares); });
       }
     }
     ATTNOPS_ROLLED
@@ -102,21 +101,13 @@ struct QueryGradientKernel {
                                       arguments.query.width - item.first_column);
       }
     }
-    if (arguments.gradients.query) {
-      const core::Slice result =
-          arguments.gradients.query.slice(problem.batch_shape, item.batch, item.first_head);
-      for_each<Lanes::kRows>([&](int i) {
-        if (const OwnRow row = Tile::own_row(arguments, Lanes::row(i)); row.exists) {
-          write_result<Engine>(sums, i, scale, row.is_real, result.from(row.index),
-                               item.first_column, arguments.query.width);
-        }
-      });
-    }
+    write_gradient<Engine, Tile>(arguments, sums, scale, arguments.gradients.query, item.first_head,
+                                 arguments.query.width);
   }
 
  private:
-  template <class Depth>
-  ATTNOPS_DEVICE static void add_plain_tiles(Depth depth, const Tile& tile, Sums<Engine>& sums,
+  template <class Kind>
+  ATTNOPS_DEVICE static void add_plain_tiles(Kind kind, const Tile& tile, Sums<Engine>& sums,
                                              GradientSquares<Engine>& squares) {
     typename Engine::Stream keys(tile.keys_from({tile.keys.plain_begin}));
     typename Engine::Stream values(tile.values_from({tile.keys.plain_begin}));
@@ -126,16 +117,16 @@ struct QueryGradientKernel {
       arrive();
       keys.fetch(kKeySlot);
       Pairs<Engine, false> gradients;
-      Engine::plain_dots(depth, gradients, 1, kValueSlot);
+      Engine::plain_dots(kind, gradients, 1, kValueSlot);
       arrive();
       if (left > 1) {
         values.fetch(kValueSlot);
       }
       Pairs<Engine, false> scores;
-      Engine::plain_dots(depth, scores, 0, kKeySlot);
+      Engine::plain_dots(kind, scores, 0, kKeySlot);
       to_plain_score_gradients(tile.arguments, Memory{}, scores, gradients);
       squares.add(gradients);
-      Engine::add_plain_weighted(depth, sums, gradients, kKeySlot);
+      Engine::add_plain_weighted(kind, sums, gradients, kKeySlot);
     }
   }
 

@@ -235,7 +235,8 @@ void sum_copies(const Device& device, const Copies& copies) {
 }
 
 void assert_rules(Device& device, const IndexRule& first, const IndexRule& second) {
-  const int64_t blocks = core::ceil_div(std::max(first.count, second.count), AssertRules::kThreads);
+  const int64_t count = first.count > second.count ? first.count : second.count;
+  const int64_t blocks = core::ceil_div(count, AssertRules::kThreads);
   launch<AssertRules>(device, blocks, 0, AssertRules{{first, second}});
 }
 

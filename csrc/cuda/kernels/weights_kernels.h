@@ -74,7 +74,8 @@ struct WeightsKernel {
                                    int64_t rows, int first_key, int keys) {
     for_each<Lanes::kRows>([&](int i) {
       if (Lanes::row(i) < rows) {
-        write_result<Engine>(total, i, share, true, out.from(Lanes::row(i)), first_key, keys);
+        ResultRow(total, i, share, true)
+            .template write<Engine>(out.from(Lanes::row(i)), first_key, keys);
       }
     });
   }

@@ -116,32 +116,42 @@ struct BoxRows {
   }
 };
 
+/// Fills in one axis of the Boxes of own tile number `tile`.
+template <class Engine>
+ATTNOPS_DEVICE void find_boxes_along(const Arguments& arguments, int axis, int64_t tile,
+                                     bool owns_keys) {
+  const core::Neighborhood& grid = arguments.problem.neighborhood;
+  int64_t side = 0;
+  int64_t first = 0;
+  int64_t residue = 0;
+  ATTNOPS_ROLLED
+  for (int later = kAxes - 1; later >= axis; --later) {
+    side = int64_t{1} << arguments.own_box.bits[later];
+    first = side * take_digit(tile, core::ceil_div(grid.axes[later].length(0), side));
+    residue = take_digit(tile, grid.axes[later].classes());
+  }
+  const core::AxisRule rule{grid.axes[axis], grid.axes[axis].length(residue), owns_keys};
+  const core::Box<1> own{core::Range{first, first + side}.within({0, rule.length})};
+  const core::Range reached = core::reach_of(rule, own).by_any.along[0];
+  const auto store = [&](uint32_t member, int64_t value) {
+    Shared<int32_t>{Engine::kBoxes + member}.store(axis, static_cast<int32_t>(value));
+  };
+  store(offsetof(Boxes, residue), residue);
+  store(offsetof(Boxes, length), rule.length);
+  store(offsetof(Boxes, own), first);
+  store(offsetof(Boxes, passing), reached.begin);
+  store(offsetof(Boxes, tiles),
+        core::ceil_div(reached.size(), 1 << arguments.passing_box.bits[axis]));
+}
+
 /// Finds the boxes of tile number item.first_row / kRows, and gives the walk over the passing ones.
 /// Stores the item too, and ends with a barrier.
 template <class Engine, class Memory>
 ATTNOPS_DEVICE Walk start_boxes(const Arguments& arguments, Item item, bool owns_keys) {
   item.real_rows = Engine::kRows;
   Memory::set_item(arguments, item);
-  if (thread_index() == 0) {
-    const core::Neighborhood& grid = arguments.problem.neighborhood;
-    Boxes boxes;
-    int64_t tile = item.first_row / Engine::kRows;
-    for_each<kAxes>([&](int from_end) {
-      const int axis = kAxes - 1 - from_end;
-      const int64_t side = int64_t{1} << arguments.own_box.bits[axis];
-      const int64_t first =
-          side * take_digit(tile, core::ceil_div(grid.axes[axis].length(0), side));
-      boxes.residue[axis] = take_digit(tile, grid.axes[axis].classes());
-      boxes.length[axis] = grid.axes[axis].length(boxes.residue[axis]);
-      boxes.own[axis] = first;
-      // An axis at a time: a loop over them would put these arrays in local memory.
-      const core::AxisRule rule{grid.axes[axis], boxes.length[axis], owns_keys};
-      const core::Box<1> own{core::Range{first, first + side}.within({0, rule.length})};
-      const core::Range reached = core::reach_of(rule, own).by_any.along[0];
-      boxes.passing[axis] = reached.begin;
-      boxes.tiles[axis] = core::ceil_div(reached.size(), 1 << arguments.passing_box.bits[axis]);
-    });
-    store_shared(Engine::kBoxes, boxes);
+  if (const int axis = thread_index(); axis < kAxes) {
+    find_boxes_along<Engine>(arguments, axis, item.first_row / Engine::kRows, owns_keys);
   }
   sync_block();
   const Boxes boxes = PixelBox<Engine>::boxes();

@@ -200,7 +200,7 @@ ATTNOPS_DEVICE void apply_neighborhood(const Arguments& arguments, Shared<GridRo
       for_each<kAxes>([&](int axis) {
         sees = sees && static_cast<uint32_t>(key.at[axis] - row.first_key[axis]) < row.keys[axis];
       });
-      const T bias = sees && table != nullptr ? load_global<T>(table + (row.bin + bin)) : 0;
+      const T bias = load_input<T>(table + (row.bin + bin), sees && table != nullptr);
       logits(q, k) = sees ? logits(q, k) + bias : -INFINITY;
     });
   });

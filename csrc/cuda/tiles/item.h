@@ -49,18 +49,28 @@ ATTNOPS_DEVICE Item make_item(const Arguments& arguments, int64_t batch, int64_t
   item.sequence = core::sequence_of(problem, batch);
   item.batch = batch;
   item.first_head = static_cast<int32_t>(head);
-  const auto query_rows = [&](const core::View& view) {
-    return item.sequence.query_rows(view.slice(problem.batch_shape, batch, 0)).origin.data;
+  enum : uint8_t { kQuery, kOutGradient, kTerms, kMask, kKey, kValue, kViews };
+  const core::View* views[kViews] = {&problem.query,   &arguments.gradients.out,
+                                     &arguments.terms, &problem.mask,
+                                     &problem.key,     &problem.value};
+  // As View::offset, but the views share the divisions.
+  int64_t offsets[kViews] = {};
+  ATTNOPS_ROLLED
+  for (int axis = problem.batch_shape.axes - 1; axis >= 0; --axis) {
+    const int64_t index = axis > 0 ? take_digit(batch, problem.batch_shape.sizes[axis]) : batch;
+    for_each<kViews>([&](int n) { offsets[n] += index * views[n]->batch_strides[axis]; });
+  }
+  const auto start = [&](int n, int64_t own_head, int64_t row) {
+    const core::Slice& first = views[n]->first;
+    const int64_t offset = offsets[n] + own_head * views[n]->head_stride + row * first.row_stride;
+    return first.data + (offset << core::size_shift(first.dtype));
   };
-  const auto key_rows = [&](const core::View& view, int64_t own_head) {
-    return item.sequence.key_rows(view.slice(problem.batch_shape, batch, own_head)).origin.data;
-  };
-  item.query = query_rows(problem.query);
-  item.out_gradient = query_rows(arguments.gradients.out);
-  item.terms = query_rows(arguments.terms);
-  item.mask = problem.mask.slice(problem.batch_shape, batch, 0).data;
-  item.key = key_rows(problem.key, head / problem.heads_per_key_head);
-  item.value = key_rows(problem.value, head / problem.heads_per_value_head);
+  item.query = start(kQuery, 0, item.sequence.first_query_row);
+  item.out_gradient = start(kOutGradient, 0, item.sequence.first_query_row);
+  item.terms = start(kTerms, 0, item.sequence.first_query_row);
+  item.mask = start(kMask, 0, 0);
+  item.key = start(kKey, head / problem.heads_per_key_head, item.sequence.first_key_row);
+  item.value = start(kValue, head / problem.heads_per_value_head, item.sequence.first_key_row);
   return item;
 }
 

@@ -32,8 +32,8 @@ ATTNOPS_DEVICE void read_mask(const core::View& mask, Shared<Row> rows, Index fi
     const SeenKeys seen(row, first_key);
     const std::byte* first = row.mask + (int64_t{first_key} + Logits::key(0)) * step;
     for_each<Logits::kKeys>([&](int k) {
-      const std::byte* address = first + (Logits::key(k) - Logits::key(0)) * step;
-      apply(logits(q, k), seen.has(Logits::key(k)) ? load_global<Element>(address) : Element{});
+      const std::byte* address = first + Logits::step_to_key(k) * step;
+      apply(logits(q, k), load_input<Element>(address, seen.has(Logits::key(k))));
     });
   });
 }
@@ -118,13 +118,7 @@ ATTNOPS_DEVICE void to_logits(const Arguments& arguments, Shared<Row> rows, Inde
         const T caps = logits(q, k) * constants.inverse_softcap;
         const T tanh = hyperbolic_tangent<Logits::kIsRough>(caps);
         logits(q, k) = tanh * constants.softcap;
-        if constexpr (Logits::kIsRough) {
-          on_cap(q, k, std::fma(-tanh, tanh, T{1}));
-        } else {
-          // 1 - tanh^2, with the small factor 1 - |tanh| taken from an exponential.
-          const T larger = 1 + std::fabs(tanh);
-          on_cap(q, k, std::exp(-2 * std::fabs(caps)) * larger * larger);
-        }
+        on_cap(q, k, Logits::kIsRough ? std::fma(-tanh, tanh, T{1}) : tanh_slope(caps, tanh));
       });
     });
   }
@@ -186,13 +180,14 @@ ATTNOPS_DEVICE void read_weight_gradients(const Arguments& arguments, Memory tab
   for_each<Values::kQueries>([&](int q) {
     const Row row = tables.rows()[Values::query(q)];
     const SeenKeys seen(row, first_key);
-    const std::byte* first = origin + row.head * given.head_bytes + row.query * given.row_bytes;
-    for_each<Values::kKeys>([&](int k) {
-      if (seen.has(Values::key(k))) {
-        const int64_t key = int64_t{first_key} + Values::key(k);
-        gradients(q, k) = share * load_element<T>(first + key * given.column_bytes, given.dtype);
-      }
+    const std::byte* first = origin + row.head * given.head_bytes + row.query * given.row_bytes +
+                             (int64_t{first_key} + Values::key(0)) * given.column_bytes;
+    T of_row[Values::kKeys];
+    load_elements(of_row, given.dtype, [&](int k) {
+      return ElementToLoad{first + Values::step_to_key(k) * given.column_bytes,
+                           seen.has(Values::key(k))};
     });
+    for_each<Values::kKeys>([&](int k) { gradients(q, k) = share * of_row[k]; });
   });
 }
 

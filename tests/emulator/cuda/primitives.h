@@ -11,6 +11,7 @@
 #include "emulator/warp_operations.h"
 
 #define ATTNOPS_DEVICE inline
+#define ATTNOPS_CALLED inline
 #define ATTNOPS_UNROLL
 
 namespace attnops::cuda {
@@ -53,6 +54,11 @@ template <class T>
 T load_global(const void* address) {
   emulator::check_global(address, sizeof(T), alignof(T), false);
   return copy_of<T>(address);
+}
+
+template <class T>
+T load_input(const void* address, bool is_wanted) {
+  return is_wanted ? load_global<T>(address) : 0;
 }
 
 template <class T>

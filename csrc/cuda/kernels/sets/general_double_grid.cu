@@ -2,8 +2,8 @@
 
 namespace attnops::cuda {
 
-KernelSet general_double_kernels(core::Score score) {
-  return general_kernels<double>(score);
+KernelSet general_double_grid_kernels() {
+  return general_grid_set<double>();
 }
 
 }  // namespace attnops::cuda

@@ -2,8 +2,8 @@
 
 namespace attnops::cuda {
 
-KernelSet general_float_kernels(core::Score score) {
-  return general_kernels<float>(score);
+KernelSet general_float_kernels() {
+  return general_set<float>();
 }
 
 }  // namespace attnops::cuda

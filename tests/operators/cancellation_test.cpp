@@ -209,7 +209,8 @@ TEST(NearlySaturatedCap, KeepsTheDigitsOfItsSlope) {
 }
 
 TEST(NearlySaturatedAdditiveScore, KeepsTheDigitsOfItsSlope) {
-  for (const double sum : {-7.0, 7.0}) {
+  // Inputs as large as the last two take the plain tanh, and not its factored form.
+  for (const auto& [sum, key] : {std::pair{-7.0, 1}, {7.0, 1}, {-7.0, 100}, {7.0, 100}}) {
     Call call = make_call({.op = Operator::with_lse,
                            .query_axes = {1, 1},
                            .queries = 1,
@@ -218,8 +219,8 @@ TEST(NearlySaturatedAdditiveScore, KeepsTheDigitsOfItsSlope) {
                            .scale = 1.0,
                            .score = "additive",
                            .loss = Loss::lse});
-    call.query.fill_(sum - 1);
-    call.key.fill_(1);
+    call.query.fill_(sum - key);
+    call.key.fill_(key);
     call.options.score_weight().fill_(1);
     call.grad_lse.fill_(1);
     const double slope = 1 / (std::cosh(sum) * std::cosh(sum));

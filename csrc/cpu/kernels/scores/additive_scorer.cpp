@@ -124,8 +124,9 @@ ATTNOPS_INLINE void gradient_strip(const GradientStrip<T>& strip, int64_t column
         tanh = one - share;
         slope = power * share * share;
       } else {
-        tanh = hyperbolic_tangent(query[v] + k);
-        slope = multiply_add(-tanh, tanh, one);
+        const auto both = tanh_and_slope(query[v] + k);
+        tanh = both.tanh;
+        slope = both.slope;
       }
       const Vec<T> inner = gradient * slope;
       weight_sums[v] = multiply_add(gradient, tanh, weight_sums[v]);

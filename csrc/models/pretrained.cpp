@@ -30,8 +30,21 @@ Pretrained::Pretrained(const detail::Checkpoint& file)
 
 void Pretrained::finish_loading(detail::Checkpoint& file, torch::nn::Module& network,
                                 const LoadOptions& options) {
+  try {
+    file.config.allow_only("encoder_layerdrop", {"0"});
+    file.config.allow_only("decoder_layerdrop", {"0"});
+    file.config.allow_only("apply_spec_augment", {"false"});
+  } catch (const std::runtime_error&) {
+    file.origin.training_fault = std::current_exception();
+  }
   file.finish(network, options);
   origin_ = std::make_shared<detail::Origin>(std::move(file.origin));
+}
+
+void Pretrained::check_can_train() const {
+  if (origin_->training_fault && module().is_training()) {
+    std::rethrow_exception(origin_->training_fault);
+  }
 }
 
 void Pretrained::check_can_save(const std::string& folder, bool overwrite) const {

@@ -89,6 +89,7 @@ Example TextToText::example(std::string_view source, std::string_view target) co
 }
 
 at::Tensor TextToText::loss(std::span<const Example> examples) {
+  check_can_train();
   std::vector<Tokens> sources;
   std::vector<Example> targets;
   for (const auto& [input, output] : examples) {

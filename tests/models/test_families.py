@@ -332,6 +332,19 @@ def test_a_text_that_does_not_fit_is_refused(folder):
     assert " must " in refusal["error"]
 
 
+@pytest.mark.parametrize(
+    ("name", "setting", "value"),
+    [("bart", "decoder_layerdrop", 0.1), ("whisper", "apply_spec_augment", True)],
+)
+def test_another_way_to_train_is_refused(folder, name, setting, value):
+    edit_json(folder / "config.json", **{setting: value})
+    (refusal,) = run_steps(folder, {"do": "train", "steps": 1, "rate": 0} | inputs_for(name))
+    assert f"config.json: {setting} must be" in refusal["error"]
+    edit_json(folder / "config.json", **{setting: type(value)()})
+    ((loss,),) = run_steps(folder, {"do": "train", "steps": 1, "rate": 0} | inputs_for(name))
+    assert loss > 0
+
+
 @pytest.mark.parametrize("name", ["bart"])
 def test_the_checkpoint_s_dropout_applies_in_training(folder):
     training = {"do": "train", "steps": 2, "rate": 0} | inputs_for("bart")

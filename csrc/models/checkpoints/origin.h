@@ -24,7 +24,8 @@ struct Origin {
   /// The settings and the tokenizer, by their paths within the folder.
   std::map<std::string, std::string> files;
   std::vector<WayBack> ways_back;
-  std::exception_ptr fault;  // that keeps the folder from being saved
+  std::exception_ptr fault;           // that keeps the folder from being saved
+  std::exception_ptr training_fault;  // a setting that only training would have to apply
 
  private:
   std::map<std::string, std::vector<int64_t>> shapes_;

@@ -160,6 +160,7 @@ std::vector<std::string> SpeechToText::generate(const std::vector<at::Tensor>& s
 
 at::Tensor SpeechToText::loss(const std::vector<at::Tensor>& sounds,
                               const std::vector<std::string>& texts) {
+  check_can_train();
   TORCH_CHECK(texts.size() == sounds.size(), "texts must have one for each of the ", sounds.size(),
               " sounds, got ", texts.size());
   TORCH_CHECK(settings.language_tokens.size() <= 1,

@@ -61,6 +61,9 @@ class ATTNOPS_API Pretrained {
   void finish_loading(detail::Checkpoint& file, torch::nn::Module& network,
                       const LoadOptions& options);
 
+  /// In training mode, refuses a checkpoint that asks for a way to train that the network lacks.
+  void check_can_train() const;
+
  private:
   virtual const torch::nn::Module& module() const = 0;
 

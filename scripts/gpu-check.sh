@@ -14,6 +14,7 @@ GPU. By default all stages but the last run, in this order. Their limits add up 
   bench       ${limits[bench]}       bench.log      times beside each native back end, also as bench.json
   cases       ${limits[cases]}       tests.log      the case table, breaking inputs and random cases
   runtime     ${limits[runtime]}       tests.log      streams, CUDA graphs, autocast and NCCL (needs pytest)
+  python      ${limits[python]}       tests.log      every operator and Python entry against the CPU (needs pytest)
   modules     ${limits[modules]}       tests.log      each model against the CPU, training, and TorchScript
   sanitizer   ${limits[sanitizer]}       sanitizer.log  compute-sanitizer's memcheck and racecheck
   tune        ${limits[tune]}      tune.log       builds the kernels alone in several tile shapes, and times them
@@ -33,9 +34,9 @@ EOF
 }
 
 readonly skipped=77
-default_stages=(build primitives bench cases runtime modules sanitizer)
-declare -A limits=([build]=170 [primitives]=15 [bench]=90 [cases]=80 [runtime]=35 [modules]=40
-  [sanitizer]=50 [tune]=300)
+default_stages=(build primitives bench cases runtime python modules sanitizer)
+declare -A limits=([build]=150 [primitives]=15 [bench]=90 [cases]=80 [runtime]=35 [python]=20
+  [modules]=40 [sanitizer]=50 [tune]=300)
 
 rehearses=OFF
 if [[ ${1:-} == --rehearse ]]; then
@@ -78,7 +79,7 @@ trap 'kill -- -$group 2>/dev/null; exit 130' INT TERM
 verdict=0
 for stage in "$@"; do
   case $stage in
-    primitives | cases | runtime | modules) log=tests.log ;;
+    primitives | cases | runtime | python | modules) log=tests.log ;;
     *) log=$stage.log ;;
   esac
   start=$SECONDS

@@ -7,6 +7,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_dir=$(realpath -m "${ATTNOPS_BUILD_DIR:-$root/build-gpu}")
 python=${PYTHON:-python3}
 export ATTNOPS_LIBRARY=$build_dir/lib/libattnops.so PYTHONUNBUFFERED=1 OMP_WAIT_POLICY=passive
+export PYTHONPATH=$root/python:$root/tests/support/python:$build_dir/metadata${PYTHONPATH:+:$PYTHONPATH}
 
 test_program=attnops_gpu_tests device=cuda tuner=attnops_tune suites='Cuda/*'
 if [[ $rehearses == ON ]]; then
@@ -72,6 +73,9 @@ in_shards() {
 }
 
 stage_build() {
+  # The Python package runs from the tree, and this gives it a version.
+  mkdir -p "$build_dir/metadata/attnops-0.dist-info"
+  printf 'Name: attnops\nVersion: 0\n' >"$build_dir/metadata/attnops-0.dist-info/METADATA"
   build attnops attnops_gpu_tests "$test_program" attnops_nn_tests
 }
 
@@ -97,11 +101,14 @@ stage_runtime() {
   local status=0
   # pytest explains failures at its end, so a hang in NCCL must not share a run with the others.
   for chosen in 'not nccl' nccl; do
-    PYTHONPATH=$root/tests/support/python${PYTHONPATH:+:$PYTHONPATH} "$python" -m pytest -v -rsf \
-      --tb=short -k "$chosen" "$root/tests/runtime/test_cuda.py" || status=1
+    "$python" -m pytest -v -rsf --tb=short -k "$chosen" "$root/tests/runtime/test_cuda.py" || status=1
   done
   ((status == 0))
   [[ $rehearses == OFF ]] || exit $skipped
+}
+
+stage_python() {
+  "$python" -m pytest -q -rsf --tb=short -k "$device" "$root/tests/runtime/test_devices.py"
 }
 
 stage_modules() {
@@ -110,6 +117,7 @@ stage_modules() {
 
 stage_sanitizer() {
   local filter='Cuda/Tiling.*options_64*:Cuda/Tiling.*plain*BFloat16:DenseMask.*' status=0
+  filter+=':Flex.*:Random/RandomFunctions.*/1:Random/NarrowKeys.*/1?:Grid.A*'
   for tool in memcheck racecheck; do
     local sanitizer=(compute-sanitizer --tool "$tool" --error-exitcode 1 --kernel-name kns=run_blocks)
     [[ $rehearses == OFF ]] || sanitizer=()

@@ -1,7 +1,7 @@
 """Every Python test runs on the library that ATTNOPS_LIBRARY names.
 
 A later `import attnops` keeps that library. A test that does not import the package therefore
-runs where none is installed, as in scripts/gpu-check.sh.
+runs where none is installed.
 """
 
 import os

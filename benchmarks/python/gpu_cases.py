@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import graph_cases
 import torch
@@ -72,6 +73,10 @@ def all_cases() -> Iterator[Case]:
                 kind, (1, graph.heads, graph.nodes, graph.edges, graph.depth), train, 4, "stock"
             )
     yield Case("decode", (8, 16, 1, 16384, 128), False, 0.8, "copy")
+    yield Case("narrow-decode", (8, 16, 1, 16384, 128), False, 0.8, "copy")
+    for train in (False, True):
+        for kind in ("flex-mask", "flex-score"):
+            yield Case(kind, (1, 16, 8192, 8192, 64), train, 1, "best")
 
 
 def grid_ways_of(case: Case, device: torch.device) -> dict[str, Callable[[], object]]:
@@ -94,6 +99,20 @@ def graph_ways_of(case: Case, device: torch.device) -> dict[str, Callable[[], ob
     edge_index = graph.edge_index(device)
     ways = {"attnops": graph_cases.ours, "stock": graph_cases.plain}
     return {name: step(partial(way, edge_index), inputs) for name, way in ways.items()}
+
+
+def flex_way(kind: str, table: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Callable[[], Any]:
+    """`table` has ALiBi's slope for each head, or else the document of each token."""
+    import attnops  # Not at the top, where it would load another library than the one to time.
+
+    if kind == "flex-score":
+        return partial(
+            attnops.flex_attention, q, k, v, lambda s, b, h, i, j: s - table[h] * (i - j).abs()
+        )
+    mask = attnops.create_block_mask(
+        lambda b, h, i, j: table[i] == table[j], None, None, q.size(2), k.size(2), q.device
+    )
+    return partial(attnops.flex_attention, q, k, v, block_mask=mask)
 
 
 def ways_of(case: Case, device: torch.device) -> dict[str, Callable[[], object]]:
@@ -124,7 +143,10 @@ def ways_of(case: Case, device: torch.device) -> dict[str, Callable[[], object]]
         options["relative_bias"] = table = draw(heads, 2 * REACH + 1)
         bins = distances().clamp(-REACH, REACH) + REACH
         mask = table.detach()[None, :, bins].requires_grad_(case.train)
-    elif case.kind == "block-mask":
+    elif case.kind == "flex-score":
+        slopes = torch.linspace(0.5, 0.01, heads, device=device)
+        mask = (-slopes.view(1, -1, 1, 1) * distances().abs()).to(q.dtype)
+    elif case.kind in ("block-mask", "flex-mask"):
         blocks = torch.arange(keys, device=device) * 8 // keys
         options["attn_mask"] = shown = blocks == blocks[:, None]
         mask = q.new_zeros(queries, keys).masked_fill(~shown, -torch.inf)
@@ -156,5 +178,9 @@ def ways_of(case: Case, device: torch.device) -> dict[str, Callable[[], object]]
     if case.against == "copy":
         # Reading and writing the keys moves as many bytes as reading the keys and the values.
         ways["copy"] = partial(torch.empty_like(k).copy_, k)
-    ours = partial(torch.ops.attnops.attention, q, k, v, **options)
+    if case.kind.startswith("flex"):
+        table = slopes if case.kind == "flex-score" else blocks
+        return {"attnops": way(flex_way(case.kind, table, q, k, v)), **ways}
+    query = q.float() if case.kind == "narrow-decode" else q
+    ours = partial(torch.ops.attnops.attention, query, k, v, **options)
     return {"attnops": way(ours, *options.values()), **ways}

@@ -14,9 +14,9 @@ foreach(suite IN ITEMS Memory MeanWeightsMemory Threads)
     ENVIRONMENT "${attnops_test_environment}")
 endforeach()
 
-add_python_tests(runtime cpu cuda)
+add_python_tests(runtime cpu cuda WITH_PACKAGE devices)
 
-if(Python_EXECUTABLE)
+if(Python_EXECUTABLE AND ATTNOPS_PACKAGE_TESTS)
   add_test(NAME runtime.gpu_bench_rehearsal
     COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/benchmarks/python/gpu_bench.py
             $<TARGET_FILE:attnops> --rehearse --targets)

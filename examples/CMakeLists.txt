@@ -66,7 +66,7 @@ foreach(program run_aoti run_torchscript)
 endforeach()
 # A package names libtorch.so but has no path to it, so the program has to have loaded it.
 target_link_libraries(run_aoti PRIVATE ${torch_library_dir}/libtorch${CMAKE_SHARED_LIBRARY_SUFFIX})
-target_link_options(run_aoti PRIVATE LINKER:--allow-shlib-undefined)
+attnops_elf_link_options(run_aoti PRIVATE --allow-shlib-undefined)
 
 set_target_properties(examples_text examples_common seq2seq vision graph PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

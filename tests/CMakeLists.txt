@@ -111,26 +111,12 @@ add_subdirectory(cpu)
 add_subdirectory(operators)
 add_subdirectory(cuda)
 option(ATTNOPS_EMULATOR_TESTS "Run the CUDA kernels in the emulator" ON)
-if(ATTNOPS_EMULATOR_TESTS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(ATTNOPS_EMULATOR_TESTS AND attnops_cpu STREQUAL x86)
   add_subdirectory(emulator)
 else()
   add_skipped_test(emulator "needs x86-64 and ATTNOPS_EMULATOR_TESTS")
 endif()
-find_program(ATTNOPS_ARM_COMPILER aarch64-linux-gnu-g++)
-find_program(ATTNOPS_ARM_EMULATOR qemu-aarch64)
-find_path(ATTNOPS_GOOGLETEST_SOURCES googletest/src/gtest-all.cc
-  HINTS ${ATTNOPS_GOOGLETEST_DIR} /usr/src/googletest)
-if(ATTNOPS_FULL_TESTS AND ATTNOPS_ARM_COMPILER AND ATTNOPS_ARM_EMULATOR AND ATTNOPS_GOOGLETEST_SOURCES)
-  add_test(NAME arm COMMAND ${CMAKE_CTEST_COMMAND}
-    --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/arm ${CMAKE_CURRENT_BINARY_DIR}/arm
-    --build-generator ${CMAKE_GENERATOR} --build-noclean
-    --build-options -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64
-      -DCMAKE_CXX_COMPILER=${ATTNOPS_ARM_COMPILER} -DQEMU=${ATTNOPS_ARM_EMULATOR}
-      -DGOOGLETEST=${ATTNOPS_GOOGLETEST_SOURCES}/googletest
-    --test-command ${CMAKE_CTEST_COMMAND} --output-on-failure --no-tests=error)
-else()
-  add_skipped_test(arm "needs --full, and the packages g++-aarch64-linux-gnu, qemu-user and googletest")
-endif()
+add_subdirectory(platforms)
 add_subdirectory(runtime)
 add_subdirectory(pytorch)
 add_subdirectory(conformance)

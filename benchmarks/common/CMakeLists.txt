@@ -2,7 +2,7 @@
 add_library(attnops_mkl_override SHARED mkl_override.cpp)
 target_include_directories(attnops_mkl_override PRIVATE ..)
 target_link_libraries(attnops_mkl_override PRIVATE attnops_warnings ${CMAKE_DL_LIBS})
-target_link_options(attnops_mkl_override PRIVATE LINKER:--as-needed)
+attnops_elf_link_options(attnops_mkl_override PRIVATE --as-needed)
 
 # What both programs use. The override must come before LibTorch, as the first definition wins.
 add_library(attnops_bench_common STATIC baseline.cpp resident_memory.cpp timing.cpp)

@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
 #include <optional>
 #include <string>
 #include <type_traits>
 
+#include "core/number_text.h"
 #include "nn/option_names.h"
 
 // How a description spells one value. The spellings are part of the stored format.
@@ -61,8 +61,7 @@ bool read_field(const std::string& text, Value& value) {
     value = text == "true";
     return value || text == "false";
   } else {
-    const char* end = text.data() + text.size();
-    return std::from_chars(text.data(), end, value) == std::from_chars_result{end, std::errc()};
+    return core::read_number(text, value);
   }
 }
 

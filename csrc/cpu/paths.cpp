@@ -11,7 +11,7 @@
 
 #include "cpu/x86_features.h"
 #elif defined(__aarch64__)
-#include <sys/auxv.h>
+#include "cpu/arm_features.h"
 #endif
 
 namespace attnops::cpu {
@@ -71,7 +71,7 @@ std::vector<Path> find_runnable_paths() {
   }
 #elif defined(__aarch64__)
   paths.push_back({"neon", &neon::kKernels});
-  if ((getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0) {
+  if (read_arm_features().has_bf16) {
     paths.push_back({"neon_bf16", &neon::kBFloat16DotKernels});
   }
 #endif
@@ -149,7 +149,8 @@ bool multiplies_bytes([[maybe_unused]] int vector_bytes) {
 #endif
   return vector_bytes == 64 ? has_avx512_vnni : vector_bytes == 32 && features.has_avx_vnni();
 #elif defined(__aarch64__)
-  return (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+  static const bool has_i8mm = read_arm_features().has_i8mm;
+  return has_i8mm;
 #else
   return false;
 #endif

@@ -35,7 +35,9 @@ class SparePages {
       if (memory == MAP_FAILED) {
         throw std::bad_alloc();
       }
+#ifdef MADV_HUGEPAGE
       madvise(memory, size, MADV_HUGEPAGE);
+#endif
       next_ = static_cast<std::byte*>(memory);
       left_ = size;
     }

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
+
+#include "core/number_text.h"
 
 namespace attnops::program {
 namespace {
@@ -91,10 +92,8 @@ class Reader {
 
   template <class Number>
   Number number() {
-    const std::string_view word = take(words_, ' ');
     Number value{};
-    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
-    require(error == std::errc() && end == word.data() + word.size(),
+    require(core::read_number(take(words_, ' '), value),
             "each operand must be there, and be a number in range");
     return value;
   }

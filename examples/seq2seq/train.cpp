@@ -52,7 +52,8 @@ Language make_language(const Corpus& corpus, bool spells, int64_t min_count) {
     for (const Words& target : targets) {
       count(source, source_counts, language.source);
       count(target, target_counts, language.target);
-      language.max_output_length = std::max(language.max_output_length, 2 * std::ssize(target));
+      language.max_output_length =
+          std::max<int64_t>(language.max_output_length, 2 * std::ssize(target));
     }
   }
   return language;

@@ -57,7 +57,7 @@ Window Window::split_off(int64_t frames) {
   const size_t count = std::min(frames * kFrame, samples.size());
   Window rest{start_seconds + static_cast<double>(count) / kSampleRate,
               {samples.data() + count, samples.data() + samples.size()},
-              {powers.begin() + std::min(frames, std::ssize(powers)), powers.end()}};
+              {powers.begin() + std::min<int64_t>(frames, std::ssize(powers)), powers.end()}};
   samples.resize(count);
   powers.resize(powers.size() - rest.powers.size());
   return rest;
@@ -100,7 +100,7 @@ std::pair<int64_t, int64_t> sounding_part(const Window& window, int64_t begin, i
   double most = 0;
   std::pair<int64_t, int64_t> run;
   double energy = 0;
-  for (int64_t frame = begin; frame < std::min(end, std::ssize(powers)); ++frame) {
+  for (int64_t frame = begin; frame < std::min<int64_t>(end, std::ssize(powers)); ++frame) {
     if (powers[frame] <= quiet) {
       continue;
     }

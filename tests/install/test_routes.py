@@ -4,26 +4,15 @@ import importlib.metadata
 import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+from other_builds import BUILD, ROOT, run
 from skips import HAS_EXPORT, HAS_PYTHON_TORCHSCRIPT
 
 import attnops
-
-ROOT = Path(__file__).parents[2]
-BUILD = Path(os.environ["ATTNOPS_BUILD_DIR"])
-
-
-def run(*words, succeeds=True, **options):
-    result = subprocess.run(
-        words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False, **options
-    )
-    assert (result.returncode == 0) == succeeds, result.stdout
-    return result.stdout
 
 
 def configure(folder, *definitions, succeeds=True):

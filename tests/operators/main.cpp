@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "attnops/attention.h"
 #include "cpu/paths.h"
 #include "operators/flags.h"
 #include "support/device.h"
@@ -40,6 +41,7 @@ int main(int argc, char** argv) {
       return kBadUsage;
     }
   }
+  std::cout << attnops::build_info() << '\n';
   testing::InitGoogleTest(&argc, argv);
   return RUN_ALL_TESTS();
 }

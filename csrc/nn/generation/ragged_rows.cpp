@@ -148,7 +148,7 @@ Indices RaggedRows::free_slots(const std::vector<Row>& live, int64_t count) {
 void RaggedRows::copy_row(const RaggedRows& from, const Row& row, int64_t slot) {
   const std::vector<Entry>& wanted = from.entries[row.slot];
   std::vector<Entry>& held = entries[slot];
-  int64_t shared = std::min(std::ssize(held), row.length);
+  int64_t shared = std::min<int64_t>(std::ssize(held), row.length);
   while (shared > 0 && held[shared - 1].stamp != wanted[shared - 1].stamp) {
     --shared;
   }

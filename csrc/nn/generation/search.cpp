@@ -204,7 +204,7 @@ class Search {
         }
       }
     }
-    const auto kept = std::min(std::ssize(candidates), most);
+    const auto kept = std::min<int64_t>(std::ssize(candidates), most);
     std::ranges::partial_sort(
         candidates, candidates.begin() + kept, ranks_before,
         [](const auto& candidate) -> const Output& { return candidate.first; });
@@ -214,13 +214,13 @@ class Search {
 
   static void add_result(std::vector<Output>& results, const Output& output, int64_t most) {
     results.insert(std::ranges::upper_bound(results, output, ranks_before), output);
-    results.resize(std::min(std::ssize(results), most));
+    results.resize(std::min<int64_t>(std::ssize(results), most));
   }
 
   void end_beam(int64_t prompt) {
     auto& [beam, results] = prompts_[prompt];
     beam.clear();
-    const int64_t outputs = std::min(std::ssize(results), options_.num_outputs());
+    const int64_t outputs = std::min<int64_t>(std::ssize(results), options_.num_outputs());
     for (int64_t n = 0; options_.beam_size() > 1 && n < outputs; ++n) {
       for (const TokenNode& node : path_of(results[n])) {
         announce(prompt, n, node.token);
@@ -341,7 +341,7 @@ class Search {
         first_row += options_.with_alignment() ? weights_[step].size(0) : 0;
       }
     }
-    const std::array sizes{std::ssize(prompts_), options_.num_outputs(), longest};
+    const std::array<int64_t, 3> sizes{std::ssize(prompts_), options_.num_outputs(), longest};
     Hypotheses result{detail::to_tensor(tokens, device_).view(sizes),
                       detail::to_tensor(lengths, device_).view({sizes[0], sizes[1]}),
                       at::tensor(scores, at::kDouble)

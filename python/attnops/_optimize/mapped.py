@@ -4,12 +4,12 @@
 """
 
 import os
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from attnops._layers import pack_weight, packed_size
+from attnops._optimize.memory_maps import private_file_maps
 from attnops._torch.private import has_other_views
 
 
@@ -18,7 +18,7 @@ class WeightMover:
 
     def __init__(self) -> None:
         self.weights: list[Tensor] = []
-        self.spans = _private_checkpoint_spans()
+        self.spans = [span for span, path in private_file_maps() if _is_checkpoint(path)]
 
     def add(self, weight: Tensor) -> str | None:
         """Or gives why this CPU weight will get no packed copy, to follow "its weight"."""
@@ -38,16 +38,6 @@ class WeightMover:
         for weight in self.weights:
             with torch.inference_mode(weight.is_inference()):
                 weight.data = weight.detach().clone()
-
-
-def _private_checkpoint_spans() -> list[range]:
-    spans, maps = [], Path("/proc/self/maps")
-    for line in maps.read_bytes().splitlines() if maps.exists() else ():
-        addresses, access, _, _, _, *path = line.split(maxsplit=5)
-        if access == b"rw-p" and path and _is_checkpoint(path[0]):
-            start, end = (int(address, 16) for address in addresses.split(b"-"))
-            spans.append(range(start, end))
-    return spans
 
 
 def _is_checkpoint(path: bytes) -> bool:

@@ -1,6 +1,7 @@
 """Loads the compiled library, once it is known to fit the PyTorch that is running."""
 
 import re
+import sys
 from importlib import resources
 
 import torch
@@ -18,7 +19,7 @@ def load_library() -> None:
         return
     # An editable install keeps the built files apart from the sources.
     folder = resources.files("attnops")
-    library = folder / "libattnops.so"
+    library = folder / ("libattnops.dylib" if sys.platform == "darwin" else "libattnops.so")
     if not library.is_file():
         raise ImportError(f"{folder} holds attnops's sources, but no library. {_REMEDY}")
     compiled_for = (folder / "torch_version.txt").read_text()

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cerrno>
+#include <charconv>
+#include <clocale>
+#include <cmath>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+#ifdef __APPLE__
+#include <xlocale.h>
+#endif
+
+// Numbers in stored text, which reads the same in every locale.
+namespace attnops::core {
+
+/// Whether all of `text` is a number in the type's range.
+template <class Integer>
+bool read_number(std::string_view text, Integer& number) {
+  const char* end = text.data() + text.size();
+  return std::from_chars(text.data(), end, number) == std::from_chars_result{end, std::errc()};
+}
+
+/// macOS has no std::from_chars for doubles before its release 26.
+inline bool read_number(std::string_view text, double& number) {
+  static const auto plain = newlocale(LC_ALL_MASK, "C", nullptr);
+  const std::string word(text);
+  char* end = nullptr;
+  errno = 0;
+  number = strtod_l(word.c_str(), &end, plain);
+  // A subnormal number sets ERANGE too.
+  const bool is_out_of_range = errno == ERANGE && (number == 0 || std::isinf(number));
+  return !word.empty() && end == word.c_str() + word.size() && !is_out_of_range;
+}
+
+}  // namespace attnops::core

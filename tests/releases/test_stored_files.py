@@ -162,7 +162,24 @@ def test_exported_functions_of_flex_attention():
     assert_is_the_stored_layer(program.module(), STORED_0_3 / "flex.outputs.pt")
 
 
-@pytest.mark.parametrize(("folder", "count"), [(STORED, 11), (STORED_0_2, 21)])
+@needs_pytorch_2_14
+def test_exported_layers():
+    program = torch.export.load(STORED_0_3 / "layers.pt2")
+    assert_is_the_stored_layer(program.module(), STORED_0_3 / "layers.outputs.pt")
+
+
+def test_a_pickled_optimized_model():
+    model = torch.load(STORED_0_3 / "optimized.pickled.pt", weights_only=False)
+    outputs = STORED_0_3 / "optimized.outputs.pt"
+    assert_is_the_stored_layer(model, outputs)
+    arguments, expected, _ = torch.load(outputs)
+    with torch.no_grad(), torch.profiler.profile() as profile:
+        assert_close(model(*arguments), expected)
+    assert "attnops::linear" in {event.name for event in profile.events()}
+    assert_is_the_stored_layer(attnops.revert(model), outputs)
+
+
+@pytest.mark.parametrize(("folder", "count"), [(STORED, 11), (STORED_0_2, 21), (STORED_0_3, 58)])
 def test_pickled_functions_and_classes_are_found_in_their_modules(folder, count):
     callables = pickle.loads((folder / "callables.pickle").read_bytes())
     assert len(callables) == count

@@ -62,8 +62,12 @@ WriteWatch::~WriteWatch() {
   }
 }
 
+bool WriteWatch::is_copied_on_write(const at::Tensor& tensor) {
+  return tensor.has_storage() && c10::impl::cow::is_cow_data_ptr(tensor.storage().data_ptr());
+}
+
 at::Tensor WriteWatch::for_reading(const at::Tensor& tensor) {
-  if (!tensor.has_storage() || !c10::impl::cow::is_cow_data_ptr(tensor.storage().data_ptr())) {
+  if (!is_copied_on_write(tensor)) {
     return tensor;
   }
   // By the original, for as long as the reader holds them.

@@ -25,6 +25,9 @@ class WriteWatch {
   /// The last leaves an ordinary tensor, for which several threads may ask for a pointer at once.
   ~WriteWatch();
 
+  /// True of every tensor that is watched.
+  static bool is_copied_on_write(const at::Tensor& tensor);
+
   /// For a reader that asks for a pointer to write through, as torch::save does. Views of one
   /// storage stay views of one.
   static at::Tensor for_reading(const at::Tensor& tensor);

@@ -7,6 +7,7 @@
 
 #include "ops/layers/plain_floats.h"
 #include "torch_internals/memory.h"
+#include "torch_internals/write_watch.h"
 
 namespace attnops::ops::layers {
 namespace {
@@ -68,8 +69,15 @@ bool beats_aten(const at::Tensor& input, const at::Tensor& weight) {
   constexpr int64_t kFewRows = 64;
   constexpr int64_t kManyWeights = int64_t{256} * 256;
   constexpr int64_t kLeastSide = 32;
-  if (input.numel() == 0 || std::min(weight.size(0), weight.size(1)) < kLeastSide ||
-      !at::hasMKL() || cpu::current_path().name == "portable") {
+  if (input.numel() == 0 || weight.numel() == 0) {
+    return false;
+  }
+  if (!at::hasMKL()) {
+    // On Arm, oneDNN asks for a pointer to write through, which would cost the packed copy.
+    return at::hasMKLDNN() && torch_internals::WriteWatch::is_copied_on_write(weight);
+  }
+  if (std::min(weight.size(0), weight.size(1)) < kLeastSide ||
+      cpu::current_path().name == "portable") {
     return false;
   }
   return !cpu::is_made_by_intel() ||

@@ -108,7 +108,7 @@ stage_runtime() {
 }
 
 stage_python() {
-  "$python" -m pytest -q -rsf --tb=short -k "$device" "$root/tests/runtime/test_devices.py"
+  "$python" -m pytest -v -rsf --tb=short -k "$device" "$root/tests/runtime/test_devices.py"
 }
 
 stage_modules() {

@@ -97,7 +97,7 @@ def main() -> None:
         try:
             sized = case.shrunk(64) if arguments.rehearse else case
             rows.append(measure(sized, device, arguments.targets))
-        except RuntimeError as error:
+        except Exception as error:  # One case must not cost the run its other rows.
             failures += 1
             print(f"FAILED {case}: {error}")
         if arguments.json:

@@ -23,6 +23,11 @@ bool read_number(std::string_view text, Integer& number) {
 
 /// macOS has no std::from_chars for doubles before its release 26.
 inline bool read_number(std::string_view text, double& number) {
+  // strtod would also take these, and hexadecimal.
+  if (text.empty() || text.starts_with('+') ||
+      text.find_first_of("xX \t\n\v\f\r") != std::string_view::npos) {
+    return false;
+  }
   static const auto plain = newlocale(LC_ALL_MASK, "C", nullptr);
   const std::string word(text);
   char* end = nullptr;
@@ -30,7 +35,7 @@ inline bool read_number(std::string_view text, double& number) {
   number = strtod_l(word.c_str(), &end, plain);
   // A subnormal number sets ERANGE too.
   const bool is_out_of_range = errno == ERANGE && (number == 0 || std::isinf(number));
-  return !word.empty() && end == word.c_str() + word.size() && !is_out_of_range;
+  return end == word.c_str() + word.size() && !is_out_of_range;
 }
 
 }  // namespace attnops::core

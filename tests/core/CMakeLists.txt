@@ -1,4 +1,4 @@
-add_executable(attnops_core_tests walk_test.cpp)
+add_executable(attnops_core_tests number_text_test.cpp walk_test.cpp)
 target_include_directories(attnops_core_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
 target_link_libraries(attnops_core_tests PRIVATE attnops_warnings GTest::gtest_main)
 target_compile_options(attnops_core_tests PRIVATE -O1)

@@ -98,6 +98,11 @@ def test_the_gpus_that_can_be_served_are(tmp_path):
     assert "compute_86" in commands
     assert "compute_70" not in commands
 
+    no_toolkit = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"
+    status, said = configure(tmp_path, "AUTO", "8.6", torch.utils.cmake_prefix_path, no_toolkit)
+    assert status == 0, said
+    assert "left out, because the CUDA Toolkit's libcudart.so" in said
+
 
 def test_all_architectures_take_in_blackwell(tmp_path):
     if torch.version.cuda != "13.0" or "release 13." not in subprocess.getoutput("nvcc --version"):
@@ -106,8 +111,3 @@ def test_all_architectures_take_in_blackwell(tmp_path):
     status, said = configure(tmp_path, "ON", "8.6", torch.utils.cmake_prefix_path, everything)
     assert status == 0, said
     assert "CUDA kernels: 75-real;80-real;90;100-real;120-real" in said
-
-    no_toolkit = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"
-    status, said = configure(tmp_path, "AUTO", "8.6", torch.utils.cmake_prefix_path, no_toolkit)
-    assert status == 0, said
-    assert "left out, because the CUDA Toolkit's libcudart.so" in said

@@ -528,3 +528,9 @@ def test_a_trace_never_gives_one_sample_s_blocks_to_another():
     assert_close(on_one(x[1:], documents[1:]), attend(x, documents)[1:])
     with pytest.raises(RuntimeError, match="invalid for input of size"):
         on_one(x, documents)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_a_block_mask_stays_on_the_cpu_beside_another_accelerator(monkeypatch):
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("mps"))
+    assert attnops.create_block_mask(causal, None, None, 75, 290).kv_indices.is_cpu

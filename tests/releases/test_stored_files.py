@@ -9,12 +9,15 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from programs import succeed
 from skips import needs_python_torchscript
+from tiny_models import tiny_config
 from torch.testing import assert_close
 
 import attnops
 import attnops.distributed
+from attnops._roles import role_of
 
 HERE = Path(__file__).parent
 STORED = HERE / "0.1.0/stored"
@@ -177,6 +180,27 @@ def test_a_pickled_optimized_model():
         assert_close(model(*arguments), expected)
     assert "attnops::linear" in {event.name for event in profile.events()}
     assert_is_the_stored_layer(attnops.revert(model), outputs)
+
+
+def states_of_roles():
+    """The attributes that a pickle holds of each role that a model of transformers gets."""
+    found = {}
+    for kind, auto_class in [
+        ("bert", transformers.AutoModelForSequenceClassification),
+        ("bert", transformers.AutoModelForTokenClassification),
+        ("mpnet", transformers.AutoModel),
+        ("swin", transformers.AutoModel),
+    ]:
+        model = attnops.optimize(auto_class.from_config(tiny_config(kind)))
+        for role in filter(None, map(role_of, model.modules())):
+            _, _, state, *_ = *role.__reduce_ex__(2), None
+            found[type(role).__name__] = sorted(state or ())
+    return found
+
+
+def test_the_roles_in_a_pickled_model_of_transformers_keep_their_attributes():
+    """Such a pickle opens only with its own release of transformers, so none is stored."""
+    assert states_of_roles() == json.loads((STORED_0_3 / "roles.json").read_text())
 
 
 @pytest.mark.parametrize(("folder", "count"), [(STORED, 11), (STORED_0_2, 21), (STORED_0_3, 58)])

@@ -99,7 +99,8 @@ def test_the_functions_of_flash_attention(device):
 
 
 def test_an_optimized_model(device):
-    stock = nn.TransformerEncoderLayer(32, 2, 64, dropout=0, batch_first=True)
+    """On a GPU, it must fall back on the stock code."""
+    stock = nn.TransformerEncoderLayer(32, 2, 64, dropout=0, batch_first=True, norm_first=True)
 
     def run(x):
         model = copy.deepcopy(stock).to(x)

@@ -1,11 +1,11 @@
 #include "nn/generation/ragged_step.h"
 
-#include <ATen/Parallel.h>
-
 #include <atomic>
 #include <cstring>
 #include <numeric>
 
+#include "cpu/aten_runtime.h"
+#include "cpu/execute.h"
 #include "nn/layers/positions.h"
 
 namespace attnops::nn::detail {
@@ -27,8 +27,8 @@ void rotate_floats(const at::Tensor& heads, const at::Tensor& cosines,
   const int64_t count = heads.size(1);
   const int64_t half = heads.size(2) / 2;
   auto* const values = heads.data_ptr<float>();
-  const auto rotate_positions = [&](int64_t begin, int64_t end) {
-    for (int64_t position = begin; position < end; ++position) {
+  const auto rotate_positions = [&](core::Range positions) {
+    for (int64_t position = positions.begin; position < positions.end; ++position) {
       const float* cosine = cosines.const_data_ptr<float>() + position * half;
       const float* sine = signed_sines.const_data_ptr<float>() + (2 * position + 1) * half;
       for (int64_t head = 0; head < count; ++head) {
@@ -43,7 +43,9 @@ void rotate_floats(const at::Tensor& heads, const at::Tensor& cosines,
       }
     }
   };
-  at::parallel_for(0, heads.size(0), /*grain_size=*/64, rotate_positions);
+  const int64_t threads =
+      core::clamp(core::ceil_div(heads.size(0), 64), 1, cpu::available_threads());
+  cpu::share_out(heads.size(0), threads, std::cref(rotate_positions));
 }
 
 }  // namespace

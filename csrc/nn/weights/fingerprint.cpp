@@ -2,15 +2,16 @@
 // a random key has been added. std::hash would take three times as long.
 #include "nn/weights/fingerprint.h"
 
-#include <ATen/Parallel.h>
 #include <c10/util/hash.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 #include <random>
 
-#include "core/range.h"
+#include "cpu/aten_runtime.h"
+#include "cpu/execute.h"
 
 namespace attnops::nn::detail {
 namespace {
@@ -37,8 +38,12 @@ uint64_t fingerprint(const at::Tensor& values) {
   }();
   const auto* words = values.const_data_ptr<float>();
   const int64_t count = values.numel();
-  const auto hash_blocks = [&](int64_t begin, int64_t end, uint64_t sum) {
-    for (int64_t block = begin; block < end; ++block) {
+  const int64_t blocks = core::ceil_div(count, kBlockWords);
+  const int64_t threads = core::clamp(core::ceil_div(blocks, 32), 1, cpu::available_threads());
+  std::atomic<uint64_t> total = 0;
+  cpu::share_out(blocks, threads, [&](core::Range some) {
+    uint64_t sum = 0;
+    for (int64_t block = some.begin; block < some.end; ++block) {
       const float* first = words + block * kBlockWords;
       uint64_t hash = 0;
       if (words + count - first >= kBlockWords) {
@@ -50,10 +55,9 @@ uint64_t fingerprint(const at::Tensor& values) {
       }
       sum += c10::twang_mix64(hash ^ c10::twang_mix64(block));
     }
-    return sum;
-  };
-  return at::parallel_reduce(0, core::ceil_div(count, kBlockWords), /*grain_size=*/32, uint64_t{0},
-                             hash_blocks, std::plus());
+    total += sum;
+  });
+  return total;
 }
 
 }  // namespace attnops::nn::detail

@@ -41,7 +41,7 @@ def create_block_mask(
         mask_mod: mask_mod(b, h, i, j) is true where a key is visible.
         B: The batch size, or None if the blocks are the same in every sample.
         H: The number of query heads, or None likewise.
-        device: By default the accelerator, if there is one, and else the CPU.
+        device: By default CUDA, if it is available, and else the CPU.
         BLOCK_SIZE: One size, or one for the queries and one for the keys.
         separate_full_blocks: Whether to list apart the blocks in which mask_mod hides nothing.
 
@@ -50,7 +50,7 @@ def create_block_mask(
     from torch.nn.attention.flex_attention import BlockMask
 
     if device is None:
-        device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+        device = "cuda" if torch.cuda.is_available() else "cpu"
     like = torch.empty(0, device=device)
     block_size = BLOCK_SIZE if isinstance(BLOCK_SIZE, tuple | list) else (BLOCK_SIZE, BLOCK_SIZE)
     shape = 1 if B is None else B, 1 if H is None else H

@@ -17,8 +17,8 @@ namespace attnops::core {
 /// Whether all of `text` is a number in the type's range.
 template <class Integer>
 bool read_number(std::string_view text, Integer& number) {
-  const char* end = text.data() + text.size();
-  return std::from_chars(text.data(), end, number) == std::from_chars_result{end, std::errc()};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && end == text.data() + text.size();
 }
 
 /// macOS has no std::from_chars for doubles before its release 26.

@@ -48,6 +48,8 @@ def check_that_shards_of_samples_or_heads_stay_where_they_are(mesh):
         assert_close(with_gradients(attend, sharded), with_gradients(attend, inputs))
         with torch.inference_mode():
             assert_close(attend(*sharded).to_local(), out.to_local())
+        if torch.__version__ < "2.14":  # whose own attention refuses a DTensor on the CPU
+            continue
         with attnops.activated():
             torch.nn.functional.scaled_dot_product_attention(*[sharded[1]] * 3)
         assert attnops.activation_counts(reset=True) == (1, {})

@@ -338,10 +338,11 @@ def test_a_text_that_does_not_fit_is_refused(folder):
 )
 def test_another_way_to_train_is_refused(folder, name, setting, value):
     edit_json(folder / "config.json", **{setting: value})
-    (refusal,) = run_steps(folder, {"do": "train", "steps": 1, "rate": 0} | inputs_for(name))
+    training = {"do": "train", "steps": 1, "rate": 0} | inputs_for(name)
+    (refusal,) = run_steps(folder, training, language="de")
     assert f"config.json: {setting} must be" in refusal["error"]
     edit_json(folder / "config.json", **{setting: type(value)()})
-    ((loss,),) = run_steps(folder, {"do": "train", "steps": 1, "rate": 0} | inputs_for(name))
+    ((loss,),) = run_steps(folder, training, language="de")
     assert loss > 0
 
 

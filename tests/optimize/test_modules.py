@@ -256,6 +256,8 @@ def test_alternating_training_and_inference_seldom_packs(changes_mode):
         infer(model)
     model(X).sum().backward()
     assert packed_bytes(model) > 0, "it packs again at last, and a gradient does not drop the copy"
+    if not hasattr(torch.Tensor, "const_data_ptr"):
+        pytest.skip("this PyTorch cannot show an address without asking to write")
     address = model.weight.const_data_ptr()
     assert model.train().weight.data.add_(1).const_data_ptr() == address
 

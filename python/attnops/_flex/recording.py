@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from attnops._flex.operations import COMPARISONS, OPERATIONS, OPERATORS
+from attnops._torch.private import guard_default_arguments
 
 _MAX_INSTRUCTIONS = 512
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -282,6 +283,8 @@ def record(
         arguments.append(recorder.add("score", may_learn=True).known_as(score_dtype))
     for name in ("batch", "head", "query", "key"):
         arguments.append(recorder.add(name).known_as(torch.int64))
+    if torch.compiler.is_dynamo_compiling():
+        guard_default_arguments()
     with _Recording() if torch.compiler.is_dynamo_compiling() else contextlib.nullcontext():
         result = function(*arguments)
     recorder.add("return", result)

@@ -89,6 +89,8 @@ class Redirection(TorchFunctionMode):
             out = self._attend(*args, **(kwargs or {}))
             if out is not None:
                 return out
+        elif function is Tensor.unflatten and torch.compiler.is_dynamo_compiling():
+            function = torch.unflatten  # PyTorch 2.11 cannot trace the method from here.
         return function(*args, **(kwargs or {}))
 
     def _attend(

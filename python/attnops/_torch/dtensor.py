@@ -51,7 +51,8 @@ def _run_sharded(
         if not isinstance(tensor, DTensor):
             tensor = DTensor.from_local(tensor, mesh)
         wanted = placements(name, tensor, Replicate())
-        return tensor.redistribute(mesh, wanted).to_local()
+        # Without the detach, PyTorch 2.11 calls detach_, which its DTensor lacks.
+        return tensor.detach().redistribute(mesh, wanted).to_local()
 
     def shape_only(tensor: Tensor) -> Tensor:
         return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")

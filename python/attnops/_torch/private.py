@@ -41,6 +41,19 @@ def stock_attention_flags(module: nn.MultiheadAttention) -> dict[str, bool]:
     return {"_qkv_same_embed_dim": module.in_proj_weight is not None}
 
 
+def guard_default_arguments() -> None:
+    """The compiler of PyTorch 2.11 takes a default argument for fixed, and so runs a stale one.
+
+    This gives it the setting of later releases. The mark below makes it run this as it traces.
+    """
+    if getattr(torch._dynamo.config, "skip_guards_on_constant_func_defaults", False):
+        torch._dynamo.config.skip_guards_on_constant_func_defaults = False
+
+
+# What torch.compiler.assume_constant_result does, without the seconds that it takes to import.
+guard_default_arguments._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def has_forward_hooks(module: nn.Module) -> bool:
     """Hooks can be added in public, but not listed."""
     return bool(module._forward_hooks or module._forward_pre_hooks)

@@ -62,8 +62,14 @@ def take_latest_cache() -> object:
     return cache
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator, unused-ignore]
+def _is_exporting() -> bool:
+    """Run and not traced, since PyTorch 2.11 traces this call as true under torch.compile too."""
+    return bool(torch.compiler.is_exporting())
+
+
 def _latest() -> Any:  # noqa: ANN401
-    if torch.compiler.is_exporting():
+    if _is_exporting():
         return _Latest()  # An exported program changes no Python object.
     return _of_this_graph if torch.compiler.is_dynamo_compiling() else _of_this_thread
 

@@ -97,7 +97,7 @@ def make_mask(**request: Any) -> Tensor | None:  # noqa: ANN401
     meaning = Meaning(cache=take_latest_cache())
     has_values = not is_tracing(given) and not (given is not None and given.is_meta)
     # A static cache gives a tensor.
-    is_known = not isinstance(q_offset, Tensor) and request.keys() >= _NEEDED
+    is_known = not isinstance(q_offset, Tensor) and all(name in request for name in _NEEDED)
     is_real = None
     if given is not None and is_known:
         keys = request["kv_length"]

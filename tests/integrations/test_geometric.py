@@ -8,8 +8,13 @@ import types
 
 import pytest
 import torch
+from skips import geometric
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
+
+geometric()
+
+# ruff: noqa: E402
 from torch_geometric import EdgeIndex
 from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.nn import GAT, GATConv, GATv2Conv, HeteroConv, TransformerConv, to_hetero

@@ -16,9 +16,9 @@ from pathlib import Path
 import peft
 import pytest
 import torch
-import torch_geometric
 import transformers
 from kernel_calls import KernelCalls
+from skips import geometric
 from torch import nn
 from torch.distributed.tensor import DTensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -259,21 +259,21 @@ def test_transformers_keeps_a_mask_s_rule_in_closures():
 @pytest.mark.parametrize("step", ["propagate", "message", "aggregate", "edge_update"])
 @pytest.mark.parametrize("kind", ["forward_hook", "forward_pre_hook"])
 def test_geometric_shows_hooks(step, kind):
-    layer = torch_geometric.nn.GATConv(2, 2)
+    layer = geometric().nn.GATConv(2, 2)
     assert of_geometric.hooked_steps(layer) == []
     getattr(layer, f"register_{step}_{kind}")(print)
     assert of_geometric.hooked_steps(layer) == [step]
 
 
 def test_geometric_generates_no_code_for_a_copied_layer_of_ours():
-    stock = torch_geometric.nn.GATConv
+    stock = geometric().nn.GATConv
     assert callable(stock._set_jittable_templates)
     layer = copy.deepcopy(attnops.convert(stock(2, 2), graphs=True))
     assert type(layer).propagate is stock.propagate
 
 
 def test_geometric_s_transformer_returns_the_weights_that_were_left_for_it():
-    layer, weights = torch_geometric.nn.TransformerConv(2, 2), torch.ones(1, 1)
+    layer, weights = geometric().nn.TransformerConv(2, 2), torch.ones(1, 1)
 
     def propagate(edge_index, query, **others):
         of_geometric.leave_weights(layer, weights)
@@ -316,6 +316,8 @@ def unpickled(path):
 @pytest.mark.parametrize("path", PICKLED_CLASSES)
 def test_a_class_that_pickles_name_stays_in_its_module(path):
     """An alias would not do: torch.load knows an allowed class by the module that defines it."""
+    if "geometric" in path:
+        geometric()
     found = unpickled(path)
     assert f"{found.__module__}.{found.__qualname__}" == path
 

@@ -12,7 +12,7 @@ from skips import HAS_PYTHON_TORCHSCRIPT
 
 LACKING = os.environ["ATTNOPS_MANUAL_LACKS"].split()
 if not HAS_PYTHON_TORCHSCRIPT:
-    LACKING.append("torch.jit.")
+    LACKING += ["torch.jit.", "torch_geometric"]
 # The folders that the manual has its reader download, with their families.
 CHECKPOINTS = {
     "SmolLM2-135M-Instruct": "llama3",

@@ -6,6 +6,7 @@ import io
 import pytest
 import torch
 import torch.nn.functional as F
+from skips import needs_python_torchscript
 from torch.testing import assert_close
 
 import attnops
@@ -46,7 +47,15 @@ ROUTES = {
 }
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    "route",
+    [
+        pytest.param(route, marks=needs_python_torchscript)
+        if route in ("script", "trace")
+        else route
+        for route in ROUTES
+    ],
+)
 def test_every_route_gives_the_stock_result_and_gradient(route):
     block = Block()
     x = torch.randn(3, 40, 64, requires_grad=True)
@@ -117,6 +126,7 @@ def test_a_loaded_weight_can_be_packed_twice():
     assert all(attnops.packed_size(attnops.pack_weight(weight)) > 0 for _ in range(2))
 
 
+@needs_python_torchscript
 def test_a_trace_keeps_each_weights_packed_copy():
     weights = torch.randn(64, 64), torch.randn(64, 64)
     copies = [attnops.pack_weight(weight, "int8") for weight in weights]

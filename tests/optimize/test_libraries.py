@@ -13,7 +13,6 @@ import peft
 import pytest
 import timm
 import torch
-import torch_geometric
 import transformers
 from observing import (
     assert_same,
@@ -25,7 +24,7 @@ from observing import (
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.base.modules import Normalize, Transformer
 from sentence_transformers.sentence_transformer.modules import CNN, Pooling
-from skips import in_full
+from skips import geometric, in_full
 from tiny_models import tiny_config, tiny_model
 from transformers import AutoModelForCausalLM
 from transformers import AutoModelForSequenceClassification as Classifier
@@ -317,7 +316,7 @@ def test_diffusers_unet_and_dit():
 
 def test_pytorch_geometric():
     nodes, edges = torch.randn(9, 32), torch.randint(9, (2, 30))
-    gat = torch_geometric.nn.GAT(32, 32, 2, heads=4, v2=True)
+    gat = geometric().nn.GAT(32, 32, 2, heads=4, v2=True)
     ours = assert_runs_on_attnops(gat, lambda model: model(nodes, edges), 2)
     assert_same(copy.deepcopy(ours)(nodes, edges), gat(nodes, edges))
     assert b"attnops" not in pickle.dumps(attnops.revert(ours))

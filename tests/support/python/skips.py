@@ -28,3 +28,14 @@ def script(function_or_module):
     if not HAS_PYTHON_TORCHSCRIPT:
         pytest.skip(NO_PYTHON_TORCHSCRIPT)
     return torch.jit.script(function_or_module)
+
+
+def geometric():
+    """The module torch_geometric, or else skips the test or the whole file."""
+    if not HAS_PYTHON_TORCHSCRIPT:
+        pytest.skip(
+            "PyTorch Geometric needs torch.jit.script to be imported", allow_module_level=True
+        )
+    import torch_geometric
+
+    return torch_geometric

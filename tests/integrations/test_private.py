@@ -27,7 +27,6 @@ from torch.utils.checkpoint import checkpoint
 from transformers import masking_utils
 
 import attnops
-from attnops._geometric import private as of_geometric
 from attnops._torch import private as of_torch
 from attnops._transformers import private as of_transformers
 
@@ -256,13 +255,18 @@ def test_transformers_keeps_a_mask_s_rule_in_closures():
     assert found_numbers is numbers
 
 
+def of_geometric():
+    geometric()
+    return importlib.import_module("attnops._geometric.private")
+
+
 @pytest.mark.parametrize("step", ["propagate", "message", "aggregate", "edge_update"])
 @pytest.mark.parametrize("kind", ["forward_hook", "forward_pre_hook"])
 def test_geometric_shows_hooks(step, kind):
     layer = geometric().nn.GATConv(2, 2)
-    assert of_geometric.hooked_steps(layer) == []
+    assert of_geometric().hooked_steps(layer) == []
     getattr(layer, f"register_{step}_{kind}")(print)
-    assert of_geometric.hooked_steps(layer) == [step]
+    assert of_geometric().hooked_steps(layer) == [step]
 
 
 def test_geometric_generates_no_code_for_a_copied_layer_of_ours():
@@ -276,7 +280,7 @@ def test_geometric_s_transformer_returns_the_weights_that_were_left_for_it():
     layer, weights = geometric().nn.TransformerConv(2, 2), torch.ones(1, 1)
 
     def propagate(edge_index, query, **others):
-        of_geometric.leave_weights(layer, weights)
+        of_geometric().leave_weights(layer, weights)
         return query
 
     layer.propagate = propagate

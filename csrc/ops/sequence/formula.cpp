@@ -120,7 +120,8 @@ Places padded_places(const Call& call, const Shapes& shapes) {
       is_padding = index >= length;
       places.distance = call.align_end ? places.distance + length * sign : places.distance;
     } else if (call.align_end) {
-      places.distance = places.distance + at::Scalar(index.sym_size(0) * sign);
+      // As a tensor, since ONNX's exporter cannot add a symbolic number on PyTorch 2.16.
+      places.distance = places.distance + index.new_full({}, at::Scalar(index.sym_size(0) * sign));
     }
   };
   apply(call.query_lengths, query_index, places.query_is_padding, 1);

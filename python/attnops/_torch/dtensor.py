@@ -5,7 +5,7 @@ An axis is counted from the end of the query. Any other sharding is gathered fir
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -52,7 +52,7 @@ def _run_sharded(
             tensor = DTensor.from_local(tensor, mesh)
         wanted = placements(name, tensor, Replicate())
         # Without the detach, PyTorch 2.11 calls detach_, which its DTensor lacks.
-        return tensor.detach().redistribute(mesh, wanted).to_local()
+        return cast(DTensor, tensor.detach()).redistribute(mesh, wanted).to_local()
 
     def shape_only(tensor: Tensor) -> Tensor:
         return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
